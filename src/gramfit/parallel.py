@@ -1,0 +1,171 @@
+"""Python threads over coarse calls that release the GIL.
+
+Results come back in the order of their tasks, and tasks are cut without regard to the thread
+count, so a result has the same bits on any number of threads.
+"""
+
+import operator
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
+
+from gramfit.errors import GramfitError
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+MAX_THREADS = 1024
+TASKS_AHEAD_PER_THREAD = 2
+
+
+def thread_count(threads: int | None = None) -> int:
+    """The number of threads to use: `threads`, else OMP_NUM_THREADS, else the usable CPUs."""
+    if threads is None:
+        setting = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+        if setting.isdecimal() and int(setting) > 0:
+            return min(int(setting), MAX_THREADS)
+        if hasattr(os, "sched_getaffinity"):
+            return len(os.sched_getaffinity(0))
+        return os.cpu_count() or 1
+    if not hasattr(threads, "__index__") or not 1 <= threads <= MAX_THREADS:
+        raise GramfitError(
+            f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}"
+        )
+    return operator.index(threads)
+
+
+def ordered_map(
+    work: Callable[[Task], Result], tasks: Iterable[Task], threads: int
+) -> Generator[Result, None, None]:
+    """Like `map`, on `threads` threads, of which the caller's is one.
+
+    `tasks` is drawn on the caller's thread, a few ahead of the results. An exception from `work`
+    or from `tasks` is raised at its place in the order. When the generator ends or is closed, no
+    task is still running.
+    """
+    if threads == 1:
+        yield from map(work, tasks)
+        return
+    waiting: SimpleQueue[_Job | None] = SimpleQueue()
+    unfinished: deque[_Job] = deque()
+    remaining = iter(tasks)
+    n_helpers = 0
+    try:
+        while True:
+            while len(unfinished) < threads * TASKS_AHEAD_PER_THREAD:
+                job = _next_job(work, remaining)
+                if job is None:
+                    break
+                unfinished.append(job)
+                waiting.put(job)
+                if n_helpers < min(threads, len(unfinished)) - 1:
+                    n_helpers += 1
+                    _helpers.serve(waiting)
+            if not unfinished:
+                return
+            while unfinished[0].pending.locked() and (job := _take(waiting)):
+                job.run()
+            outcome = unfinished[0].outcome
+            unfinished[0].wait()
+            unfinished.popleft()
+            yield outcome()
+            del outcome
+    finally:
+        for job in unfinished:
+            job.cancel()
+        for _ in range(n_helpers):
+            waiting.put(None)
+        for job in unfinished:
+            job.wait()
+
+
+class _Job:
+    """One task, run by whichever thread claims it first."""
+
+    __slots__ = ("claim", "error", "pending", "result", "task", "work")
+
+    def __init__(self, work: Callable[[Any], Any], task: Any) -> None:
+        self.work, self.task = work, task
+        self.result: Any = None
+        self.error: BaseException | None = None
+        self.claim = threading.Lock()
+        self.pending = threading.Lock()
+        self.pending.acquire()
+
+    def run(self) -> None:
+        if self.claim.acquire(blocking=False):
+            try:
+                self.result = self.work(self.task)
+            except Exception as error:  # Ctrl-C is not held back until the job's turn
+                self.error = error
+            finally:
+                self.task = None
+                self.pending.release()
+
+    def cancel(self) -> None:
+        if self.claim.acquire(blocking=False):
+            self.pending.release()
+
+    def wait(self) -> None:
+        with self.pending:
+            pass
+
+    def outcome(self) -> Any:
+        result, error, self.result, self.error = self.result, self.error, None, None
+        if error is not None:
+            raise error
+        return result
+
+
+def _next_job(work: Callable[[Any], Any], tasks: Any) -> _Job | None:
+    try:
+        return _Job(work, next(tasks))
+    except StopIteration:
+        return None
+    except Exception as error:
+        return _Job(_raise, error)
+
+
+def _raise(error: Exception) -> None:
+    raise error
+
+
+def _take(waiting: "SimpleQueue[_Job | None]") -> _Job | None:
+    try:
+        return waiting.get_nowait()
+    except Empty:
+        return None
+
+
+class _Helpers:
+    """Threads kept between calls, because starting one costs as much as a small fit."""
+
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        self.idle: deque[SimpleQueue[SimpleQueue[_Job | None]]] = deque()
+
+    def serve(self, waiting: "SimpleQueue[_Job | None]") -> None:
+        """Have one thread run the jobs in `waiting` until it draws None."""
+        try:
+            inbox = self.idle.pop()
+        except IndexError:
+            inbox = SimpleQueue()
+            threading.Thread(target=self._live, args=(inbox,), name="gramfit", daemon=True).start()
+        inbox.put(waiting)
+
+    def _live(self, inbox: "SimpleQueue[SimpleQueue[_Job | None]]") -> None:
+        while True:
+            waiting = inbox.get()
+            while (job := waiting.get()) is not None:
+                job.run()
+            self.idle.append(inbox)
+
+
+_helpers = _Helpers()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_helpers.forget)  # a child has none of these threads

@@ -1,0 +1,76 @@
+"""What every kind of input offers: named columns, and its rows a block at a time."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from gramfit.sources.levels import Levels
+
+Result = TypeVar("Result")
+
+
+class Field(NamedTuple):
+    """One column of a source."""
+
+    name: str
+    # "date" reads as a number too. "empty" has no values. "other" is an error to read.
+    kind: Literal["number", "date", "text", "empty", "other"]
+    # How numbers were stored, which limits how closely one column can repeat others.
+    dtype: np.dtype[Any] = np.dtype(np.float64)
+
+
+class Request(NamedTuple):
+    """The columns to read, by their positions in `Source.fields`."""
+
+    numbers: Sequence[int]
+    # Columns to read as categories or keys, each with the dictionary that numbers its values.
+    labels: Sequence[tuple[int, Levels]] = ()
+    # Blocks should have at least this many rows where the data allow, and may have more.
+    min_rows: int = 1
+
+
+class Block(NamedTuple):
+    """Consecutive rows. The arrays are read-only, and valid only until `work` returns."""
+
+    n_rows: int
+    # 1-D and 2-D arrays of any real dtype and stride whose columns, side by side, are the
+    # requested numbers in order. NaN is missing.
+    numbers: list[NDArray[Any]]
+    # One int32 array for each requested label: positions in its `Levels`, or -1 for missing.
+    labels: Sequence[NDArray[np.int32]] = ()
+
+
+class Source(ABC):
+    """A table of any size."""
+
+    fields: Sequence[Field]
+    # What the reader decided or skipped, for the user. It may grow during a scan.
+    notes: Sequence[str] = ()
+    # Known without a scan only for data in memory.
+    n_rows: int | None = None
+    # Whether `scan` can be called more than once.
+    rereadable: bool = True
+    # Whether the names are the data's own, or x0, x1... made up from positions.
+    named: bool = True
+
+    @abstractmethod
+    def scan(
+        self, request: Request, work: Callable[[Block], Result], threads: int
+    ) -> Iterator[Result]:
+        """Apply `work` to every block, on up to `threads` threads; yield the results in row order.
+
+        Where blocks are cut does not depend on `threads`. `work` may be called on a block that is
+        then discarded, so it must only return its result. A `RowError` that it raises comes out as
+        a `GramfitError` that gives the row's place.
+        """
+
+    def is_view(self, request: Request) -> bool:
+        """Whether these blocks would only point into the data, so that their size costs nothing."""
+        return False
