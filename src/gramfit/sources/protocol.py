@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -15,13 +16,15 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 
+# "date" reads as a number too. "empty" has no values. "other" is an error to read.
+Kind = Literal["number", "date", "text", "empty", "other"]
+
 
 class Field(NamedTuple):
     """One column of a source."""
 
     name: str
-    # "date" reads as a number too. "empty" has no values. "other" is an error to read.
-    kind: Literal["number", "date", "text", "empty", "other"]
+    kind: Kind
     # How numbers were stored, which limits how closely one column can repeat others.
     dtype: np.dtype[Any] = np.dtype(np.float64)
 
@@ -59,6 +62,8 @@ class Source(ABC):
     rereadable: bool = True
     # Whether the names are the data's own, or x0, x1... made up from positions.
     named: bool = True
+    # The positions in `fields` of each array that was passed beside the data. They come last.
+    extra_fields: Mapping[str, range] = MappingProxyType({})
 
     @abstractmethod
     def scan(

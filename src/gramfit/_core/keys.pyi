@@ -1,0 +1,23 @@
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+class Dictionary:
+    levels: list[Any]
+    def __init__(self, level_of: Callable[[Any], Any]) -> None: ...
+    def of_objects(self, values: NDArray[np.object_]) -> NDArray[np.int32]: ...
+
+class Table:
+    def __init__(self, dictionary: Dictionary) -> None: ...
+    def of_words(
+        self, words: NDArray[Any], decode: Callable[[int], Any] | None
+    ) -> NDArray[np.int32]: ...
+    def of_spans(
+        self,
+        buffer: NDArray[np.uint8],
+        starts: NDArray[np.int64],
+        ends: NDArray[np.int64],
+        decode: Callable[[bytes], Any],
+    ) -> NDArray[np.int32]: ...

@@ -1,0 +1,264 @@
+"""Numbers the distinct values of a column: a hash table from a value as stored to its code.
+
+Threads share one table. A block is first looked up without the GIL, which settles every key met
+before. Rows left over are then settled under the GIL, so there is only ever one writer. A slot is
+written once and marked as filled last, and a table that grows leaves its old slots to those who
+are still reading them, so readers need no lock.
+"""
+
+cimport numpy as cnp
+from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.object cimport PyObject
+from libc.stdint cimport int32_t, int64_t, uint64_t, uintptr_t
+from libc.string cimport memcmp, memcpy, memset
+
+cnp.import_array()
+
+cdef extern from *:
+    """
+    #define load_acquire(place) __atomic_load_n(place, __ATOMIC_ACQUIRE)
+    #define store_release(place, value) __atomic_store_n(place, value, __ATOMIC_RELEASE)
+    #define GOLDEN 0x9E3779B97F4A7C15ULL /* 2^64 / phi spreads consecutive keys evenly */
+    #define SCRAMBLE 0xD6E8FEB86659FD93ULL
+    """
+    int32_t load_acquire(const int32_t *place) nogil
+    void store_release(int32_t *place, int32_t value) nogil
+    const uint64_t GOLDEN, SCRAMBLE
+
+cdef enum:
+    MISSING = -1
+    UNSEEN = -2
+    VACANT = 0  # the tag of a slot not yet filled
+    WORD = 1  # the tag of a 64-bit number
+    SHORT_TEXT = 2  # text held in the key has this tag plus its length
+    SHORT_BYTES = 16
+    LONG_TEXT = SHORT_TEXT + SHORT_BYTES + 1
+    FIRST_BITS = 6
+    ROOMY_BITS = 14  # up to this size, slots are kept nearly empty so that probes seldom collide
+    RECENT_OBJECTS = 1024
+
+cdef struct Key:
+    # A number or short text itself; for long text, its hash and its length.
+    uint64_t low, high
+    int32_t tag
+
+cdef struct Slot:
+    # As in the key, but long text has in `high` the bytes object that spells it.
+    uint64_t low, high
+    int32_t tag, code
+
+cdef struct Slots:
+    Slot *first
+    int bits
+
+# The 16 bytes that start n before the middle keep the first n bytes of a key.
+cdef unsigned char KEEP[2 * SHORT_BYTES]
+memset(KEEP, 0xFF, SHORT_BYTES)
+
+cdef extern from "Python.h":
+    char *spelling_of "PyBytes_AS_STRING" (PyObject *) nogil
+    Py_ssize_t length_of "Py_SIZE" (PyObject *) nogil
+
+
+cdef inline uint64_t word_at(const void *place) noexcept nogil:
+    cdef uint64_t word
+    memcpy(&word, place, 8)
+    return word
+
+
+cdef inline Key text_key(const char *text, int64_t length, int64_t readable) noexcept nogil:
+    cdef char padded[SHORT_BYTES]
+    cdef uint64_t digest = length
+    cdef int64_t at = 0
+    if length > SHORT_BYTES:
+        while at < length - 8:
+            digest = (digest ^ word_at(text + at)) * SCRAMBLE
+            digest ^= digest >> 32
+            at += 8
+        return Key((digest ^ word_at(text + length - 8)) * SCRAMBLE, length, LONG_TEXT)
+    if readable < SHORT_BYTES:
+        memset(padded, 0, SHORT_BYTES)
+        memcpy(padded, text, length)
+        text = padded
+    cdef const unsigned char *keep = KEEP + SHORT_BYTES - length
+    return Key(
+        word_at(text) & word_at(keep), word_at(text + 8) & word_at(keep + 8), SHORT_TEXT + length
+    )
+
+
+cdef inline uint64_t home(Slots slots, uint64_t low, uint64_t high, int32_t tag) noexcept nogil:
+    """Where the search for a key starts."""
+    if tag != WORD and tag != LONG_TEXT:
+        low = (low + high * GOLDEN) * SCRAMBLE
+    return ((low ^ (low >> 32)) * GOLDEN) >> (64 - slots.bits)
+
+
+cdef inline int32_t find(Slots slots, Key key, const char *text) noexcept nogil:
+    cdef uint64_t at = home(slots, key.low, key.high, key.tag)
+    cdef const Slot *slot
+    cdef int32_t tag
+    while True:
+        slot = slots.first + at
+        tag = load_acquire(&slot.tag)
+        if tag == key.tag and slot.low == key.low:
+            if key.tag == LONG_TEXT:
+                if spells(<PyObject *> <uintptr_t> slot.high, text, key.high):
+                    return slot.code
+            elif key.tag == WORD or slot.high == key.high:
+                return slot.code
+        elif tag == VACANT:
+            return UNSEEN
+        at = (at + 1) & ((<uint64_t> 1 << slots.bits) - 1)
+
+
+cdef inline bint spells(PyObject *spelling, const char *text, Py_ssize_t length) noexcept nogil:
+    return length_of(spelling) == length and memcmp(spelling_of(spelling), text, length) == 0
+
+
+cdef inline void place(Slots slots, Slot entry) noexcept nogil:
+    cdef uint64_t at = home(slots, entry.low, entry.high, entry.tag)
+    while slots.first[at].tag != VACANT:
+        at = (at + 1) & ((<uint64_t> 1 << slots.bits) - 1)
+    cdef Slot *slot = slots.first + at
+    slot.low, slot.high, slot.code = entry.low, entry.high, entry.code
+    store_release(&slot.tag, entry.tag)
+
+
+cdef cnp.ndarray new_codes(cnp.npy_intp n_rows):
+    return cnp.PyArray_EMPTY(1, &n_rows, cnp.NPY_INT32, 0)
+
+
+cdef class Dictionary:
+    """Gives each distinct level the next code. `level_of(value)` is a value's level, or None."""
+
+    cdef readonly list levels
+    cdef dict codes  # of the levels, and of other values that stand for them
+    cdef object level_of
+
+    def __init__(self, level_of):
+        self.levels, self.codes, self.level_of = [], {}, level_of
+
+    cdef int32_t code_of_level(self, level) except UNSEEN:
+        if level is None:
+            return MISSING
+        cdef int32_t code = self.codes.setdefault(level, len(self.levels))
+        if code == len(self.levels):
+            self.levels.append(level)
+        return code
+
+    cdef int32_t code_of(self, value) except UNSEEN:
+        if type(value) is int:
+            return self.code_of_level(value)
+        if type(value) is not str:
+            return self.code_of_level(self.level_of(value))
+        code = self.codes.get(value)
+        if code is None:
+            code = self.codes[value] = self.code_of_level(self.level_of(value))
+        return code
+
+    def of_objects(self, cnp.ndarray values):
+        """The codes of a 1-D array of objects."""
+        cdef cnp.ndarray result = new_codes(len(values))
+        cdef int32_t *codes = <int32_t *> cnp.PyArray_DATA(result)
+        # Equal strings in a column are mostly one object, whose address is then key enough.
+        cdef PyObject *recent[RECENT_OBJECTS]
+        cdef int32_t recent_codes[RECENT_OBJECTS]
+        cdef PyObject *value
+        cdef Py_ssize_t row, at
+        memset(recent, 0, sizeof(recent))
+        for row in range(len(values)):
+            value = <PyObject *> <uintptr_t> word_at(cnp.PyArray_GETPTR1(values, row))
+            at = ((<uintptr_t> value * GOLDEN) >> 32) % RECENT_OBJECTS
+            if recent[at] != value:
+                recent[at], recent_codes[at] = value, self.code_of(<object> value)
+            codes[row] = recent_codes[at]
+        return result
+
+
+cdef class Table:
+    """Remembers the codes that `dictionary` gave to values stored in one way."""
+
+    cdef Dictionary dictionary
+    cdef cnp.ndarray memory  # of the slots
+    cdef Slots slots
+    cdef Py_ssize_t n_keys
+    cdef list spellings  # keeps long text alive
+
+    def __init__(self, Dictionary dictionary):
+        self.dictionary, self.spellings = dictionary, []
+        self.resize(FIRST_BITS)
+
+    cdef resize(self, int bits):
+        cdef cnp.npy_intp size = sizeof(Slot) << bits, at
+        cdef cnp.ndarray memory = cnp.PyArray_EMPTY(1, &size, cnp.NPY_UINT8, 0)
+        cdef Slots slots = Slots(<Slot *> cnp.PyArray_DATA(memory), bits)
+        memset(slots.first, 0, size)  # PyArray_ZEROS would let another writer take the GIL
+        if self.n_keys:
+            for at in range(<cnp.npy_intp> 1 << self.slots.bits):
+                if self.slots.first[at].tag != VACANT:
+                    place(slots, self.slots.first[at])
+        self.memory, self.slots = memory, slots
+
+    cdef add(self, Key key, int32_t code):
+        cdef Py_ssize_t slots_per_key = 16 if self.slots.bits < ROOMY_BITS else 2
+        if (self.n_keys + 1) * slots_per_key > <Py_ssize_t> 1 << self.slots.bits:
+            self.resize(self.slots.bits + 1)
+        place(self.slots, Slot(key.low, key.high, key.tag, code))
+        self.n_keys += 1
+
+    def of_words(self, cnp.ndarray words, decode):
+        """The codes of a 1-D array of 64-bit numbers. `decode(int)` gives the value that some bits
+        stand for; None reads them as a signed integer."""
+        cdef Py_ssize_t n_rows = len(words), stride = cnp.PyArray_STRIDE(words, 0), row
+        cdef const char *first = cnp.PyArray_BYTES(words)
+        cdef cnp.ndarray result = new_codes(n_rows)
+        cdef int32_t *codes = <int32_t *> cnp.PyArray_DATA(result)
+        cdef bint any_unseen = False
+        cdef Key key
+        cdef Slots slots = self.slots
+        memory = self.memory  # holds `slots` if the table grows meanwhile
+        with nogil:
+            for row in range(n_rows):
+                codes[row] = find(slots, Key(word_at(first + row * stride), 0, WORD), NULL)
+                any_unseen |= codes[row] == UNSEEN
+        del memory
+        for row in range(n_rows if any_unseen else 0):
+            if codes[row] == UNSEEN:
+                key = Key(word_at(first + row * stride), 0, WORD)
+                codes[row] = find(self.slots, key, NULL)
+                if codes[row] == UNSEEN:
+                    value = <int64_t> key.low
+                    codes[row] = self.dictionary.code_of(value if decode is None else decode(value))
+                    self.add(key, codes[row])
+        return result
+
+    def of_spans(self, cnp.ndarray buffer, cnp.ndarray starts, cnp.ndarray ends, decode):
+        """The codes of `decode(buffer[start:end])`, for contiguous bytes and int64 offsets."""
+        cdef Py_ssize_t n_rows = len(starts), size = cnp.PyArray_NBYTES(buffer), row
+        cdef const char *text = cnp.PyArray_BYTES(buffer)
+        cdef const int64_t *start = <int64_t *> cnp.PyArray_DATA(starts)
+        cdef const int64_t *end = <int64_t *> cnp.PyArray_DATA(ends)
+        cdef cnp.ndarray result = new_codes(n_rows)
+        cdef int32_t *codes = <int32_t *> cnp.PyArray_DATA(result)
+        cdef bint any_unseen = False
+        cdef Key key
+        cdef Slots slots = self.slots
+        memory = self.memory  # holds `slots` if the table grows meanwhile
+        with nogil:
+            for row in range(n_rows):
+                key = text_key(text + start[row], end[row] - start[row], size - start[row])
+                codes[row] = find(slots, key, text + start[row])
+                any_unseen |= codes[row] == UNSEEN
+        del memory
+        for row in range(n_rows if any_unseen else 0):
+            if codes[row] == UNSEEN:
+                key = text_key(text + start[row], end[row] - start[row], size - start[row])
+                codes[row] = find(self.slots, key, text + start[row])
+                if codes[row] == UNSEEN:
+                    spelling = PyBytes_FromStringAndSize(text + start[row], end[row] - start[row])
+                    codes[row] = self.dictionary.code_of(decode(spelling))
+                    if key.tag == LONG_TEXT:
+                        self.spellings.append(spelling)
+                        key.high = <uintptr_t> <PyObject *> spelling
+                    self.add(key, codes[row])
+        return result

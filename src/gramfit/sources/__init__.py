@@ -1,0 +1,73 @@
+"""Every kind of input, behind the one protocol in `protocol.py`.
+
+Only what an array needs is imported here; each other kind loads when it is first met.
+"""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from gramfit.errors import GramfitError
+from gramfit.sources.arrays import is_arrow, is_pandas, open_table, with_extras
+from gramfit.sources.protocol import Source
+from gramfit.sources.table import Table
+
+
+def open_source(data: Any, extras: Mapping[str, Any] | None = None) -> Source:
+    """The source for anything that gramfit accepts as data.
+
+    `extras` are arrays that were passed beside the data, by the name of their argument. Their
+    columns become the last fields, at the positions given in the source's `extra_fields`.
+    """
+    source = open_table(data) if type(data) is np.ndarray else _open(data)
+    if not extras:
+        return source
+    if not isinstance(source, Table):
+        raise GramfitError(
+            f"{next(iter(extras))} must name a column, because the data are a file or a stream; "
+            "values can be passed separately only beside data in memory"
+        )
+    return with_extras(source, extras)
+
+
+def _open(data: Any) -> Source:
+    if isinstance(data, Source):
+        return data
+    if isinstance(data, Mapping) or is_pandas(data):
+        return open_table(data)
+    if is_arrow(data):
+        from gramfit.sources.arrow import open_arrow
+
+        return open_arrow(data)
+    is_list = isinstance(data, list | tuple)
+    first = data[0] if is_list and data else data
+    if isinstance(first, str | os.PathLike) or hasattr(first, "read"):
+        return _open_files(data, list(data) if is_list else [data])
+    if _is_table(first) if is_list else _is_stream(data):
+        from gramfit.sources.streams import TableStream
+
+        return TableStream(data, _open)
+    return open_table(data)
+
+
+def _is_table(item: Any) -> bool:
+    """Whether an item of a list is a table, and not a row."""
+    if isinstance(item, np.ndarray):
+        return item.ndim == 2 or item.dtype.names is not None
+    return isinstance(item, Mapping | Source) or hasattr(item, "columns")
+
+
+def _is_stream(data: Any) -> bool:
+    return isinstance(data, Iterable) and not hasattr(data, "__len__")
+
+
+def _open_files(data: Any, files: list[Any]) -> Source:
+    from gramfit.sources.parquet import ParquetSource, is_parquet
+
+    if any(map(is_parquet, files)):
+        return ParquetSource(files)
+    from gramfit.sources.csv import csv
+
+    return csv(data)

@@ -1,0 +1,159 @@
+"""Arrays, nested lists and dicts of columns as tables, and tables joined side by side."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gramfit.errors import GramfitError
+from gramfit.sources.columns import REAL_KINDS, UnreadableColumn, array_column, mask_of
+from gramfit.sources.protocol import Field
+from gramfit.sources.table import Table, numbered_fields
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from gramfit.sources.table import Part
+
+
+def open_table(data: Any, role: str | None = None) -> Table:
+    """Data in memory as a table. `role` names an argument given beside the data, such as "y"."""
+    if type(data) is np.ndarray:
+        return _array_table(data, role)
+    if isinstance(data, Mapping):
+        return _dict_table(data)
+    if is_pandas(data):
+        from gramfit.sources.frames import pandas_table
+
+        return pandas_table(data, role)
+    if is_arrow(data):
+        from gramfit.sources.arrow import arrow_table
+
+        return arrow_table(data, role)
+    return _array_table(_as_array(data, role or "the data"), role)
+
+
+def is_pandas(data: Any) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(
+        data, (pandas.DataFrame, pandas.Series, pandas.Index, pandas.api.extensions.ExtensionArray)
+    )
+
+
+def is_arrow(data: Any) -> bool:
+    # Asked of the type, because some frames answer any attribute by running a query.
+    return hasattr(type(data), "__arrow_c_stream__") or hasattr(type(data), "__arrow_c_array__")
+
+
+def with_extras(table: Table, extras: Mapping[str, Any]) -> Table:
+    """The table, followed by the columns of the arrays that were passed beside it."""
+    joined = Table([*table.parts], table.fields, table.n_rows)
+    joined.named, joined.index, joined.batch_ends = table.named, table.index, table.batch_ends
+    joined.extra_fields = positions = dict(table.extra_fields)
+    for role, values in extras.items():
+        extra = open_table(values, role)
+        _append(joined, extra, role, "the data")
+        positions[role] = range(len(joined.fields), len(joined.fields) + len(extra.fields))
+        joined.fields = (*joined.fields, *extra.fields)
+    return joined
+
+
+def _append(table: Table, other: Table, name: str, table_name: str) -> None:
+    """Add the parts of `other`, provided that its rows are the table's rows."""
+    if other.n_rows != table.n_rows:
+        raise GramfitError(
+            f"the number of rows is {other.n_rows:,} in {name} but {table.n_rows:,} in "
+            f"{table_name}; they must be the same"
+        )
+    if table.index is None:
+        table.index = other.index
+    elif other.index is not None and not other.index.equals(table.index):
+        raise GramfitError(
+            f"the pandas index of {name} differs from that of {table_name}, so their rows may not "
+            "match; align them with .loc or .reindex, or use .to_numpy() to match by position"
+        )
+    table.parts += other.parts
+
+
+def _as_array(data: Any, name: str) -> NDArray[Any]:
+    if hasattr(data, "toarray"):
+        raise GramfitError(f"{name} must be dense, not a sparse matrix; convert with .toarray()")
+    if isinstance(data, np.ndarray):
+        return data
+    try:
+        array = np.asarray(data)
+    except ValueError:
+        raise GramfitError(f"the rows of {name} differ in length{_first_ragged(data)}") from None
+    if array.dtype.kind in "US" and isinstance(data, list | tuple):
+        return np.array(data, object)  # NumPy would turn the numbers among them to text as well
+    if array.ndim == 2 and isinstance(data, list | tuple) and hasattr(data[0], "mask"):
+        return np.ma.array(data)
+    return array
+
+
+def _first_ragged(rows: Any) -> str:
+    lengths = [len(row) if hasattr(row, "__len__") else 1 for row in rows]
+    for row, length in enumerate(lengths):
+        if length != lengths[0]:
+            return f": row {row} has {length} values, but row 0 has {lengths[0]}"
+    return ": some cells hold sequences"
+
+
+def _array_table(array: NDArray[Any], role: str | None) -> Table:
+    if not 1 <= array.ndim <= 2:
+        found = f"shape {array.shape}" if array.ndim else f"the single value {array.item()!r:.60}"
+        raise GramfitError(
+            f"{role or 'the data'} must be a column or a table of rows by columns, not {found}"
+        )
+    if array.dtype.names:
+        return _dict_table({name: array[name] for name in array.dtype.names})
+    count = array.shape[1] if array.ndim == 2 else None if role else 1
+    fields = numbered_fields(role or "x", count, array.dtype)
+    if array.dtype.kind in REAL_KINDS and (type(array) is np.ndarray or mask_of(array) is None):
+        table = Table([np.asarray(array)] if fields else [], fields, len(array))
+    else:
+        vectors = array.T if array.ndim == 2 else [array]
+        columns = [array_column(f.name, v) for f, v in zip(fields, vectors, strict=True)]
+        table = Table.of_columns(columns, len(array))
+        if role is None:  # all of a bare array is meant to be used, so odd cells must be errors
+            table.fields = [Field(f.name, "number", f.dtype) for f in table.fields]
+    table.named = False
+    return table
+
+
+def _dict_table(data: Mapping[Any, Any]) -> Table:
+    """Columns by name. A single value stands for a column that repeats it."""
+    columns = {key: _named_column(str(key), v) for key, v in data.items() if not _is_scalar(v)}
+    first = next(iter(columns), None)
+    n_rows = columns[first].n_rows if columns else min(len(data), 1)
+    table = Table([], [], n_rows)
+    for key, values in data.items():
+        if key not in columns:
+            columns[key] = _named_column(str(key), np.broadcast_to(values, n_rows))
+        _append(table, columns[key], f"column {key!r}", f"column {first!r}")
+    table.fields = [columns[key].fields[0] for key in data]
+    return table
+
+
+def _is_scalar(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.ndim == 0
+    return isinstance(value, str | bytes) or not hasattr(type(value), "__len__")
+
+
+def _named_column(name: str, values: Any) -> Table:
+    part: Part
+    if isinstance(values, np.ndarray) and values.ndim == 1:
+        part = array_column(name, values)
+        return Table.of_columns([part], part.n_rows)
+    table = open_table(values, name)
+    if len(table.fields) == 1:
+        part = table.column(0)
+        part.field = part.field._replace(name=name)
+    else:
+        part = UnreadableColumn(name, table.n_rows, f"array of {len(table.fields)} columns")
+    table.parts, table.fields = [part], [part.field]
+    return table

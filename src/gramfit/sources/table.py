@@ -1,0 +1,133 @@
+"""A table in memory, whatever library holds it, cut into blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gramfit.errors import RowError
+from gramfit.parallel import ordered_map
+from gramfit.sources.columns import ArrayColumn, Column
+from gramfit.sources.protocol import Block, Field, Request, Result, Source
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from gramfit.sources.columns import Reader
+
+    # A plain array stands for its columns: real numbers, in one or two dimensions.
+    Part = Column | NDArray[Any]
+
+FEW_BLOCKS = 32
+# A batch this many times shorter than a block is still cheaper to read alone than to copy.
+SHORT_BATCH = 8
+
+
+class Table(Source):
+    """Parts of equal length, side by side."""
+
+    n_rows: int
+    # The rows at which the data pass from one run of memory to the next, ending with `n_rows`.
+    batch_ends: Sequence[int] = ()
+    # The pandas index that the rows came with.
+    index: Any = None
+
+    def __init__(self, parts: list[Part], fields: Sequence[Field], n_rows: int) -> None:
+        self.parts, self.fields, self.n_rows = parts, fields, n_rows
+
+    @classmethod
+    def of_columns(cls, columns: Sequence[Column], n_rows: int) -> Table:
+        return cls(list(columns), [column.field for column in columns], n_rows)
+
+    def scan(
+        self, request: Request, work: Callable[[Block], Result], threads: int
+    ) -> Iterator[Result]:
+        return self.scan_from(0, request, work, threads)
+
+    def scan_from(
+        self, first_row: int, request: Request, work: Callable[[Block], Result], threads: int
+    ) -> Iterator[Result]:
+        """`scan`, for a table that continues others and so does not start at row 0."""
+        read = self.block_reader(request)
+
+        def run(rows: slice) -> Result:
+            try:
+                return work(read(rows))
+            except RowError as error:
+                raise error.at(f"row {first_row + rows.start + error.row}") from None
+
+        blocks = self._cut(request.min_rows)
+        return map(run, blocks) if len(blocks) < 2 else ordered_map(run, blocks, threads)
+
+    def is_view(self, request: Request) -> bool:
+        return not request.labels and all(
+            not isinstance(part, Column) or part.is_view for part in self._select(request.numbers)
+        )
+
+    def block_reader(self, request: Request) -> Callable[[slice], Block]:
+        numbers: list[Reader] = [
+            part.numbers() if isinstance(part, Column) else part.__getitem__
+            for part in self._select(request.numbers)
+        ]
+        labels = [self.column(position).labels(levels) for position, levels in request.labels]
+        return lambda rows: Block(
+            rows.stop - rows.start,
+            [read(rows) for read in numbers],
+            [read(rows) for read in labels],
+        )
+
+    def column(self, position: int) -> Column:
+        (part,) = self._select([position])
+        if isinstance(part, Column):
+            return part
+        return ArrayColumn(self.fields[position].name, part if part.ndim == 1 else part[:, 0])
+
+    def _select(self, positions: Sequence[int]) -> list[Part]:
+        """The parts that hold these fields, with neighbours in a 2-D array kept together."""
+        positions = list(positions)
+        if positions == list(range(len(self.fields))):
+            return self.parts
+        homes = [(part, offset) for part in self.parts for offset in range(_width(part))]
+        runs: list[list[Any]] = []
+        for position in positions:
+            part, offset = homes[position]
+            if runs and runs[-1][0] is part and runs[-1][2] == offset:
+                runs[-1][2] += 1
+            else:
+                runs.append([part, offset, offset + 1])
+        return [part if _width(part) == 1 else part[:, start:stop] for part, start, stop in runs]
+
+    def _cut(self, min_rows: int) -> list[slice]:
+        blocks: list[slice] = []
+        start = 0
+        for end in self.batch_ends:
+            if (end - start) * SHORT_BATCH >= min_rows:
+                blocks += _equal_blocks(start, end, min_rows)
+                start = end
+        return blocks + _equal_blocks(start, self.n_rows, min_rows)
+
+
+def _width(part: Part) -> int:
+    return 1 if isinstance(part, Column) or part.ndim == 1 else part.shape[1]
+
+
+def _equal_blocks(start: int, stop: int, min_rows: int) -> list[slice]:
+    n_rows = stop - start
+    count = n_rows // max(min_rows, 1)
+    if count < 2:
+        return [slice(start, stop)] if n_rows else []
+    if count < FEW_BLOCKS:  # a power of two shares out evenly among most thread counts
+        count = 1 << (count.bit_length() - 1)
+    edges = [start + n_rows * i // count for i in range(count + 1)]
+    return [slice(*ends) for ends in pairwise(edges)]
+
+
+@lru_cache(maxsize=32)
+def numbered_fields(prefix: str, count: int | None, dtype: np.dtype[Any]) -> tuple[Field, ...]:
+    """The fields of an array's columns: prefix0, prefix1..., or just `prefix` without a count."""
+    names = [prefix] if count is None else [f"{prefix}{i}" for i in range(count)]
+    return tuple(Field(name, "number", dtype) for name in names)
