@@ -1,0 +1,1 @@
+"""gramfit beside its peers: run `python -m bench --help`, and see docs/benchmarks.md."""

@@ -1,0 +1,140 @@
+"""Whole fits and predictions on NumPy arrays, the import, and the memory that a fit adds."""
+
+import subprocess
+import sys
+
+import numpy as np
+
+from bench.contenders import PEERS, fit, read_once
+from bench.harness import AtMost, Call, Case, Faster, Figure, Memory, Table, Within
+from bench.harness.machine import CORES
+from bench.problems import LAYOUTS, coefficients, regression, shape_name
+
+NARROW = [Faster(4), Faster(30, "lstsq")]
+MIDDLING = [Faster(3), Faster(30, "lstsq")]
+FIT_TARGETS = {
+    (10_000_000, 1): [Within(1.5, "read once")],
+    (2_500_000, 2): NARROW,
+    (5_000_000, 4): NARROW,
+    (1_000_000, 10): NARROW,
+    (250_000, 20): NARROW,
+    (500_000, 50): NARROW,
+    (100_000, 51): MIDDLING,
+    (200_000, 100): MIDDLING,
+    (50_000, 500): [Faster(1.7)],
+    (10_000, 2000): [Faster(1.2)],
+    (10_000, 10): [Faster(3)],
+    (100, 3): [Faster(1, "lstsq")],
+}
+CHARTED = [(1_000_000, 10, "C"), (200_000, 100, "C")]
+PREDICT_SHAPES = [(10_000_000, 1), (5_000_000, 4), (1_000_000, 10), (500_000, 50), (200_000, 100)]
+MEMORY_SHAPES = [(5_000_000, 4), (200_000, 100), (50_000, 500)]
+
+
+def fit_case(rows, columns, order):
+    charted = (rows, columns, order) in CHARTED
+    return Case(
+        shape_name(rows, columns, order),
+        regression(rows, columns, order),
+        fit,
+        PEERS,
+        coefficients,
+        FIT_TARGETS[rows, columns],
+        yardsticks={"read once": read_once} if rows * columns >= 5_000_000 else {},
+        chart=f"Fit an array, {shape_name(rows, columns)}" if charted else "",
+    )
+
+
+def with_coefficients(rows, columns, order):
+    """A problem and its solution, worked out beforehand so as to leave no BLAS thread spinning."""
+
+    def load(store):
+        problem = regression(rows, columns, order)(store)
+        return problem, store.array(f"coef-{rows}-{columns}-{order}", lambda: coefficients(problem))
+
+    return load
+
+
+def predict(data):
+    import gramfit
+
+    problem, _ = data
+    model = gramfit.fit(problem.x, problem.y)
+    return Call(lambda: model.predict(problem.x), sampled)
+
+
+def matrix_product(data):
+    problem, coef = data
+    x, b, c = problem.x, coef[1:], float(coef[0])
+    return Call(lambda: x @ b + c, sampled)
+
+
+def sampled(predictions):
+    return np.append(predictions[::997], predictions[-1])
+
+
+def predictions(data):
+    problem, coef = data
+    return sampled(coef[0] + np.einsum("ij,j->i", problem.x, coef[1:]))
+
+
+def predict_case(rows, columns, order):
+    return Case(
+        shape_name(rows, columns, order),
+        with_coefficients(rows, columns, order),
+        predict,
+        {"X @ b + c": matrix_product},
+        predictions,
+        [Faster(1.5 if columns <= 10 else 1)],
+    )
+
+
+IMPORT_SCRIPT = """
+import sys, time, numpy
+before, start = set(sys.modules), time.perf_counter()
+import gramfit
+seconds = time.perf_counter() - start
+loaded = {name.partition(".")[0] for name in set(sys.modules) - before}
+others = loaded - sys.stdlib_module_names - {"gramfit", "numpy", "cython_runtime"}
+print(seconds, sum(not name.startswith("_cython_") for name in others))
+"""
+
+
+def import_time(store):
+    """The answer to check is the number of other packages that the import loads."""
+    command = [sys.executable, "-c", IMPORT_SCRIPT]
+    runs = [subprocess.check_output(command).split() for _ in range(1 if store.quick else 7)]
+    seconds, n_other_packages = min((float(seconds), int(count)) for seconds, count in runs)
+    return Figure(seconds, n_other_packages)
+
+
+def memory_case(rows, columns):
+    matrices = 8 * CORES * columns**2 * 8 / 1e6  # eight of columns² doubles for each thread
+    return Case(
+        shape_name(rows, columns),
+        regression(rows, columns),
+        fit,
+        {name: PEERS[name] for name in ("lstsq", "normal equations")},
+        coefficients,
+        [Memory(8 + matrices)],
+        isolated=True,
+    )
+
+
+TABLES = [
+    Table("Fitting arrays", [fit_case(*shape, o) for shape in FIT_TARGETS for o in LAYOUTS]),
+    Table("Predicting", [predict_case(*shape, o) for shape in PREDICT_SHAPES for o in LAYOUTS]),
+    Table("Memory that a fit adds", [memory_case(*shape) for shape in MEMORY_SHAPES], memory=True),
+    Table(
+        "Importing",
+        [
+            Case(
+                "on top of NumPy, loading no other package",
+                lambda store: store,
+                import_time,
+                expected=lambda _: 0,
+                targets=[AtMost(0.005)],
+            )
+        ],
+    ),
+]
