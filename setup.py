@@ -22,6 +22,7 @@ KERNEL_FLAGS = {"baseline": [], "avx2": AVX2, "avx512": AVX512}
 
 # Error terms are computed on purpose, so the compiler must not fuse or reorder arithmetic.
 COMMON_FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]
+COMMON_FLAGS += ["-Wno-unused-function"]  # a module need not use all that it includes
 
 DIRECTIVES = {
     "language_level": 3,

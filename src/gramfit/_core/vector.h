@@ -50,6 +50,7 @@ PRIMITIVE vec vless(vec a, vec b) { return (vec)(a < b); }
 PRIMITIVE vec vequal(vec a, vec b) { return (vec)(a == b); }
 PRIMITIVE vec vand(vec a, vec b) { return (vec)((vbits)a & (vbits)b); }
 PRIMITIVE vec vor(vec a, vec b) { return (vec)((vbits)a | (vbits)b); }
+PRIMITIVE vec vnot(vec mask) { return (vec)~(vbits)mask; }
 PRIMITIVE vec vselect(vec mask, vec yes, vec no) {
     return (vec)(((vbits)mask & (vbits)yes) | (~(vbits)mask & (vbits)no));
 }
@@ -114,6 +115,14 @@ PRIMITIVE void vtranspose(vec *v) {
     v[0] = first, v[1] = second;
 }
 #endif
+
+PRIMITIVE int vall(vec mask) { return !vany(vnot(mask)); }
+
+/* v with zeros from lane `count` on. */
+PRIMITIVE vec vfirst(vec v, int64_t count) {
+    static const double lane_numbers[8] = {0, 1, 2, 3, 4, 5, 6, 7};
+    return vand(v, vless(vload(lane_numbers), vsplat(count)));
+}
 
 PRIMITIVE double vsum(vec v) {
     for (int width = LANES; width > 1; width /= 2) v = vadd_pairs(v, v);

@@ -33,7 +33,10 @@ cdef extern from "vector.h" nogil:
     vec vand(vec a, vec b)
     vec vor(vec a, vec b)
     vec vselect(vec mask, vec yes, vec no)
+    vec vnot(vec mask)
     bint vany(vec mask)
+    bint vall(vec mask)
+    vec vfirst(vec v, long long count)
 
     double vsum(vec v)
     vec vadd_pairs(vec a, vec b)

@@ -1,0 +1,33 @@
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Floats = NDArray[np.float64]
+_Integers = NDArray[np.int64]
+
+class Accumulator:
+    columns: list[NDArray[Any]]
+    weights: NDArray[Any] | None
+    n_regressors: int
+    height: int
+    width: int
+    def __init__(
+        self,
+        columns: list[NDArray[Any]],
+        weights: NDArray[Any] | None,
+        n_responses: int,
+        cross_responses: bool,
+    ) -> None: ...
+    def sum_all(
+        self, exact: bool
+    ) -> tuple[_Floats, _Integers, _Integers, float, _Floats | None] | range: ...
+    def slice(self, start: int, stop: int) -> Accumulator: ...
+    def choose_shift(self) -> _Floats: ...
+    def plain_products(self, shift: _Floats) -> tuple[_Floats, _Integers, float] | None: ...
+    def accept(self, entries: _Floats, exponents: _Integers, shift: _Floats) -> _Floats | None: ...
+
+def merge(
+    entries: _Floats, exponents: _Integers, other: _Floats, other_exponents: _Integers
+) -> None: ...
+def centre_products(entries: _Floats, exponents: _Integers, shift: _Floats) -> None: ...

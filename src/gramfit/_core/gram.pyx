@@ -1,0 +1,199 @@
+"""Rows to moments: means and centred cross-products in double-double, in one pass.
+
+A chunk of rows is summed in plain float64. If its own conditioning shows that the rounding could
+matter, it is summed again, compensated, while it is still in memory.
+"""
+
+cimport cython
+
+include "arrays.pxi"
+include "pack.pxi"
+include "table.pxi"
+include "tiles.pxi"
+include "cholesky.pxi"
+include "screen.pxi"
+include "plain_pass.pxi"
+include "exact_pass.pxi"
+
+cdef enum:
+    CHUNK_ROWS = 65536  # bounds the length of a plain sum, and so its rounding
+    MIN_TRIAL_ROWS = 4096
+    SMALL_JOB = 200_000  # rows × columns²: so little work that it may as well be exact
+    L1_BYTES_FOR_PACK = 28 * 1024
+
+cdef enum Outcome:
+    BAD_VALUE
+    TOOK_EXACT
+    TOOK_PLAIN
+
+
+cdef inline Py_ssize_t choose_pack_rows(Py_ssize_t width) noexcept nogil:
+    """Few columns are kept in L1. More live in L2, with long columns to pay for a tile's last step."""
+    if width * 8 * MAX_PACK_ROWS <= L1_BYTES_FOR_PACK or width > 64:
+        return MAX_PACK_ROWS
+    return MAX_PACK_ROWS // 2
+
+
+@cython.final
+cdef class Accumulator:
+    """Sums the rows of some arrays. An instance serves one thread.
+
+    Column 0 of a table stands for the ones; the arrays' columns follow, regressors first.
+    """
+
+    cdef Reader reader
+    cdef Frame frame
+    cdef list keep_alive
+    cdef readonly list columns
+    cdef readonly object weights
+    cdef readonly Py_ssize_t n_regressors, height, width
+    cdef double* squares
+    cdef double* work
+
+    def __cinit__(self, list columns, weights, Py_ssize_t n_responses, bint cross_responses):
+        cdef Reader* reader = &self.reader
+        self.columns, self.weights, self.keep_alive = columns, weights, []
+        describe(columns, &reader.columns, self.keep_alive)
+        if weights is not None:
+            describe([weights], &reader.weights, self.keep_alive)
+            if reader.weights.n_columns != 1 or reader.weights.n_rows != reader.columns.n_rows:
+                raise ValueError("expected one weight for each row")
+        if not 0 <= n_responses <= reader.columns.n_columns:
+            raise ValueError("more responses than columns")
+        self.width = 1 + reader.columns.n_columns
+        self.n_regressors = reader.columns.n_columns - n_responses
+        self.height = self.width if cross_responses else min(self.width, self.n_regressors + 2)
+        reader.pack_rows = choose_pack_rows(self.width)
+        reader.pack.stride = pack_stride(min(reader.pack_rows, reader.columns.n_rows))
+        self.allocate()
+
+    cdef int allocate(self) except -1:
+        cdef Reader* reader = &self.reader
+        cdef Py_ssize_t row = round_up(self.width + MISSING, DOUBLES_PER_LINE)
+        cdef Py_ssize_t pack_size = self.width * reader.pack.stride
+        cdef Py_ssize_t work_size = max(4 * row, cholesky_work_size(self.n_regressors, row))
+        reader.pack.values = scratch(
+            self.keep_alive, 2 * pack_size + work_size + (5 + MAX_STRIPS_PER_COLUMN + 2 * LANES) * row
+        )
+        reader.pack.low_parts = reader.pack.values + pack_size
+        self.work = reader.pack.low_parts + pack_size
+        self.squares = self.work + work_size
+        reader.pack.bounds = self.squares + row
+        self.frame.shift = reader.pack.bounds + row
+        self.frame.zeros = self.frame.shift + row
+        self.frame.least = self.frame.zeros + row
+        self.frame.most = self.frame.least + LANES * row
+        reader.counts = <int64_t*> (self.frame.most + LANES * row)
+        reader.strips = <const char**> (reader.counts + row)
+        memset(self.frame.zeros, 0, row * sizeof(double))
+        reset_counts(reader)
+        return 0
+
+    def sum_all(self, bint exact):
+        """(table, exponents, counts, log_weights, factor), or the range that holds a bad value."""
+        cdef Reader* reader = &self.reader
+        cdef Py_ssize_t n_rows = reader.columns.n_rows, start = 0, stop, j
+        exact |= n_rows <= SMALL_JOB // (self.width * self.width) or n_rows <= self.n_regressors
+        # A short first chunk finds ill-conditioned data before much work is spent on them.
+        stop = min(n_rows, <Py_ssize_t> CHUNK_ROWS)
+        if not exact and stop >= 4 * max(<Py_ssize_t> MIN_TRIAL_ROWS, 32 * self.width):
+            stop = max(<Py_ssize_t> MIN_TRIAL_ROWS, 32 * self.width)
+
+        entries, exponents = new_zeros(3, 2, self.height, self.width), new_integers(self.width)
+        counts = new_integers(MISSING + self.width)
+        factor = None if exact else new_zeros(3, 1, self.n_regressors, self.width - 1)
+        cdef Table total = table_of(entries, exponents), chunk = total
+        if stop < n_rows:
+            chunk.hi = scratch(self.keep_alive, (2 * self.height + 1) * self.width)
+            chunk.lo = chunk.hi + self.height * self.width
+            chunk.exponents = <int64_t*> (chunk.lo + self.height * self.width)
+        cdef double* factor_data = NULL if exact else doubles(factor)
+        cdef int64_t* total_counts = integers(counts)
+        cdef double log_weights = 0
+        cdef int outcome = TOOK_EXACT if exact else TOOK_PLAIN
+
+        with nogil:
+            while start < n_rows:
+                outcome = self.sum_chunk(start, stop, outcome == TOOK_EXACT, &chunk, factor_data)
+                if outcome == BAD_VALUE:
+                    break
+                if chunk.hi != total.hi:
+                    merge_into(&total, &chunk, self.work)
+                for j in range(MISSING + self.width):
+                    total_counts[j] += reader.counts[j]
+                log_weights += reader.log_weights
+                start, stop = stop, min(stop + CHUNK_ROWS, n_rows)
+        if outcome == BAD_VALUE:
+            return range(start, stop)
+        if outcome == TOOK_EXACT or chunk.hi != total.hi:
+            factor = None
+        return entries, exponents, counts, log_weights, factor
+
+    cdef int sum_chunk(
+        self, Py_ssize_t start, Py_ssize_t stop, bint exact, Table* table, double* factor
+    ) except -1 nogil:
+        cdef double* shift = self.frame.shift
+        if not exact:
+            memset(table.hi, 0, 2 * table.height * table.width * sizeof(double))
+            memset(table.exponents, 0, table.width * sizeof(int64_t))
+            sample_shift(&self.reader, start, stop, shift)
+            if plain_pass(&self.reader, start, stop, shift, table) and accept_plain(
+                table, self.n_regressors, shift, self.squares, factor, self.work
+            ):
+                return TOOK_PLAIN
+        return TOOK_EXACT if sum_exactly(&self.reader, start, stop, &self.frame, table) else BAD_VALUE
+
+    # With hundreds of columns, judging a chunk costs too much to do on every thread's share of the
+    # rows. The rest are the steps of one plain chunk, for threads to share the middle one.
+
+    def slice(self, start, stop):
+        columns = [piece[start:stop] for piece in self.columns]
+        weights = None if self.weights is None else self.weights[start:stop]
+        n_responses = self.width - 1 - self.n_regressors
+        return Accumulator(columns, weights, n_responses, self.height == self.width)
+
+    def choose_shift(self):
+        shift = new_zeros(1, self.width)
+        sample_shift(&self.reader, 0, self.reader.columns.n_rows, doubles(shift))
+        return shift
+
+    def plain_products(self, cnp.ndarray shift):
+        """(products, counts, log_weights), or None if plain arithmetic will not do."""
+        products, counts = new_zeros(2, self.height, self.width), new_integers(MISSING + self.width)
+        cdef Table table = Table(doubles(products), NULL, NULL, self.height, self.width, self.width)
+        cdef const double* offsets = doubles(shift)
+        cdef bint trusted
+        with nogil:
+            trusted = plain_pass(&self.reader, 0, self.reader.columns.n_rows, offsets, &table)
+        memcpy(integers(counts), self.reader.counts, (MISSING + self.width) * sizeof(int64_t))
+        return (products, counts, self.reader.log_weights) if trusted else None
+
+    def accept(self, cnp.ndarray entries, cnp.ndarray exponents, cnp.ndarray shift):
+        """Centre the summed products in place. Their factor, or None if they must be retaken."""
+        factor = new_zeros(3, 1, self.n_regressors, self.width - 1)
+        cdef Table table = table_of(entries, exponents)
+        cdef const double* offsets = doubles(shift)
+        cdef double* factor_data = doubles(factor)
+        cdef bint accepted
+        with nogil:
+            accepted = accept_plain(
+                &table, self.n_regressors, offsets, self.squares, factor_data, self.work
+            )
+        return factor if accepted else None
+
+
+def merge(cnp.ndarray entries, cnp.ndarray exponents, cnp.ndarray other, cnp.ndarray other_exponents):
+    """Add the rows behind the second table to the first, in place."""
+    cdef Table total = table_of(entries, exponents), part = table_of(other, other_exponents)
+    if total.height != part.height or total.width != part.width:
+        raise ValueError("the tables differ in shape")
+    keep_alive = []
+    merge_into(&total, &part, scratch(keep_alive, 4 * total.width))
+
+
+def centre_products(cnp.ndarray entries, cnp.ndarray exponents, cnp.ndarray shift):
+    """Turn the cross-products of [1, x - shift] into means and centred cross-products, in place."""
+    cdef Table table = table_of(entries, exponents)
+    if shift.shape[0] != table.width:
+        raise ValueError("expected a shift for each column")
+    centre(&table, doubles(shift))

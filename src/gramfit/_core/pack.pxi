@@ -1,0 +1,300 @@
+# Copying a few hundred rows of the caller's arrays into a pack: float64, one column after another,
+# minus a shift. Whatever the input's dtype, order or stride, later loops see only this layout and
+# run their vectors along the rows. Needs arrays.pxi.
+
+from libc.math cimport INFINITY, ldexp
+from libc.stdint cimport int8_t, int16_t, int32_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdlib cimport llabs
+
+cdef enum:
+    STAGED_ROWS = 32  # row-major input of another dtype becomes float64 this many rows at a time
+    REALIGNED_ITEMS = 128
+
+cdef struct Piece:  # one array, 1-D or 2-D
+    const char* data
+    Py_ssize_t n_columns
+    Py_ssize_t row_stride  # in bytes
+    Py_ssize_t column_stride
+    int item_size
+    char kind  # NumPy's letter: b, i, u or f
+    bint is_aligned
+    bint is_swapped
+
+cdef struct Columns:  # arrays of equal length, side by side
+    Piece* pieces
+    Py_ssize_t n_pieces
+    Py_ssize_t n_columns
+    Py_ssize_t n_rows
+    double* staging
+
+ctypedef fused number:
+    int8_t
+    int16_t
+    int32_t
+    int64_t
+    uint8_t
+    uint16_t
+    uint32_t
+    uint64_t
+    float
+    double
+    long double
+
+
+cdef int describe(list arrays, Columns* columns, list keep_alive) except -1:
+    """Fill `columns` from a list of real arrays, so that they can be read without the GIL."""
+    cdef cnp.ndarray array
+    cdef Piece* piece
+    cdef Py_ssize_t widest_staged = 0
+    columns.pieces = <Piece*> scratch(keep_alive, len(arrays) * sizeof(Piece) // sizeof(double))
+    columns.n_pieces = columns.n_columns = 0
+    columns.n_rows = -1
+    for array in arrays:
+        if not (cnp.PyArray_ISBOOL(array) or cnp.PyArray_ISINTEGER(array)
+                or cnp.PyArray_ISFLOAT(array)) or not 1 <= array.ndim <= 2:
+            raise TypeError("expected a 1-D or 2-D array of real numbers")
+        if columns.n_rows != -1 and columns.n_rows != array.shape[0]:
+            raise ValueError("the arrays differ in length")
+        columns.n_rows = array.shape[0]
+        piece = &columns.pieces[columns.n_pieces]
+        piece.data = <const char*> cnp.PyArray_DATA(array)
+        piece.n_columns = array.shape[1] if array.ndim == 2 else 1
+        piece.row_stride = array.strides[0]
+        piece.column_stride = array.strides[1] if piece.n_columns > 1 else 0
+        piece.item_size = cnp.PyArray_ITEMSIZE(array)
+        piece.kind = (<cnp.dtype> cnp.PyArray_DESCR(array)).kind
+        piece.is_aligned = cnp.PyArray_CHKFLAGS(array, cnp.NPY_ARRAY_ALIGNED)
+        piece.is_swapped = cnp.PyArray_ISBYTESWAPPED(array)
+        if is_row_major(piece) and not is_packable(piece, piece.column_stride):
+            widest_staged = max(widest_staged, piece.n_columns)
+        columns.n_pieces += 1
+        columns.n_columns += piece.n_columns
+    columns.staging = scratch(keep_alive, STAGED_ROWS * widest_staged) if widest_staged else NULL
+    return 0
+
+
+cdef inline bint is_row_major(const Piece* piece) noexcept nogil:
+    return piece.n_columns > 1 and llabs(piece.column_stride) < llabs(piece.row_stride)
+
+
+cdef inline bint is_packable(const Piece* piece, Py_ssize_t stride) noexcept nogil:
+    """Whether items `stride` bytes apart can be loaded as vectors, as they are."""
+    return (stride == 8 and piece.kind == b"f" and piece.item_size == 8
+            and piece.is_aligned and not piece.is_swapped)
+
+
+cdef inline void widen(
+    const number* items, Py_ssize_t stride, Py_ssize_t count, double* out
+) noexcept nogil:
+    cdef Py_ssize_t i
+    if stride == sizeof(number):  # a loop of its own, for the compiler to vectorise
+        for i in range(count):
+            out[i] = <double> items[i]
+    else:
+        for i in range(count):
+            out[i] = <double> (<const number*> (<const char*> items + i * stride))[0]
+
+
+cdef void widen_halves(
+    const char* items, Py_ssize_t stride, Py_ssize_t count, double* out
+) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef uint64_t half, bits
+    cdef double value
+    for i in range(count):
+        half = (<const uint16_t*> (items + i * stride))[0]
+        bits = (half & 0x8000) << 48 | (half & 0x7FFF) << 42
+        if half & 0x7C00 == 0x7C00:  # infinity or NaN
+            bits |= 0x7FFULL << 52
+        memcpy(&value, &bits, 8)
+        out[i] = value * ldexp(1, 1023 - 15)  # the difference of the exponents' biases
+
+
+cdef void convert_native(
+    const Piece* piece, const char* items, Py_ssize_t stride, Py_ssize_t count, double* out
+) noexcept nogil:
+    cdef int size = piece.item_size
+    if piece.kind == b"f":
+        if size == 8: widen(<const double*> items, stride, count, out)
+        elif size == 4: widen(<const float*> items, stride, count, out)
+        elif size == 2: widen_halves(items, stride, count, out)
+        else: widen(<const long double*> items, stride, count, out)
+    elif piece.kind == b"i":
+        if size == 8: widen(<const int64_t*> items, stride, count, out)
+        elif size == 4: widen(<const int32_t*> items, stride, count, out)
+        elif size == 2: widen(<const int16_t*> items, stride, count, out)
+        else: widen(<const int8_t*> items, stride, count, out)
+    else:
+        if size == 8: widen(<const uint64_t*> items, stride, count, out)
+        elif size == 4: widen(<const uint32_t*> items, stride, count, out)
+        elif size == 2: widen(<const uint16_t*> items, stride, count, out)
+        else: widen(<const uint8_t*> items, stride, count, out)
+
+
+cdef inline void realign(
+    int size, bint swap, const char* items, Py_ssize_t stride, Py_ssize_t count, char* out
+) noexcept nogil:
+    cdef char[16] item
+    cdef Py_ssize_t i
+    cdef int byte
+    for i in range(count):
+        memcpy(item, items + i * stride, size)
+        for byte in range(size):
+            out[i * size + byte] = item[size - 1 - byte] if swap else item[byte]
+
+
+cdef void convert(
+    const Piece* piece, const char* items, Py_ssize_t stride, Py_ssize_t count, double* out
+) noexcept nogil:
+    """Write `count` of the piece's items, `stride` bytes apart, to `out` as float64."""
+    cdef long double[<int> REALIGNED_ITEMS] buffer
+    cdef char* native = <char*> buffer
+    cdef Py_ssize_t batch
+    if piece.is_aligned and not piece.is_swapped:
+        convert_native(piece, items, stride, count, out)
+        return
+    while count > 0:
+        batch = min(count, <Py_ssize_t> REALIGNED_ITEMS)
+        if piece.item_size == 8 and piece.is_swapped: realign(8, True, items, stride, batch, native)
+        elif piece.item_size == 4 and piece.is_swapped: realign(4, True, items, stride, batch, native)
+        elif piece.item_size == 8: realign(8, False, items, stride, batch, native)
+        else: realign(piece.item_size, piece.is_swapped, items, stride, batch, native)
+        convert_native(piece, native, piece.item_size, batch, out)
+        items += batch * stride
+        out += batch
+        count -= batch
+
+
+cdef inline vec pack_column(
+    const double* values, Py_ssize_t n_rows, double shift, double* out
+) noexcept nogil:
+    cdef vec centre = vsplat(shift), total = vsplat(0), other_total = vsplat(0), first, second
+    cdef Py_ssize_t row = 0
+    while row + 2 * LANES <= n_rows:
+        first = vload(values + row) - centre
+        second = vload(values + row + LANES) - centre
+        vstore(out + row, first)
+        vstore(out + row + LANES, second)
+        total += first
+        other_total += second
+        row += 2 * LANES
+    while row < n_rows:
+        first = vload_first(values + row, min(n_rows - row, <Py_ssize_t> LANES)) - centre
+        first = vfirst(first, n_rows - row)
+        vstore(out + row, first)
+        total += first
+        row += LANES
+    return total + other_total
+
+
+cdef inline vec pack_square(
+    int most_columns, int n_columns, Py_ssize_t n_rows, const double* rows, Py_ssize_t row_stride,
+    const double* shift, double* out, Py_ssize_t stride,
+) noexcept nogil:
+    """Transpose up to LANES × LANES values. A constant `most_columns` prunes the shuffles."""
+    cdef vec[<int> LANES] square
+    cdef vec total = vsplat(0), column
+    cdef int i
+    for i in range(LANES):
+        if i >= n_rows:
+            square[i] = vload_first(shift, n_columns)  # becomes zero
+        elif n_columns == LANES:
+            square[i] = vload(rows + i * row_stride)
+        else:
+            square[i] = vload_first(rows + i * row_stride, n_columns)
+    vtranspose(square)
+    for i in range(most_columns):
+        if i < n_columns:
+            column = square[i] - vsplat(shift[i])
+            vstore(out + i * stride, column)
+            total = total + column if i else column
+    return total
+
+
+cdef inline vec pack_row_group(
+    Py_ssize_t n_rows, const double* rows, Py_ssize_t row_stride, Py_ssize_t n_columns,
+    const double* shift, double* out, Py_ssize_t stride,
+) noexcept nogil:
+    cdef vec total = vsplat(0)
+    while n_columns >= LANES:
+        total += pack_square(LANES, LANES, n_rows, rows, row_stride, shift, out, stride)
+        rows += LANES
+        shift += LANES
+        out += LANES * stride
+        n_columns -= LANES
+    if n_columns > 4:
+        total += pack_square(LANES, n_columns, n_rows, rows, row_stride, shift, out, stride)
+    elif LANES >= 4 and n_columns > 2:
+        total += pack_square(4, n_columns, n_rows, rows, row_stride, shift, out, stride)
+    elif n_columns > 0:
+        total += pack_square(2, n_columns, n_rows, rows, row_stride, shift, out, stride)
+    return total
+
+
+cdef vec pack_row_major(
+    const double* rows, Py_ssize_t row_stride, Py_ssize_t n_rows, Py_ssize_t n_columns,
+    const double* shift, double* out, Py_ssize_t stride,
+) noexcept nogil:
+    cdef vec total = vsplat(0)
+    while n_rows >= LANES:
+        total += pack_row_group(LANES, rows, row_stride, n_columns, shift, out, stride)
+        rows += LANES * row_stride
+        out += LANES
+        n_rows -= LANES
+    if n_rows:
+        total += pack_row_group(n_rows, rows, row_stride, n_columns, shift, out, stride)
+    return total
+
+
+cdef vec pack_staged(
+    const Piece* piece, const char* rows, Py_ssize_t n_rows, double* staging,
+    const double* shift, double* out, Py_ssize_t stride,
+) noexcept nogil:
+    cdef Py_ssize_t width = piece.n_columns, step = piece.column_stride, batch, i
+    cdef vec total = vsplat(0)
+    while n_rows > 0:
+        batch = min(n_rows, <Py_ssize_t> STAGED_ROWS)
+        if piece.row_stride == width * step:
+            convert(piece, rows, step, batch * width, staging)
+        else:
+            for i in range(batch):
+                convert(piece, rows + i * piece.row_stride, step, width, staging + i * width)
+        total += pack_row_major(staging, width, batch, width, shift, out, stride)
+        rows += batch * piece.row_stride
+        out += batch
+        n_rows -= batch
+    return total
+
+
+cdef bint pack_rows(
+    const Columns* columns, Py_ssize_t first_row, Py_ssize_t n_rows,
+    const double* shift, double* out, Py_ssize_t stride,
+) noexcept nogil:
+    """out[column * stride + row] = value - shift[column], with zeros up to a whole vector.
+
+    True when all the values are certainly finite.
+    """
+    cdef const Piece* piece
+    cdef const char* rows
+    cdef const char* column
+    cdef vec total = vsplat(0)
+    cdef Py_ssize_t i, j
+    for i in range(columns.n_pieces):
+        piece = &columns.pieces[i]
+        rows = piece.data + first_row * piece.row_stride
+        if not is_row_major(piece):
+            for j in range(piece.n_columns):
+                column = rows + j * piece.column_stride
+                if not is_packable(piece, piece.row_stride):
+                    convert(piece, column, piece.row_stride, n_rows, out + j * stride)
+                    column = <const char*> (out + j * stride)
+                total += pack_column(<const double*> column, n_rows, shift[j], out + j * stride)
+        elif is_packable(piece, piece.column_stride):
+            total += pack_row_major(
+                <const double*> rows, piece.row_stride // 8, n_rows, piece.n_columns, shift, out, stride
+            )
+        else:
+            total += pack_staged(piece, rows, n_rows, columns.staging, shift, out, stride)
+        shift += piece.n_columns
+        out += piece.n_columns * stride
+    return vall(vless(vabs(total), vsplat(INFINITY)))

@@ -1,0 +1,106 @@
+# Summing a chunk in plain float64, and deciding whether the result can be kept. Needs screen.pxi.
+
+from libc.math cimport fabs
+
+cdef enum:
+    SAMPLE_ROWS = 32
+
+# Within these magnitudes nothing overflows or underflows, here or in the solver, without scaling.
+cdef double MAX_SHIFT = ldexp(1, 150)
+cdef double MAX_TOTAL_WEIGHT = ldexp(1, 100)
+cdef double MAX_SQUARE = ldexp(1, 400)
+
+
+cdef inline bint is_moderate(double value, double limit) noexcept nogil:
+    return value == 0 or 1 / limit <= fabs(value) <= limit
+
+
+cdef void sample_shift(Reader* reader, Py_ssize_t start, Py_ssize_t stop, double* shift) noexcept nogil:
+    """Shift each column by the value nearest its mean among the first rows in use.
+
+    A value from the data, not the mean itself: constants then cancel, and integers stay integers.
+    """
+    cdef Py_ssize_t n_rows = min(stop - start, <Py_ssize_t> SAMPLE_ROWS), j, row
+    cdef const double* weights = reader.pack.values
+    cdef const double* column
+    cdef double mean, distance, total_weight = 0
+    memset(shift, 0, (1 + reader.columns.n_columns) * sizeof(double))
+    while start < stop and total_weight == 0:
+        n_rows = min(n_rows, stop - start)
+        if not load_pack(reader, start, n_rows, shift):
+            return
+        for row in range(n_rows):
+            total_weight += weights[row]
+        start += n_rows
+    if total_weight == 0:
+        return
+    for j in range(1, 1 + reader.columns.n_columns):
+        column = reader.pack.values + j * reader.pack.stride
+        mean = dot(weights, column, n_rows) / total_weight
+        distance = INFINITY
+        for row in range(n_rows):
+            if weights[row] > 0 and fabs(column[row] - mean) < distance:
+                distance = fabs(column[row] - mean)
+                shift[j] = column[row]
+
+
+cdef void apply_root_weights(Pack* pack, Py_ssize_t width) noexcept nogil:
+    cdef vec* roots = packed(pack, 0)
+    cdef vec* column
+    cdef Py_ssize_t n_vectors = pack.n_rows // LANES, j, v
+    for v in range(n_vectors):
+        roots[v] = vsqrt(roots[v])
+    for j in range(1, width):
+        column = packed(pack, j)
+        for v in range(n_vectors):
+            column[v] *= roots[v]
+
+
+cdef bint squares_underflowed(const Pack* pack, const Table* table) noexcept nogil:
+    """Whether a column looks constant only because its squares are too small for float64."""
+    cdef vec bits = vsplat(0)
+    cdef Py_ssize_t j, v
+    for j in range(1, table.width):
+        if table.hi[square_at(table, j)] == 0:
+            for v in range(pack.n_rows // LANES):
+                bits = vor(bits, packed(pack, j)[v])
+    return vany(vless(vsplat(0), vabs(bits)))
+
+
+cdef bint plain_pass(
+    Reader* reader, Py_ssize_t start, Py_ssize_t stop, const double* shift, Table* table
+) noexcept nogil:
+    """Add the cross-products of √w·[1, x - shift] to table.hi. False if they cannot be trusted."""
+    cdef Py_ssize_t n_rows
+    reset_counts(reader)
+    while start < stop:
+        n_rows = min(stop - start, reader.pack_rows)
+        if not load_pack(reader, start, n_rows, shift):
+            return False
+        if is_weighted(reader):
+            apply_root_weights(&reader.pack, table.width)
+        start += n_rows
+        add_products(ADD, &reader.pack, table, look_ahead(reader, start, stop))
+        if squares_underflowed(&reader.pack, table):
+            return False
+    return True
+
+
+cdef int accept_plain(
+    Table* table, Py_ssize_t n_regressors, const double* shift,
+    double* squares, double* factor, double* work,
+) except -1 nogil:
+    """Centre what plain_pass summed; false if it must be summed again, exactly.
+
+    A sum of accepted chunks is as accurate as they are, however ill-conditioned it is itself: each
+    chunk's error is small in every direction relative to that chunk, and so to any total.
+    """
+    cdef Py_ssize_t j
+    for j in range(1, table.width):
+        squares[j - 1] = table.hi[square_at(table, j)]
+        if not (is_moderate(squares[j - 1], MAX_SQUARE) and is_moderate(shift[j], MAX_SHIFT)):
+            return False
+    if not is_moderate(table.hi[0], MAX_TOTAL_WEIGHT):
+        return False
+    centre(table, shift)
+    return plain_suffices(table, n_regressors, squares, factor, work)

@@ -1,0 +1,191 @@
+"""Applying a fit to rows: out = level + (x - centre) @ matrix.
+
+Predictions, residuals and whitened rows are all this map, with different matrices.
+"""
+
+cimport cython
+
+include "arrays.pxi"
+include "pack.pxi"
+include "lookahead.pxi"
+
+from gramfit._core.vector cimport vproduct_error as real_product_error, vsqrt as real_sqrt
+
+ctypedef vec real
+
+include "double_double.pxi"
+
+cdef extern from *:
+    enum:
+        TILE_OUTPUTS "(REGISTERS == 32 ? 4 : 2)"
+
+cdef enum:
+    TILE_VECTORS = 4
+    PACK_BYTES = 24 * 1024
+    MIN_PACK_ROWS = 64
+    MAX_PACK_ROWS = 512
+
+cdef struct Map:
+    const double* matrix  # n_inputs × n_outputs, then as many low parts
+    const double* level  # n_outputs, then as many low parts
+    const double* centre
+    Py_ssize_t n_inputs
+    Py_ssize_t n_outputs
+    Py_ssize_t band  # output j depends on the inputs up to j + band
+
+cdef struct Window:  # some rows of the pack, and of the output
+    const double* values
+    Py_ssize_t stride
+    double* out
+    Py_ssize_t out_stride
+    Py_ssize_t n_rows
+
+
+cdef inline void store_rows(double* out, vec values, Py_ssize_t n_rows) noexcept nogil:
+    if n_rows >= LANES:
+        vstore(out, values)
+    elif n_rows > 0:
+        vstore_first(out, values, n_rows)
+
+
+cdef inline void plain_outputs(
+    int count, const Map* map, Py_ssize_t first, const Window* window, Lookahead ahead
+) noexcept nogil:
+    """Compute `count` outputs from `first` on, for the window's rows."""
+    cdef Py_ssize_t n_inputs = min(map.n_inputs, first + count + map.band), row = 0, i, line
+    cdef vec[4][<int> TILE_VECTORS] sums
+    cdef vec weight
+    cdef int j, v
+    while row < window.n_rows:
+        for j in range(count):
+            for v in range(TILE_VECTORS):
+                sums[j][v] = vsplat(0)
+        for i in range(n_inputs):
+            if i < ahead.n_left:
+                for line in range(TILE_VECTORS * LANES // DOUBLES_PER_LINE):
+                    prefetch(ahead.strips[i] + 8 * row + CACHE_LINE * line)
+            for j in range(count):
+                weight = vsplat(map.matrix[i * map.n_outputs + first + j])
+                for v in range(TILE_VECTORS):
+                    sums[j][v] = vfma(
+                        weight, vload(window.values + i * window.stride + row + v * LANES), sums[j][v]
+                    )
+        for j in range(count):
+            for v in range(TILE_VECTORS):
+                store_rows(
+                    window.out + (first + j) * window.out_stride + row + v * LANES,
+                    sums[j][v] + vsplat(map.level[first + j]),
+                    window.n_rows - row - v * LANES,
+                )
+        row += TILE_VECTORS * LANES
+
+
+cdef void exact_output(const Map* map, Py_ssize_t j, const Window* window) noexcept nogil:
+    """As plain_outputs, in double-double, from a pack that has not been centred."""
+    cdef Py_ssize_t n_inputs = min(map.n_inputs, j + 1 + map.band), row = 0, i
+    cdef const double* weights = map.matrix + j
+    cdef const double* low_weights = weights + map.n_inputs * map.n_outputs
+    cdef dd[<int> TILE_VECTORS] sums
+    cdef dd weight, value
+    cdef int v
+    while row < window.n_rows:
+        for v in range(TILE_VECTORS):
+            sums[v] = dd_of(vsplat(map.level[j]), vsplat(map.level[map.n_outputs + j]))
+        for i in range(n_inputs):
+            weight = dd_of(vsplat(weights[i * map.n_outputs]), vsplat(low_weights[i * map.n_outputs]))
+            for v in range(TILE_VECTORS):
+                value = two_sum(
+                    vload(window.values + i * window.stride + row + v * LANES), vsplat(-map.centre[i])
+                )
+                sums[v] = dd_add_product(sums[v], weight, value)
+        for v in range(TILE_VECTORS):
+            store_rows(
+                window.out + j * window.out_stride + row + v * LANES, sums[v].hi,
+                window.n_rows - row - v * LANES,
+            )
+        row += TILE_VECTORS * LANES
+
+
+cdef void map_window(const Map* map, bint exact, const Window* window, Lookahead ahead) noexcept nogil:
+    cdef Py_ssize_t j = map.n_outputs
+    while j > 0:
+        if exact:
+            j -= 1
+            exact_output(map, j, window)
+        elif j >= TILE_OUTPUTS:
+            j -= TILE_OUTPUTS
+            plain_outputs(TILE_OUTPUTS, map, j, window, ahead)
+        else:
+            j -= 1
+            plain_outputs(1, map, j, window, ahead)
+        ahead.n_left = 0
+
+
+cdef bint has_infinity(const Window* window, Py_ssize_t n_columns) noexcept nogil:
+    cdef vec largest = vsplat(0)
+    cdef Py_ssize_t j, v
+    for j in range(n_columns):
+        for v in range((window.n_rows + LANES - 1) // LANES):
+            largest = vmax(vabs(vload(window.values + j * window.stride + v * LANES)), largest)
+    return vany(vequal(largest, vsplat(INFINITY)))
+
+
+@cython.final
+cdef class AffineMap:
+    """level + (x - centre) @ matrix. `matrix` and `level` have a plane of high and one of low parts.
+
+    `band` promises zeros: output j depends only on the inputs up to j + band.
+    """
+
+    cdef Map map
+    cdef bint exact
+    cdef tuple arrays
+
+    def __cinit__(
+        self, cnp.ndarray matrix, cnp.ndarray centre, cnp.ndarray level, bint exact, Py_ssize_t band
+    ):
+        self.arrays = (matrix, centre, level)
+        self.exact = exact
+        self.map = Map(doubles(matrix), doubles(level), doubles(centre), matrix.shape[1], matrix.shape[2], band)
+        if centre.size != self.map.n_inputs or level.size != 2 * self.map.n_outputs:
+            raise ValueError("the centre and the level do not match the matrix")
+
+    def apply(self, list columns, cnp.ndarray out):
+        """Fill `out` (rows × outputs, each column contiguous). A row with a NaN gives NaN.
+
+        Returns None, or a range of rows that holds an infinity.
+        """
+        cdef const Map* map = &self.map
+        cdef Columns inputs
+        keep_alive = []
+        describe(columns, &inputs, keep_alive)
+        cdef Py_ssize_t n_rows = out.shape[0], start = 0
+        if (out.ndim != 2 or cnp.PyArray_TYPE(out) != cnp.NPY_FLOAT64 or not cnp.PyArray_ISBEHAVED(out)
+                or out.shape[1] != map.n_outputs or (out.size > out.shape[1] and out.strides[0] != 8)):
+            raise ValueError("expected a float64 output with contiguous columns")
+        if inputs.n_columns != map.n_inputs or (inputs.n_pieces and inputs.n_rows != n_rows):
+            raise ValueError("the arrays do not match the map")
+
+        cdef Py_ssize_t batch = PACK_BYTES // (8 * max(1, map.n_inputs)) // MIN_PACK_ROWS * MIN_PACK_ROWS
+        batch = min(max(batch, <Py_ssize_t> MIN_PACK_ROWS), <Py_ssize_t> MAX_PACK_ROWS)
+        cdef Py_ssize_t stride = min(batch, round_up(n_rows, TILE_VECTORS * LANES)) + DOUBLES_PER_LINE
+        cdef double* values = scratch(keep_alive, (stride + 1 + MAX_STRIPS_PER_COLUMN) * map.n_inputs)
+        cdef double* zeros = values + stride * map.n_inputs
+        cdef Lookahead ahead = Lookahead(<const char**> (zeros + map.n_inputs), 0, 0)
+        cdef Window window = Window(values, stride, <double*> cnp.PyArray_DATA(out), out.strides[1] // 8, 0)
+        cdef const double* shift = <const double*> zeros if self.exact else map.centre
+        cdef bint finite
+        with nogil:
+            memset(values, 0, (stride + 1) * map.n_inputs * sizeof(double))
+            while start < n_rows:
+                window.n_rows = min(batch, n_rows - start)
+                finite = pack_rows(&inputs, start, window.n_rows, shift, values, stride)
+                if not finite and has_infinity(&window, map.n_inputs):
+                    break
+                start += window.n_rows
+                ahead.n_left = 0
+                if start < n_rows:
+                    plan_strips(&ahead, &inputs, start, batch)
+                map_window(map, self.exact, &window, ahead)
+                window.out += window.n_rows
+        return range(start, start + window.n_rows) if start < n_rows else None

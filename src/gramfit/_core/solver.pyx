@@ -1,0 +1,279 @@
+"""Moments to coefficients: Cholesky in double-double, with the rule for dependent columns.
+
+Large, well-conditioned problems take the blocked float64 factorisation instead. Everything here
+is in the table's scaled units, except `coef`.
+"""
+
+from libc.math cimport NAN, fabs
+
+include "arrays.pxi"
+include "pack.pxi"
+include "table.pxi"
+include "tiles.pxi"
+include "cholesky.pxi"
+include "rules.pxi"
+
+cdef enum:
+    MAX_ALWAYS_EXACT = 32  # regressors; up to here double-double costs microseconds
+    INTERRUPTIBLE = 256  # pivots; from here on a solve is long enough to look for Ctrl-C
+
+cdef struct Problem:
+    Table matrix  # the normal equations, in the layout of a table of moments
+    Table factor  # n_regressors × (n_regressors + n_responses); lo is NULL when it is plain
+    Table slopes  # n_regressors × n_responses
+    Py_ssize_t n_regressors
+    Py_ssize_t n_responses
+    double* squares  # of each column in `matrix`
+    double* tolerances  # the norm of what rounding may have added to each regressor
+    double* penalties  # what ridge added to each regressor's square
+    double* work
+
+
+cdef Table planes_of(cnp.ndarray array):
+    """An array of one plane (plain) or two (high and low parts) as a table."""
+    cdef Table table = Table(doubles(array), NULL, NULL, array.shape[1], array.shape[2], array.shape[2])
+    if array.shape[0] == 2:
+        table.lo = table.hi + table.height * table.width
+    return table
+
+
+cdef void set_up(
+    Problem* problem, const Table* moments, bint intercept, double ridge, const double* roundings
+) noexcept nogil:
+    """Form the normal equations. `matrix` is a copy of the moments if it needs changing."""
+    cdef Table* matrix = &problem.matrix
+    cdef Py_ssize_t j, at
+    cdef double stored, penalty
+    if not intercept:
+        subtract_outer(matrix, dd_scale(get(moments, 0), -1), moments.hi, moments.lo)
+    for j in range(1, matrix.width):
+        at = square_at(matrix, j)
+        if j <= problem.n_regressors:
+            stored = moments.hi[at] + moments.hi[0] * moments.hi[j] * moments.hi[j]
+            penalty = 0
+            if ridge:
+                penalty = ldexp(ridge, -2 * (moments.exponents[0] + moments.exponents[j]))
+                penalty = min(penalty, ldexp(1, 900))
+                put(matrix, at, dd_add(get(matrix, at), dd_of(penalty, 0)))
+                stored = 0  # a penalised column has a coefficient however it was rounded
+            problem.penalties[j - 1] = penalty
+            problem.tolerances[j - 1] = alias_tolerance(
+                roundings[j - 1] if roundings else FLOAT64_ROUNDING,
+                sqrt(max(stored, 0)), sqrt(max(matrix.hi[at], 0)),
+            )
+        problem.squares[j - 1] = max(matrix.hi[at], 0)
+
+
+cdef bint is_far_from_aliasing(const Problem* problem) noexcept nogil:
+    """Whether no column can be aliased, given that the matrix is well-conditioned."""
+    cdef double total = 0
+    cdef Py_ssize_t j
+    for j in range(problem.n_regressors):
+        total += problem.tolerances[j] * problem.tolerances[j] / problem.squares[j]
+    return total * MAX_WEAKNESS < 0.01  # false for the NaN of a constant column
+
+
+cdef inline void scale_row(double* hi, double* lo, Py_ssize_t n, dd divisor) noexcept nogil:
+    cdef dd reciprocal = dd_div(dd_of(1, 0), divisor), entry
+    cdef Py_ssize_t j
+    for j in range(n):
+        entry = dd_mul(dd_of(hi[j], lo[j]), reciprocal)
+        hi[j], lo[j] = entry.hi, entry.lo
+
+
+cdef double factorise_exactly(Problem* problem) except -1 nogil:
+    """Fill the factor a row at a time, leaving zeros for an aliased column.
+
+    Returns the Frobenius norm of R⁻¹ with the columns at unit length.
+    """
+    cdef Table* factor = &problem.factor
+    cdef Py_ssize_t width = factor.width, i, above, at, source, n
+    cdef double* slopes = problem.work
+    cdef double noise, inverse_square = 0
+    cdef dd pivot
+    for i in range(problem.n_regressors):
+        at, n = i * width + i, width - i
+        source = square_at(&problem.matrix, i + 1)
+        memcpy(factor.hi + at, problem.matrix.hi + source, n * sizeof(double))
+        memcpy(factor.lo + at, problem.matrix.lo + source, n * sizeof(double))
+        for above in range(i):
+            source = above * width + i
+            if factor.hi[source] != 0:
+                subtract_multiple(
+                    factor.hi + at, factor.lo + at, get(factor, source),
+                    factor.hi + source, factor.lo + source, n,
+                )
+        regress_column(factor.hi, width, i, i, slopes)
+        noise = problem.tolerances[i]
+        for above in range(i):
+            noise += fabs(slopes[above]) * problem.tolerances[above]
+        if factor.hi[at] > noise * noise:
+            inverse_square += (problem.squares[i] + scaled_square(slopes, problem.squares, i)) / factor.hi[at]
+            pivot = dd_sqrt(get(factor, at))
+            put(factor, at, pivot)
+            scale_row(factor.hi + at + 1, factor.lo + at + 1, n - 1, pivot)
+        else:
+            memset(factor.hi + at, 0, n * sizeof(double))
+            memset(factor.lo + at, 0, n * sizeof(double))
+        if problem.n_regressors >= INTERRUPTIBLE and i % 16 == 0:
+            check_interrupt()
+    return sqrt(inverse_square)
+
+
+cdef double largest_singular_value(const Problem* problem) noexcept nogil:
+    """A close lower bound, for the kept columns at unit length: R's longest row."""
+    cdef const double* row
+    cdef double longest = 1, total
+    cdef Py_ssize_t stride = problem.factor.width, i, j
+    for i in range(problem.n_regressors):
+        row = problem.factor.hi + i * stride
+        total = 0
+        for j in range(i, problem.n_regressors):
+            if problem.factor.hi[j * stride + j] != 0:
+                total += row[j] * row[j] / problem.squares[j]
+        longest = max(longest, total)
+    return sqrt(longest)
+
+
+cdef int back_substitute_rows(const Table* factor, Table* x, bint triangular) except -1 nogil:
+    """x = R⁻¹x in the factor's precision, with zeros for aliased rows. `triangular` describes x."""
+    cdef Py_ssize_t i, below, skip, n, j, at, source
+    cdef double multiple
+    for i in reversed(range(x.height)):
+        at = i * x.width
+        if factor.hi[i * factor.width + i] == 0:
+            memset(x.hi + at, 0, x.width * sizeof(double))
+            continue
+        for below in range(i + 1, x.height):
+            skip = below if triangular else 0
+            source, n = below * x.width + skip, x.width - skip
+            if factor.lo:
+                subtract_multiple(
+                    x.hi + at + skip, x.lo + at + skip, get(factor, i * factor.width + below),
+                    x.hi + source, x.lo + source, n,
+                )
+            else:
+                multiple = factor.hi[i * factor.width + below]
+                for j in range(n):
+                    x.hi[at + skip + j] -= multiple * x.hi[source + j]
+        source = i * factor.width + i
+        scale_row(x.hi + at, x.lo + at, x.width, dd_of(factor.hi[source], factor.lo[source] if factor.lo else 0))
+        if x.height >= INTERRUPTIBLE and x.width > 1 and i % 16 == 0:
+            check_interrupt()
+    return 0
+
+
+cdef int find_slopes(Problem* problem) except -1 nogil:
+    cdef Table* factor = &problem.factor
+    cdef Table* slopes = &problem.slopes
+    cdef Py_ssize_t p = problem.n_regressors, m = problem.n_responses, i, r
+    if not factor.lo:
+        for r in range(m):
+            regress_column(factor.hi, factor.width, p, p + r, problem.work)
+            for i in range(p):
+                slopes.hi[i * m + r] = problem.work[i]
+        return 0
+    for i in range(p):
+        for r in range(m):
+            put(slopes, i * m + r, get(factor, i * factor.width + p + r))
+    return back_substitute_rows(factor, slopes, False)
+
+
+cdef void finish_response(
+    Problem* problem, const Table* moments, bint intercept, Py_ssize_t r, double* coef, double* squares
+) noexcept nogil:
+    """Write response r's coefficients, in the data's units, and its three sums of squares."""
+    cdef Table* factor = &problem.factor
+    cdef Table* slopes = &problem.slopes
+    cdef Py_ssize_t p = problem.n_regressors, m = problem.n_responses, column = 1 + p + r, i, at
+    cdef dd total = get(&problem.matrix, square_at(&problem.matrix, column))
+    cdef dd explained = dd_of(0, 0), level = get(moments, column), effect, slope
+    cdef double terms = sqrt(problem.squares[p + r]), level_terms = fabs(level.hi), residual
+    cdef int64_t exponent
+    for i in range(p):
+        terms += fabs(slopes.hi[i * m + r]) * sqrt(problem.squares[i])
+    for i in range(p):
+        at = i * factor.width + p + r
+        effect = dd_of(factor.hi[at], factor.lo[at] if factor.lo else 0)
+        if fabs(slopes.hi[i * m + r]) * sqrt(problem.squares[i]) <= ZERO_RESOLUTION * terms and not problem.penalties[i]:
+            put(slopes, i * m + r, dd_of(0, 0))
+        slope = get(slopes, i * m + r)
+        explained = dd_add_product(explained, effect, effect)
+        if problem.penalties[i]:  # the factor's residual includes the penalty
+            explained = dd_add_product(explained, dd_mul(slope, dd_of(problem.penalties[i], 0)), slope)
+        level = dd_sub_product(level, slope, get(moments, 1 + i))
+        level_terms += fabs(slope.hi * moments.hi[1 + i])
+        exponent = moments.exponents[column] - moments.exponents[1 + i]
+        coef[(intercept + i) * m + r] = (
+            NAN if factor.hi[i * factor.width + i] == 0 else ldexp(slope.hi, exponent) if exponent else slope.hi
+        )
+    if intercept:
+        coef[r] = ldexp(level.hi, moments.exponents[column]) if fabs(level.hi) > ZERO_RESOLUTION * level_terms else 0
+    residual = dd_sub(total, explained).hi
+    if residual <= (RESIDUAL_RESOLUTION * terms) ** 2:
+        residual, explained = 0, total
+    squares[r], squares[m + r], squares[2 * m + r] = residual, explained.hi, total.hi
+
+
+def solve(
+    cnp.ndarray entries, cnp.ndarray exponents, cnp.ndarray factor, Py_ssize_t n_responses,
+    bint intercept, double ridge, cnp.ndarray roundings,
+):
+    """Regress the table's last columns on the others.
+
+    `factor`, if given, is the plain factor that accumulation left. Returns (coef, slopes, squares,
+    factor, means, condition), as gramfit.solution.Solution describes them.
+    """
+    cdef Table moments = table_of(entries, exponents)
+    cdef Py_ssize_t width = moments.width - 1, p = width - n_responses, r
+    if not 0 <= p < full_rows(&moments) or (roundings is not None and roundings.shape[0] < p):
+        raise ValueError("the table does not hold this regression")
+    cdef Problem problem
+    keep_alive = []
+    problem.n_regressors, problem.n_responses = p, n_responses
+    problem.work = scratch(keep_alive, cholesky_work_size(p, width) + 3 * width)
+    problem.squares = problem.work + cholesky_work_size(p, width)
+    problem.tolerances = problem.squares + width
+    problem.penalties = problem.tolerances + width
+    if ridge or not intercept:
+        entries, factor = entries.copy(), None
+    problem.matrix = table_of(entries, exponents)
+    set_up(&problem, &moments, intercept, ridge, NULL if roundings is None else doubles(roundings))
+
+    cdef bint plain = p > MAX_ALWAYS_EXACT and is_far_from_aliasing(&problem)
+    cdef double* matrix
+    if plain and (factor is None or factor.shape[1] != p or factor.shape[2] != width):
+        factor = new_zeros(3, 1, p, width)
+        matrix = doubles(factor)
+        with nogil:
+            plain = plain_suffices(&problem.matrix, p, problem.squares, matrix, problem.work)
+    if not plain:
+        factor = new_zeros(3, 2, p, width)
+    coef, slopes = new_zeros(2, intercept + p, n_responses), new_zeros(3, 2, p, n_responses)
+    squares, means = new_zeros(2, 3, n_responses), new_zeros(2, 2, moments.width)
+    problem.factor, problem.slopes = planes_of(factor), planes_of(slopes)
+    cdef double* coef_data = doubles(coef)
+    cdef double* squares_data = doubles(squares)
+    cdef double condition = sqrt(MAX_WEAKNESS)
+    memcpy(doubles(means), moments.hi, (moments.width if intercept else 1) * sizeof(double))
+    memcpy(doubles(means) + moments.width, moments.lo, (moments.width if intercept else 1) * sizeof(double))
+    with nogil:
+        if not plain:
+            condition = factorise_exactly(&problem) * largest_singular_value(&problem)
+        find_slopes(&problem)
+        for r in range(n_responses):
+            finish_response(&problem, &moments, intercept, r, coef_data, squares_data)
+    return coef, slopes, squares, factor, means, condition
+
+
+def invert(cnp.ndarray factor):
+    """R⁻¹, as high and low parts, with zeros in the rows and columns of aliased regressors."""
+    cdef Table triangle = planes_of(factor)
+    inverse = new_zeros(3, 2, triangle.height, triangle.height)
+    cdef Table x = planes_of(inverse)
+    cdef Py_ssize_t i
+    with nogil:
+        for i in range(x.height):
+            x.hi[i * x.width + i] = 1
+        back_substitute_rows(&triangle, &x, True)
+    return inverse

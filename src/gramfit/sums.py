@@ -1,0 +1,259 @@
+"""Moments without names: summing rows into them, and merging them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gramfit._core import gram
+from gramfit.parallel import ordered_map
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    Floats = NDArray[np.float64]
+    Integers = NDArray[np.int64]
+
+# From this many columns on, threads share one block instead of taking a block each.
+WIDE = 256
+# Multiply-adds in one call into the core: short enough for Ctrl-C to be answered promptly.
+MAX_CALL_WORK = 5e9
+
+
+class BadValue(Exception):
+    """An infinity or a negative weight, at a row and a column (-1 for the weights)."""
+
+    def __init__(self, row: int, column: int, value: float) -> None:
+        super().__init__(row, column, value)
+        self.row, self.column, self.value = row, column, value
+
+    @classmethod
+    def within(
+        cls, rows: range, columns: list[NDArray[Any]], weights: NDArray[Any] | None = None
+    ) -> BadValue:
+        """The first bad value in `rows`."""
+        pieces = [np.zeros(rows.stop, np.int8) if weights is None else weights, *columns]
+        while True:
+            start, rows = rows.start, rows[1024:]
+            with np.errstate(over="ignore"):
+                values = np.column_stack([piece[start : rows.start] for piece in pieces])
+                values = values.astype(np.float64)
+            bad = np.isinf(values)
+            bad[:, 0] |= values[:, 0] < 0
+            if not bad.any() and not rows:  # subtracting the centre overflowed
+                bad = np.abs(values) == np.nanmax(np.abs(values))
+            for row, column in np.argwhere(bad)[:1].tolist():
+                return cls(start + row, column - 1, float(values[row, column]))
+
+
+class Sums:
+    """The weighted means and centred cross-products of k columns, in double-double.
+
+    `table[0] + table[1]` has 1 + k columns. Row 0 holds the total weight, then the means; below it
+    is the upper triangle of the cross-products. A table with fewer rows than columns keeps, in its
+    last row, only the squares of the remaining columns.
+
+    Entries are scaled, so that none overflows. With e = `exponents`, the total weight is in units of
+    4**e[0], mean j of 2**e[j], and cross-product (i, j) of 2**(2 e[0] + e[i] + e[j]).
+
+    `counts` holds the rows used, the rows dropped, and the missing values in the weights and in
+    each column. `factor` is the float64 Cholesky factor, if checking the sums left one to reuse.
+    """
+
+    __slots__ = ("counts", "exponents", "factor", "log_weights", "table")
+
+    def __init__(
+        self,
+        table: Floats,
+        exponents: Integers,
+        counts: Integers,
+        log_weights: float,
+        factor: Floats | None = None,
+    ) -> None:
+        self.table = table
+        self.exponents = exponents
+        self.counts = counts
+        self.log_weights = log_weights
+        self.factor = factor
+
+    @classmethod
+    def from_cross_products(
+        cls,
+        table: Floats,
+        exponents: Integers,
+        counts: Integers,
+        log_weights: float,
+        shift: Floats | None = None,
+    ) -> Sums:
+        """Centre, in place, a table whose upper triangle is the cross-products of [1, x - shift].
+
+        `shift` is in scaled units and has an unused first entry.
+        """
+        gram.centre_products(table, exponents, np.zeros(len(exponents)) if shift is None else shift)
+        return cls(table, exponents, counts, log_weights)
+
+    @property
+    def n(self) -> int:
+        return self.counts.item(0)
+
+    @property
+    def n_dropped(self) -> int:
+        return self.counts.item(1)
+
+    @property
+    def missing(self) -> Integers:
+        return self.counts[2:]
+
+    @property
+    def weight(self) -> float:
+        return float(np.ldexp(self.table[0, 0, 0], 2 * self.exponents[0]))
+
+    @property
+    def mean(self) -> Floats:
+        return np.ldexp(self.table[0, 0, 1:], self.exponents[1:])
+
+    @property
+    def total(self) -> Floats:
+        """The weighted sum of each column, correctly rounded."""
+        from fractions import Fraction
+
+        weight, *means = (Fraction(hi) + Fraction(lo) for hi, lo in self.table[:, 0].T.tolist())
+        totals = np.array([float(weight * mean) for mean in means])
+        return np.ldexp(totals, 2 * self.exponents[0] + self.exponents[1:])
+
+    @property
+    def cov(self) -> Floats:
+        """The covariance, with weights scaled to a mean of 1 and a divisor of n - 1."""
+        with np.errstate(all="ignore"):
+            scales = self.exponents[1:]
+            return np.ldexp(self._symmetric() / self._divisor(), scales[:, None] + scales)
+
+    @property
+    def std(self) -> Floats:
+        with np.errstate(all="ignore"):
+            variances = self.table[0].diagonal()[1:] / self._divisor()
+            return np.ldexp(np.sqrt(variances), self.exponents[1:])
+
+    @property
+    def corr(self) -> Floats:
+        products = self._symmetric()
+        with np.errstate(all="ignore"):
+            norms = np.sqrt(products.diagonal())
+            corr = np.clip(products / np.outer(norms, norms), -1, 1)
+            np.fill_diagonal(corr, norms / norms)
+        return corr
+
+    def _divisor(self) -> np.float64:
+        return self.table[0, 0, 0] / np.float64(self.n) * (self.n - 1)
+
+    def _symmetric(self) -> Floats:
+        upper = self.table[0, 1:, 1:]
+        return upper + np.triu(upper, 1).T
+
+    def take(self, columns: Sequence[int] | NDArray[np.integer[Any]]) -> Sums:
+        """The sums of these columns of a square table, in this order; -1 is a column of zeros."""
+        positions = np.concatenate([[0], np.asarray(columns, dtype=np.intp) + 1])
+        present = np.concatenate([[True], positions[1:] > 0])
+        first, second = (
+            np.minimum.outer(positions, positions),
+            np.maximum.outer(positions, positions),
+        )
+        table = np.where(np.triu(np.outer(present, present)), self.table[:, first, second], 0.0)
+        counts = np.concatenate([self.counts[:2], self.missing[positions] * present])
+        exponents = self.exponents[positions] * present
+        return Sums(np.ascontiguousarray(table), exponents, counts, self.log_weights)
+
+    def copy(self) -> Sums:
+        return Sums(self.table.copy(), self.exponents.copy(), self.counts.copy(), self.log_weights)
+
+    def absorb(self, other: Sums) -> None:
+        """Add the rows behind `other`, in place."""
+        gram.merge(self.table, self.exponents, other.table, other.exponents)
+        self.counts += other.counts
+        self.log_weights += other.log_weights
+        self.factor = None
+
+    def __add__(self, other: Sums) -> Sums:
+        total = self.copy()
+        total.absorb(other)
+        return total
+
+
+def merged(parts: Iterable[Sums]) -> Sums | None:
+    """The total of parts that nobody else holds; None if there are none."""
+    total = None
+    for part in parts:
+        if total is None:
+            total = part
+        else:
+            total.absorb(part)
+    return total
+
+
+def plan(n_columns: int, is_view: bool, threads: int) -> tuple[int, int, int]:
+    """(rows to ask for in a block, threads across blocks, threads for `accumulate`)."""
+    if not is_view:  # several rows a column, or no block would be well-conditioned
+        return min(8 * n_columns, 2 * n_columns + 4096), threads, 1
+    if n_columns >= WIDE:
+        return 65536, 1, threads
+    return max(2**19 // max(n_columns, 1), 192 * n_columns), threads, 1
+
+
+def accumulate(
+    columns: list[NDArray[Any]],
+    weights: NDArray[Any] | None = None,
+    n_responses: int = 1,
+    exact: bool = False,
+    threads: int = 1,
+    cross_responses: bool = False,
+) -> Sums:
+    """The sums of 1-D and 2-D arrays side by side, regressors first, without the rows that hold NaN.
+
+    The responses' products with each other are left out unless `cross_responses` is set.
+    """
+    accumulator = gram.Accumulator(columns, weights, n_responses, cross_responses)
+    if accumulator.width > WIDE:
+        return _accumulate_wide(accumulator, exact, threads)
+    return _checked(accumulator, exact)
+
+
+def _checked(accumulator: gram.Accumulator, exact: bool, first_row: int = 0) -> Sums:
+    result = accumulator.sum_all(exact)
+    if isinstance(result, range):
+        fault = BadValue.within(result, accumulator.columns, accumulator.weights)
+        raise BadValue(first_row + fault.row, fault.column, fault.value)
+    return Sums(*result)
+
+
+def _accumulate_wide(whole: gram.Accumulator, exact: bool, threads: int) -> Sums:
+    """Sum slices of the rows on threads, and judge their total once."""
+    n_rows, entries = len(whole.columns[0]), whole.height * whole.width
+    most_rows = min(max(4096, 2 * whole.height), max(512, int(2 * MAX_CALL_WORK / entries)))
+    n_slices = 2 * -(-n_rows // (2 * most_rows)) if n_rows >= 1024 else 1
+    slices = [(n_rows * i // n_slices, n_rows * (i + 1) // n_slices) for i in range(n_slices)]
+    sums = None if exact or n_rows < whole.height else _plain_total(whole, slices, threads)
+    if sums is None:
+        sums = merged(
+            ordered_map(lambda rows: _checked(whole.slice(*rows), True, rows[0]), slices, threads)
+        )
+    assert sums is not None
+    return sums
+
+
+def _plain_total(
+    whole: gram.Accumulator, slices: list[tuple[int, int]], threads: int
+) -> Sums | None:
+    shift = whole.choose_shift()
+    counts = np.zeros(2 + whole.width, np.int64)
+    sums = Sums(np.zeros((2, whole.height, whole.width)), np.zeros_like(counts[2:]), counts, 0.0)
+    for part in ordered_map(lambda rows: whole.slice(*rows).plain_products(shift), slices, threads):
+        if part is None:
+            return None
+        with np.errstate(over="ignore", invalid="ignore"):
+            sums.table[0] += part[0]
+        sums.counts += part[1]
+        sums.log_weights += part[2]
+    sums.factor = whole.accept(sums.table, sums.exponents, shift)
+    return None if sums.factor is None else sums
