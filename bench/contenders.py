@@ -12,8 +12,8 @@ from bench.problems import Problem
 def fit(problem: Problem) -> Call:
     import gramfit
 
-    x, y = problem.x, problem.y
-    return Call(lambda: gramfit.fit(x, y).coef)
+    x, y, weights = problem.x, problem.y, problem.weights
+    return Call(lambda: gramfit.fit(x, y, weights=weights).coef)
 
 
 def lstsq(problem: Problem) -> Call:
@@ -28,6 +28,27 @@ def solve_normal_equations(a: np.ndarray, y: np.ndarray) -> np.ndarray:
 def normal_equations(problem: Problem) -> Call:
     a, y = problem.design, problem.y
     return Call(lambda: solve_normal_equations(a, y))
+
+
+def one_product(problem: Problem) -> Call:
+    """The normal equations in a single pass, from a ready-made [1, x, y]."""
+    a, k = problem.design, problem.design.shape[1]
+    table = np.empty_like(a, shape=(len(a), k + 1))
+    table[:, :k], table[:, k] = a, problem.y
+    return Call(lambda: solve_gram(table.T @ table))
+
+
+def solve_columns(table, names: list[str]) -> np.ndarray:
+    """The same, from any table that gives a column by name; the gathering is part of the job."""
+    rows = np.empty((len(names) + 2, len(table["y"])))
+    rows[0] = 1
+    for row, name in zip(rows[1:], [*names, "y"], strict=True):
+        row[:] = np.asarray(table[name], dtype=float)
+    return solve_gram(rows @ rows.T)
+
+
+def solve_gram(gram: np.ndarray) -> np.ndarray:
+    return np.linalg.solve(gram[:-1, :-1], gram[:-1, -1])
 
 
 def scikit_learn(problem: Problem) -> Call:
@@ -83,7 +104,19 @@ def read_once(problem: Problem) -> list[Call]:
     return machine.read_once(problem.store, problem.x, problem.y)
 
 
-NUMPY_PEERS = {"lstsq": lstsq, "normal equations": normal_equations}
+def feols(formula: str, frame, vcov):
+    """pyfixest's fit, as a function to time."""
+    import pyfixest
+
+    lean = {"lean": True, "copy_data": False, "store_data": False, "fixef_rm": "none"}
+    return lambda: pyfixest.feols(formula, frame, vcov=vcov, **lean)
+
+
+NUMPY_PEERS = {
+    "lstsq": lstsq,
+    "normal equations": normal_equations,
+    "NumPy, one product": one_product,
+}
 PEERS = {
     **NUMPY_PEERS,
     "scikit-learn": scikit_learn,

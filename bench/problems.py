@@ -1,17 +1,19 @@
 """Seeded regression problems that the suites share, and their right answers."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
 from bench.harness import Store
 
 LAYOUTS = {"C": "row-major", "F": "column-major"}
+DECIMALS = 4
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Problem:
     store: Store
     x: np.ndarray
@@ -46,6 +48,13 @@ class Problem:
 
         return pl.DataFrame(self.columns())
 
+    def labelled(self):
+        """A pandas frame with the group numbers `g` made a category of text."""
+        import pandas as pd
+
+        labels = [f"level{code:05}" for code in range(self.extra["g"].max() + 1)]
+        return self.pandas().assign(g=pd.Categorical.from_codes(self.extra["g"], labels))
+
 
 def regression(rows: int, columns: int, order: str = "C") -> Callable[[Store], Problem]:
     """Independent normal columns of various means and spreads, and y with an R² near 0.9."""
@@ -66,6 +75,33 @@ def regression(rows: int, columns: int, order: str = "C") -> Callable[[Store], P
     return load
 
 
+def with_groups(problem: Problem, count: int) -> Problem:
+    """Adds `g`, a column of unsorted group numbers, and to y an effect of each group."""
+    random = np.random.default_rng(count)
+    count = max(2, min(count, len(problem.y) // 20))
+    codes = random.permutation(len(problem.y)) % count
+    return replace(problem, y=problem.y + random.normal(size=count)[codes], extra={"g": codes})
+
+
+def rounded(problem: Problem) -> Problem:
+    """The problem as `csv_file` writes it."""
+    return replace(problem, x=problem.x.round(DECIMALS), y=problem.y.round(DECIMALS))
+
+
+def csv_file(problem: Problem) -> Path:
+    """The problem's columns with four decimals, and its groups, if any, as text."""
+
+    def write(path: Path) -> None:
+        import polars as pl
+
+        frame = pl.from_pandas(problem.labelled()) if problem.extra else problem.polars()
+        frame.write_csv(path, float_precision=DECIMALS)
+
+    rows, columns = problem.x.shape
+    groups = f"-{problem.extra['g'].max() + 1}" if problem.extra else ""
+    return problem.store.file(f"problem-{rows}-{columns}{groups}.csv", write)
+
+
 def shape_name(rows: int, columns: int, order: str | None = None) -> str:
     return f"{rows:,} × {columns}" + (f", {LAYOUTS[order]}" if order else "")
 
@@ -78,3 +114,11 @@ def coefficients(problem: Problem) -> np.ndarray:
     weighted = x.T if problem.weights is None else x.T * problem.weights
     slopes = np.linalg.solve(weighted @ x, weighted @ (y - y_mean))
     return np.concatenate([[y_mean - x_mean @ slopes], slopes])
+
+
+def slopes_within_groups(x: np.ndarray, y: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """The slopes beside an intercept for each group, without building the dummy columns."""
+    counts = np.bincount(codes)
+    sums = np.array([np.bincount(codes, column) for column in x.T])
+    means = sums / np.maximum(counts, 1)
+    return np.linalg.solve(x.T @ x - means @ sums.T, x.T @ y - means @ np.bincount(codes, y))

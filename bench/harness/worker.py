@@ -18,7 +18,6 @@ from bench.harness.timing import Effort, Measurement, Trial
 
 # The name of the first process, which generates the data and works out the right answers.
 PREPARATION = "preparation"
-BUDGET_SECONDS = 0.25
 CASE_LIMIT_SECONDS = 180
 
 
@@ -62,7 +61,7 @@ def run_case(case: Case, contender: str, store: Store, answer_file: Path, warm: 
     is_checked = case.expected and contender not in case.yardsticks
     result = best_result(
         trials if isinstance(trials, list) else [trials],
-        Effort(0 if store.quick else BUDGET_SECONDS, cold=set_up not in warm),
+        Effort(0 if store.quick else case.budget, cold=set_up not in warm),
         np.load(answer_file) if is_checked else None,
         case.tolerance,
     )
