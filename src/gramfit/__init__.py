@@ -1,7 +1,41 @@
 """Linear regression with the speed of the normal equations and the answers of exact arithmetic."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from gramfit.errors import GramfitError, GramfitWarning
+
+if TYPE_CHECKING:
+    from gramfit.fitting import fit, moments
+    from gramfit.model import Model
+    from gramfit.moment_table import Moments
 
 __version__ = "0.1.0"
 
-__all__ = ["GramfitError", "GramfitWarning"]
+__all__ = [
+    "GramfitError",
+    "GramfitWarning",
+    "Model",
+    "Moments",
+    "fit",
+    "moments",
+]
+
+# Each name is imported from its module on first use, which keeps `import gramfit` quick.
+_MODULE_OF = {
+    "Model": "model",
+    "Moments": "moment_table",
+    "fit": "fitting",
+    "moments": "fitting",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'gramfit' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"gramfit.{_MODULE_OF[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -160,6 +160,14 @@ class Solution:
     def predict(self, regressors: list[NDArray[Any]], out: Floats | None = None) -> Floats:
         """(rows, m). `out`, if given, has contiguous columns. A row with a NaN gives NaN."""
         return _applied(self._prediction, regressors, self.coef.shape[1], out)
+
+    def partial_prediction(self, given: list[int]) -> Callable[[list[NDArray[Any]]], Floats]:
+        """`predict` from only the regressors at these positions, with the others at zero."""
+        origin = np.zeros(self.n_regressors)
+        origin[given] = self._centres[0, given]
+        level = _planes(self.predict([origin[None]])[0])
+        affine = _affine(self._data_slopes[:, given], _planes(origin[given]), level, exact=False)
+        return lambda regressors: _applied(affine, regressors, self.coef.shape[1])
 
     def residuals(self, regressors_and_responses: list[NDArray[Any]]) -> Floats:
         """(rows, m), unweighted, and accurate however close the fit."""

@@ -1,0 +1,212 @@
+"""Turns the arguments of a fit into a source and a design."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+from gramfit.design.expressions import columns_of, renamed
+from gramfit.design.names import Names, listed, unused_name
+from gramfit.design.terms import Design, Factor, Term, check_size, coarsest, variables_of
+from gramfit.errors import GramfitError
+from gramfit.sources import open_source
+from gramfit.sources.protocol import Field, Source
+
+# A row index that R or pandas wrote to a file, and the name that pandas then gives it.
+_NO_NAME = re.compile(r"\s*|Unnamed: \d+")
+_KINDS_LEFT_OUT = {"text": "text", "date": "dates", "empty": "no values", "other": "not numbers"}
+
+
+def choose(
+    data: Any,
+    y: Any,
+    x: Any = None,
+    *,
+    weights: Any = None,
+    intercept: bool = True,
+    labels: Mapping[str, Any] | None = None,
+) -> tuple[Source, Design, list[str]]:
+    """The source, the design, and notes on the columns left out.
+
+    `labels` holds further arguments that name or give columns, such as `{"by": by}`. Those columns
+    are not taken as regressors unless asked for; `label_positions` finds them.
+    """
+    labels = labels or {}
+    source = open_with(data, {"y": y, "weights": weights, **labels})
+    chooser = _Chooser(source)
+    reserved = [at for role, given in labels.items() for at in chooser.positions(role, given)]
+    weight_name = None
+    if weights is not None:
+        positions = chooser.positions("weights", weights)
+        if len(positions) != 1:
+            raise GramfitError(f"weights must be one column, not {len(positions)}")
+        weight_name = chooser.numeric(positions[0], "weights").name
+        reserved += positions
+
+    if isinstance(y, str) and "~" in y and y not in chooser.names:
+        if x is not None:
+            raise GramfitError("give a formula or x, not both")
+        responses, terms, has_intercept = chooser.formula(y, reserved)
+        intercept, flat = intercept and has_intercept, len(responses) == 1
+    else:
+        positions = chooser.positions("y", y)
+        if y is not None and not positions:
+            raise GramfitError("y has no columns")
+        responses = [chooser.numeric(position, "y") for position in positions]
+        terms = chooser.remaining({*positions, *reserved}) if x is None else chooser.asked(x)
+        flat = len(responses) == 1 and _is_single(y)
+
+    check_size(terms, {})
+    check_distinct(terms, responses)
+    width = None if source.named else chooser.n_own
+    design = Design(tuple(terms), tuple(responses), bool(intercept), weight_name, flat, width)
+    return source, design, chooser.notes
+
+
+def open_with(data: Any, arguments: Mapping[str, Any]) -> Source:
+    """Open the data, joined by those arguments that hold values and not names of columns."""
+    extras = {
+        role: given
+        for role, given in arguments.items()
+        if given is not None and not _holds_names(given, data)
+    }
+    return open_source(data, extras)
+
+
+def label_positions(source: Source, role: str, given: Any) -> list[int]:
+    """The positions in `source.fields` of the columns that an argument names or gives."""
+    return _Chooser(source).positions(role, given)
+
+
+def as_names(given: Any, argument: str) -> list[Any]:
+    """One name or several, as a list. A whole number is a name too, as in a pandas frame."""
+    if isinstance(given, str | Integral):
+        return [given]
+    if isinstance(given, Iterable) and not isinstance(given, set) and not hasattr(given, "columns"):
+        names = list(given)
+        if all(isinstance(name, str | Integral) for name in names):
+            return names
+    raise GramfitError(
+        f"{argument} must be a column's name or a list of names, not this {type(given).__name__}; "
+        "to pass values, call fit(X, y)"
+    )
+
+
+def check_distinct(terms: Sequence[Term], responses: Sequence[Factor]) -> None:
+    seen = set()
+    for term in (*terms, *zip(responses)):
+        if term in seen:
+            both = term in terms and term[0] in responses
+            fault = "is both a response and a regressor" if both else "is asked for twice"
+            raise GramfitError(f"{Term(term).name!r} {fault}")
+        seen.add(term)
+
+
+def _holds_names(given: Any, data: Any) -> bool:
+    if isinstance(given, str | Integral):
+        return True
+    if type(given).__name__ == "Index":  # a slice of a pandas frame's columns, or its row index
+        return given is not getattr(data, "index", None) and given.inferred_type == "string"
+    return isinstance(given, list | tuple) and bool(given) and all(type(n) is str for n in given)
+
+
+def _is_single(y: Any) -> bool:
+    """Whether y, which gives one column, does so as a name or vector and not as a table."""
+    if isinstance(y, list | tuple):
+        return not isinstance(y[0], str) and not hasattr(y[0], "__len__")
+    return len(getattr(y, "shape", ())) < 2
+
+
+class _Chooser:
+    """The columns of one source, as factors."""
+
+    def __init__(self, source: Source) -> None:
+        self.source, self.fields = source, source.fields
+        self.n_own = len(self.fields) - sum(map(len, source.extra_fields.values()))
+        self.names = Names([field.name for field in self.fields[: self.n_own]])
+        self.notes: list[str] = []
+
+    def find(self, name: Any) -> int:
+        by_position = not self.source.named and isinstance(name, Integral)
+        return self.names.find(f"x{name}" if by_position else str(name))
+
+    def positions(self, role: str, given: Any) -> list[int]:
+        if role in self.source.extra_fields:
+            return list(self.source.extra_fields[role])
+        return [] if given is None else [self.find(name) for name in as_names(given, role)]
+
+    def factor(self, position: int) -> Factor:
+        field = self.fields[position]
+        if field.kind == "other":
+            raise GramfitError(f"column {field.name!r} holds neither real numbers nor text")
+        return Factor(field.name, field.name, field.kind == "text", None, coarsest([field]))
+
+    def numeric(self, position: int, role: str) -> Factor:
+        field = self.fields[position]
+        # Values passed beside the data may carry the name of one of its columns.
+        name = field.name if position < self.n_own else unused_name(field.name, self.names.names)
+        if field.kind == "text":
+            raise GramfitError(f"{role} must hold numbers, but column {field.name!r} holds text")
+        return Factor(name, name, False, None, coarsest([field]))
+
+    def asked(self, x: Any) -> list[Term]:
+        return [Term([self.factor(self.find(name))]) for name in as_names(x, "x")]
+
+    def remaining(self, taken: set[int]) -> list[Term]:
+        """A term for every other named numeric column that has values."""
+        usable = self._usable(taken, ["number"])
+        if not usable and (self.notes or not taken.intersection(range(self.n_own))):
+            raise GramfitError(
+                "; ".join(["no numeric column is left for x", *self.notes, "name them in x"])
+                if self.notes
+                else "the data have no columns"
+            )
+        return [Term([self.factor(self.names.find(name))]) for name in usable]
+
+    def formula(self, text: str, reserved: list[int]) -> tuple[list[Factor], list[Term], bool]:
+        from gramfit.design.formula import parse
+
+        def others(responses: Sequence[Factor]) -> list[str]:
+            taken = {*reserved, *map(self.find, variables_of(responses))}
+            return self._usable(taken, ["number", "date", "text"])
+
+        formula = parse(text, others)
+        responses = [self._resolve(factor) for factor in formula.responses]
+        for response in responses:
+            if response.categorical:
+                raise GramfitError(f"the response {response.name!r} must hold numbers")
+        terms = [Term(dict.fromkeys(map(self._resolve, term))) for term in formula.terms]
+        return responses, list(dict.fromkeys(terms)), formula.intercept
+
+    def _resolve(self, factor: Factor) -> Factor:
+        """A factor of a formula, with the data's own names and types."""
+        if factor.expression == factor.name:
+            return self.factor(self.find(factor.name))
+        expression = renamed(factor.expression, lambda name: self.fields[self.find(name)].name)
+        if factor.categorical:
+            return factor._replace(expression=expression)
+        inputs = [self.numeric(self.find(name), factor.name) for name in columns_of(expression)]
+        return factor._replace(expression=expression, dtype=coarsest(inputs))
+
+    def _usable(self, taken: set[int], kinds: list[str]) -> list[str]:
+        usable, left_out = [], []
+        for position, field in enumerate(self.fields[: self.n_own]):
+            if position not in taken:
+                reason = self._reason_to_omit(field, kinds)
+                if reason is None:
+                    usable.append(field.name)
+                else:
+                    left_out.append((reason, field.name))
+        for reason in dict.fromkeys(reason for reason, _ in left_out):
+            names = [name for why, name in left_out if why == reason]
+            self.notes.append(f"left out ({reason}): {listed(names)}")
+        return usable
+
+    def _reason_to_omit(self, field: Field, kinds: list[str]) -> str | None:
+        if field.kind in kinds:
+            return "no name" if _NO_NAME.fullmatch(field.name) else None
+        if self.source.n_rows is not None and not self.source.named:
+            return None  # all of a bare array is meant, so reading it must report what is wrong
+        return _KINDS_LEFT_OUT[field.kind]

@@ -1,0 +1,275 @@
+"""What a model is made of: factors, their products (terms), and the columns that terms give."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from functools import cached_property, lru_cache
+from itertools import accumulate, pairwise, product
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from gramfit.design.expressions import Expression, columns_of
+from gramfit.design.names import listed
+from gramfit.errors import GramfitError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from gramfit.sources.levels import Level
+
+MAX_LEVELS = 5_000
+MAX_COLUMNS = 10_000
+
+FLOAT64 = np.dtype(np.float64)
+
+
+class Factor(NamedTuple):
+    """A column of the data, or arithmetic on some."""
+
+    name: str
+    # For a categorical factor, always a column's name.
+    expression: Expression
+    categorical: bool = False
+    # The name of the reference level, if it is not to be the first.
+    reference: str | None = None
+    # The coarsest floating-point type that the values came from.
+    dtype: np.dtype[Any] = FLOAT64
+
+
+class Term(tuple[Factor, ...]):
+    """A product of factors: one column, or one for each cell (combination of levels)."""
+
+    @property
+    def name(self) -> str:
+        return ":".join([factor.name for factor in self])
+
+    @property
+    def key(self) -> frozenset[tuple[str, bool]]:
+        """Equal for the same term in two designs, whatever the order of factors and their types."""
+        return frozenset([(factor.name, factor.categorical) for factor in self])
+
+    @property
+    def numeric(self) -> tuple[Factor, ...]:
+        return tuple([factor for factor in self if not factor.categorical])
+
+    @property
+    def categories(self) -> tuple[str, ...]:
+        """The data columns whose levels make the cells."""
+        return tuple([str(factor.expression) for factor in self if factor.categorical])
+
+
+class Column(NamedTuple):
+    """One column of a model: a term, in the cell that has these positions in `Design.levels`."""
+
+    name: str
+    term: Term
+    cell: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Design:
+    """The recipe for a model's columns. "Columns" never includes the intercept."""
+
+    terms: tuple[Term, ...]
+    responses: tuple[Factor, ...]
+    intercept: bool = True
+    weights: str | None = None
+    # Whether one response was given by itself, so that results have no axis for responses.
+    flat: bool = True
+    # If the data had no names of their own, how many columns they had.
+    unnamed_width: int | None = None
+    # The sorted levels of each categorical column. None are known until the data have been read.
+    levels: Mapping[str, tuple[Level, ...]] = field(default_factory=dict)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Design, tuple(getattr(self, part.name) for part in fields(self))
+
+    @cached_property
+    def variables(self) -> list[str]:
+        """The data columns that the terms read."""
+        return variables_of(factor for term in self.terms for factor in term)
+
+    @cached_property
+    def categories(self) -> list[str]:
+        """The data columns that are read as categories."""
+        names = [str(f.expression) for term in self.terms for f in term if f.categorical]
+        return list(dict.fromkeys(names))
+
+    @property
+    def response_terms(self) -> list[Term]:
+        return [Term([factor]) for factor in self.responses]
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether every term and response is just a numeric column of the data."""
+        for term in (*self.terms, *self.response_terms):
+            if len(term) > 1 or term[0].categorical or not isinstance(term[0].expression, str):
+                return False
+        return True
+
+    @cached_property
+    def takes_plain_array(self) -> bool:
+        """Whether the model's columns are simply those of an array that has as many."""
+        names = [term[0].expression for term in self.terms if len(term) == 1]
+        if self.categories or names != self.variables or len(names) < len(self.terms):
+            return False
+        return self.unnamed_width != len(names) or names == [f"x{i}" for i in range(len(names))]
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        """The model's columns, with reference levels left out by R's rules."""
+        return [column for columns in self._columns_by_term for column in columns]
+
+    @cached_property
+    def all_columns(self) -> list[Column]:
+        """A column for every cell of every term: what moments keep."""
+        return [column for term in self.terms for column in self._columns_of(term, set())]
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """The names of the coefficients."""
+        return ("Intercept",) * self.intercept + tuple(column.name for column in self.columns)
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        """For each term, its part of `columns`."""
+        edges = accumulate(map(len, self._columns_by_term), initial=0)
+        return [slice(*ends) for ends in pairwise(edges)]
+
+    @cached_property
+    def cell_columns(self) -> dict[Term, NDArray[np.intp]]:
+        """For each term with categories, every cell's position in `columns`, or -1 for none."""
+        tables = {term: np.full(self.shape_of(term), -1) for term in self.terms if term.categories}
+        for position, column in enumerate(self.columns):
+            if column.cell:
+                tables[column.term][column.cell] = position
+        return tables
+
+    @cached_property
+    def reference_levels(self) -> dict[str, Level]:
+        """The level that the others are compared with, by the name of the factor."""
+        return {
+            factor.name: self.levels[str(factor.expression)][self._level_order(factor)[0]]
+            for term, contrasts in zip(self.terms, self._contrasts, strict=True)
+            for factor in term
+            if factor in contrasts
+        }
+
+    @cached_property
+    def dtypes(self) -> list[np.dtype[Any]] | None:
+        """How finely each of `columns` was stored; None if all were float64 or exact."""
+        if all(factor.dtype == FLOAT64 for term in self.terms for factor in term):
+            return None
+        return [coarsest(column.term) for column in self.columns]
+
+    def keys(self, columns: Iterable[Column]) -> list[Hashable]:
+        """What identifies each of these columns, then each response, from one design to another."""
+        keys: list[Hashable] = []
+        for _, term, cell in (*columns, *(Column("", term) for term in self.response_terms)):
+            levels = zip(term.categories, cell, strict=True)
+            names = [(name, str(self.levels[name][code])) for name, code in levels]
+            keys.append((term.key, frozenset(names)))
+        return keys
+
+    def shape_of(self, term: Term) -> tuple[int, ...]:
+        return tuple(len(self.levels[name]) for name in term.categories)
+
+    @cached_property
+    def _columns_by_term(self) -> list[list[Column]]:
+        return list(map(self._columns_of, self.terms, self._contrasts))
+
+    @cached_property
+    def _contrasts(self) -> list[set[Factor]]:
+        """For each term, the factors that lose their reference level.
+
+        A factor loses it when the rest of its term is empty or lies within an earlier term.
+        Without an intercept, the first such factor keeps it.
+        """
+        contrasts: list[set[Factor]] = [set() for _ in self.terms]
+        has_constant = self.intercept
+        for position, term in enumerate(self.terms):
+            for factor in term:
+                if not factor.categorical:
+                    continue
+                margin = set(term) - {factor}
+                if not margin or any(map(margin.issubset, self.terms[:position])):
+                    if has_constant:
+                        contrasts[position].add(factor)
+                    has_constant = True
+        return contrasts
+
+    def _columns_of(self, term: Term, contrasts: set[Factor]) -> list[Column]:
+        if not term.categories:
+            return [Column(term.name, term)]
+        choices: list[list[tuple[str, int | None]]] = []
+        for factor in term:
+            if not factor.categorical:
+                choices.append([(factor.name, None)])
+                continue
+            levels = self.levels[str(factor.expression)]
+            mark = "T." if factor in contrasts else ""
+            kept = self._level_order(factor)[1:] if mark else range(len(levels))
+            choices.append([(f"{factor.name}[{mark}{levels[code]}]", code) for code in kept])
+        columns = []
+        for backwards in product(*reversed(choices)):  # the first factor varies fastest
+            names, codes = zip(*reversed(backwards), strict=True)
+            columns.append(Column(":".join(names), term, tuple(c for c in codes if c is not None)))
+        return columns
+
+    def _level_order(self, factor: Factor) -> list[int]:
+        """The positions of a factor's levels, with the reference first."""
+        names = [str(level) for level in self.levels[str(factor.expression)]]
+        if factor.reference is not None and factor.reference not in names:
+            raise GramfitError(
+                f"{factor.name}: the reference level {factor.reference!r} is not in the rows used; "
+                f"the levels are {listed(names)}"
+            )
+        return sorted(range(len(names)), key=lambda code: names[code] != factor.reference)
+
+
+def variables_of(factors: Iterable[Factor]) -> list[str]:
+    return list(dict.fromkeys([name for f in factors for name in columns_of(f.expression)]))
+
+
+def coarsest(parts: Iterable[Any]) -> np.dtype[Any]:
+    """The least precise floating-point type among the `dtype` of each part, and float64."""
+    found = FLOAT64
+    for part in parts:
+        if part.dtype.kind == "f" and part.dtype.itemsize < found.itemsize:
+            found = part.dtype.newbyteorder("=")
+    return found
+
+
+def check_size(terms: Sequence[Term], n_levels: Mapping[str, int]) -> None:
+    """Refuse a model whose cross-products would not fit in memory."""
+    for name, count in n_levels.items():
+        if count > MAX_LEVELS:
+            raise GramfitError(
+                f"column {name!r} has more than {MAX_LEVELS:,} different values, the limit for a "
+                "category; if it is an identifier, leave it out or use it with fit_by or cluster="
+            )
+    if not n_levels and len(terms) <= MAX_COLUMNS:
+        return
+    widths = [math.prod(n_levels.get(name, 1) for name in term.categories) for term in terms]
+    if sum(widths) > MAX_COLUMNS:
+        widest = terms[widths.index(max(widths))]
+        cause = f", {max(widths):,} of them from {widest.name!r}" if widest.categories else ""
+        raise GramfitError(
+            f"the model has {sum(widths):,} columns{cause}; the limit is {MAX_COLUMNS:,}"
+        )
+
+
+@lru_cache(maxsize=32)
+def array_design(
+    n_columns: int, dtype: np.dtype[Any], n_responses: int | None, intercept: bool, weighted: bool
+) -> Design:
+    """The design that `choose` gives for plain arrays. `n_responses` is None for a 1-D y."""
+    stored = coarsest([np.empty(0, dtype)])
+    terms = tuple(Term([Factor(f"x{i}", f"x{i}", dtype=stored)]) for i in range(n_columns))
+    names = ["y"] if n_responses is None else [f"y{i}" for i in range(n_responses)]
+    responses = tuple(Factor(name, name) for name in names)
+    weights = "weights" if weighted else None
+    return Design(terms, responses, intercept, weights, n_responses is None, n_columns)

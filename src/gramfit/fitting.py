@@ -1,0 +1,120 @@
+"""The two ways in: `fit` and `moments`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gramfit.design import choose
+from gramfit.design.terms import array_design
+from gramfit.errors import GramfitError
+from gramfit.gathering import gather
+from gramfit.model import Model, check_ridge, solved
+from gramfit.moment_table import Moments, coded, warn_of_dropped
+from gramfit.sums import WIDE, BadValue, accumulate
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+# Up to this many values, an array is one block, and describing it would cost more than summing it.
+SMALL_ARRAY = 1 << 19
+REAL_KINDS = "fiub"
+
+
+def fit(
+    data: Any,
+    y: Any,
+    x: Any = None,
+    *,
+    weights: Any = None,
+    intercept: bool = True,
+    ridge: float = 0.0,
+    missing: str = "drop",
+    threads: int | None = None,
+) -> Model:
+    """Fit a linear model by least squares, in one pass over the data.
+
+    Args:
+        data: An array, a dict of columns, a data frame, one or more CSV or Parquet files, or an
+            iterator of tables.
+        y: The response: a column's name, a list of names, an array of values, or a formula such
+            as "rent ~ size * district".
+        x: The names of the regressors; by default every other numeric column. A text column is
+            categorical.
+        weights: A column's name or an array. Weights are precisions; zero removes a row.
+        intercept: Whether to fit a constant term.
+        ridge: The penalty on the sum of squared slopes (scikit-learn's alpha).
+        missing: "drop" leaves out rows with missing values, with a warning; "raise" refuses them.
+        threads: How many threads to use; by default OMP_NUM_THREADS, or every usable CPU.
+    """
+    if type(ridge) is not float or ridge:
+        ridge = check_ridge(ridge)
+    if type(data) is type(y) is np.ndarray and x is threads is None and missing == "drop":
+        model = _fit_small_arrays(data, y, weights, bool(intercept), ridge)
+        if model is not None:
+            return model
+    if y is None:
+        raise GramfitError("y is needed: give a column's name, an array of values or a formula")
+    source, design, notes = choose(data, y, x, weights=weights, intercept=intercept)
+    if not design.responses:
+        raise GramfitError(f'the formula {y!r} has no response; write it as "y ~ x"')
+    design, sums, missing_counts = gather(source, design, missing, threads, cross_responses=False)
+    if design.categories and sums.n:
+        sums = coded(sums, design, design)
+    if sums.n:
+        warn_of_dropped(sums, missing_counts)
+    return solved(design, sums, ridge, missing_counts, (*source.notes, *notes))
+
+
+def moments(
+    data: Any,
+    y: Any = None,
+    x: Any = None,
+    *,
+    weights: Any = None,
+    intercept: bool = True,
+    missing: str = "drop",
+    threads: int | None = None,
+) -> Moments:
+    """Sum the data into `Moments`, which merge with `+` and fit any sub-model without the rows.
+
+    The arguments are those of `fit`. Without `y`, the columns are only summed, as for correlations.
+    """
+    source, design, notes = choose(data, y, x, weights=weights, intercept=intercept)
+    if not design.terms and not design.responses:
+        raise GramfitError("there are no columns to sum")
+    design, sums, missing_counts = gather(source, design, missing, threads, cross_responses=True)
+    warn_of_dropped(sums, missing_counts)
+    return Moments(design, sums, missing_counts, (*source.notes, *notes))
+
+
+def _fit_small_arrays(
+    x: NDArray[Any], y: NDArray[Any], weights: Any, intercept: bool, ridge: float
+) -> Model | None:
+    """The fit of small, clean arrays. None leaves anything else to the general path to explain."""
+    if not (0 < x.size < SMALL_ARRAY and 0 < y.size < SMALL_ARRAY):
+        return None
+    if not (0 < x.ndim < 3 and 0 < y.ndim < 3 and len(x) == len(y)):
+        return None
+    if x.dtype.kind not in REAL_KINDS or y.dtype.kind not in REAL_KINDS:
+        return None
+    if weights is not None and not (
+        type(weights) is np.ndarray
+        and weights.shape == (len(y),)
+        and weights.dtype.kind in REAL_KINDS
+    ):
+        return None
+    n_columns, n_responses = x.size // len(x), y.size // len(y)
+    if n_columns + n_responses >= WIDE:
+        return None
+    try:
+        sums = accumulate([x, y], weights, n_responses)
+    except BadValue:
+        return None
+    if sums.n_dropped:
+        return None
+    design = array_design(
+        n_columns, x.dtype, n_responses if y.ndim == 2 else None, intercept, weights is not None
+    )
+    return solved(design, sums, ridge)

@@ -1,0 +1,83 @@
+"""The one pass over the data: from a source and a design to sums."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from gramfit.design import Design, Reader, Rows
+from gramfit.design.terms import check_size
+from gramfit.errors import GramfitError
+from gramfit.parallel import thread_count
+from gramfit.sums import BadValue, Sums, accumulate, merged, plan
+
+if TYPE_CHECKING:
+    from gramfit.sources.protocol import Source
+
+
+class Gathered(NamedTuple):
+    # The design, now with its levels.
+    design: Design
+    # The sums of `design.all_columns`, then of the responses.
+    sums: Sums
+    # How many values were missing, for each data column that lacked any.
+    missing: dict[str, int]
+
+
+def gather(
+    source: Source, design: Design, missing: str, threads: int | None, cross_responses: bool
+) -> Gathered:
+    """Read the source once. `cross_responses` keeps the responses' products with each other."""
+    refuse = refuses_missing(missing)
+    if cross_responses or design.categories:
+        check_size([*design.terms, *design.response_terms], {})
+    reader = Reader(design, source)
+    if design.categories:
+        from gramfit.categories import gather_by_code
+
+        return Gathered(*gather_by_code(reader, refuse, thread_count(threads)))
+
+    n_responses = len(design.responses)
+    width = len(design.terms) + n_responses
+    is_view = design.is_plain and source.is_view(reader.request)
+    min_rows, across, within = plan(width, is_view, thread_count(threads))
+    if not is_view:
+        min_rows = max(min_rows, reader.request.min_rows)
+
+    def sum_block(rows: Rows) -> tuple[Sums, dict[str, int]]:
+        try:
+            sums = accumulate(
+                rows.dense + rows.y, rows.weights, n_responses, False, within, cross_responses
+            )
+        except BadValue as bad:
+            raise rows.fault(bad.row) from None
+        if not sums.n_dropped:
+            return sums, {}
+        if refuse:
+            rows.refuse_missing()
+        if not reader.is_plain:
+            return sums, rows.count_missing()
+        in_weights, *in_columns = sums.missing.tolist()
+        return sums, dict(zip(reader.numbers, [*in_columns, in_weights], strict=False))
+
+    counts: Counter[str] = Counter()
+
+    def tally(part: tuple[Sums, dict[str, int]]) -> Sums:
+        if part[1]:
+            counts.update(part[1])
+        return part[0]
+
+    sums = merged(map(tally, reader.scan(sum_block, across, min_rows)))
+    return Gathered(design, sums or no_sums(width), reader.in_order(counts))
+
+
+def no_sums(width: int) -> Sums:
+    return accumulate([np.empty((0, width))], cross_responses=True)
+
+
+def refuses_missing(missing: str) -> bool:
+    if missing not in ("drop", "raise"):
+        raise GramfitError(f'missing must be "drop" or "raise", not {missing!r}')
+    return missing == "raise"

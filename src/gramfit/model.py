@@ -1,0 +1,394 @@
+"""A fitted model: a design and a solution, with statistics that follow R's `lm`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from functools import cached_property
+from numbers import Real
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gramfit.design.names import counted, listed
+from gramfit.errors import GramfitError, warn
+from gramfit.frozen import Frozen, read_only
+from gramfit.prediction import predict
+from gramfit.solution import Solution, solve
+
+if TYPE_CHECKING:
+    import os
+
+    from numpy.typing import NDArray
+
+    from gramfit.design import Design
+    from gramfit.sources.levels import Level
+    from gramfit.sums import Sums
+
+    Floats = NDArray[np.float64]
+
+# Past this condition number the accuracy promise no longer holds.
+MAX_CONDITION = 1e8
+# The sums keep about this many digits, and the solve loses the condition number's twice over.
+DIGITS_IN_SUMS = 28
+
+_NONE_MISSING: Mapping[str, int] = MappingProxyType({})
+
+_REPORTED = (
+    *("responses", "terms", "coef", "stderr", "tvalues", "pvalues", "conf_int", "cov"),
+    *("intercept", "slopes", "aliased", "reference_levels", "rank", "n", "n_dropped", "missing"),
+    *("df_model", "df_resid", "rss", "mse", "sigma", "r2", "adj_r2", "fvalue", "f_pvalue"),
+    *("loglik", "aic", "bic", "weights", "ridge", "notes"),
+)
+
+
+class Model(Frozen):
+    """A fitted linear model. It holds no rows, cannot be changed, and computes figures on demand.
+
+    With several responses, every figure that depends on the response gains a last axis for them.
+    A figure that is not defined is NaN.
+    """
+
+    _design: Design
+    # Of `_design.columns`, then the responses.
+    _sums: Sums
+    _solution: Solution
+    _missing: Mapping[str, int]
+    _notes: tuple[str, ...]
+    ridge: float
+
+    def __init__(
+        self,
+        design: Design,
+        sums: Sums,
+        solution: Solution,
+        ridge: float = 0.0,
+        missing: Mapping[str, int] = _NONE_MISSING,
+        notes: tuple[str, ...] = (),
+    ) -> None:
+        self.__dict__.update(
+            _design=design,
+            _sums=sums,
+            _solution=solution,
+            ridge=ridge,
+            _missing=missing,
+            _notes=notes,
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        parts = self._design, self._sums, self._solution
+        return Model, (*parts, self.ridge, self.missing, self._notes)
+
+    def __repr__(self) -> str:
+        responses, columns = listed(self.responses), counted(len(self.terms), "term")
+        return f"<Model of {responses}: {columns}, {counted(self.n, 'row')}>"
+
+    # What was fitted
+
+    @property
+    def terms(self) -> list[str]:
+        """The name of each coefficient."""
+        return list(self._design.names)
+
+    @property
+    def responses(self) -> list[str]:
+        return [factor.name for factor in self._design.responses]
+
+    @property
+    def weights(self) -> str | None:
+        """The name of the column of weights."""
+        return self._design.weights
+
+    @property
+    def reference_levels(self) -> dict[str, Level]:
+        """For each category, the level that its coefficients are measured from."""
+        return dict(self._design.reference_levels)
+
+    @property
+    def aliased(self) -> list[str]:
+        """The terms that earlier ones determine. Their coefficients are NaN."""
+        return [self._design.columns[at].name for at in np.flatnonzero(~self._solution.kept)]
+
+    @property
+    def n(self) -> int:
+        """The rows used: those with nothing missing and a weight above zero."""
+        return self._sums.n
+
+    @property
+    def n_dropped(self) -> int:
+        """The rows left out for missing values."""
+        return self._sums.n_dropped
+
+    @property
+    def missing(self) -> dict[str, int]:
+        """How many values were missing, for each column that lacked any."""
+        return dict(self._missing)
+
+    @property
+    def rank(self) -> int:
+        return self._solution.rank
+
+    @property
+    def df_model(self) -> int:
+        return self.rank - self._design.intercept
+
+    @property
+    def df_resid(self) -> int:
+        return self._solution.df_resid
+
+    @property
+    def notes(self) -> list[str]:
+        """What was skipped, dropped or aliased, and anything else that bears on the result."""
+        notes = list(self._notes)
+        if self.n_dropped:
+            notes.append(describe_dropped(self._sums, self._missing))
+        notes += self._cautions()
+        residual, _, total = self._solution.squares
+        for name, is_zero, varies in zip(self.responses, residual == 0, total > 0, strict=True):
+            if not varies:
+                notes.append(f"{name!r} does not vary, so R² and p-values are undefined")
+            elif is_zero:
+                notes.append(f"perfect fit: the residuals of {name!r} are zero")
+        if not self.df_resid:
+            notes.append("no residual degrees of freedom, so standard errors are undefined")
+        return notes
+
+    # Coefficients
+
+    @cached_property
+    def coef(self) -> Floats:
+        return self._shaped(self._solution.coef)
+
+    @property
+    def intercept(self) -> Any:
+        """The constant term; 0 in a model without one."""
+        coef = self._solution.coef
+        return self._shaped(coef[0] if self._design.intercept else np.zeros(coef.shape[1]))
+
+    @property
+    def slopes(self) -> Floats:
+        """`coef` without the intercept."""
+        return self.coef[self._design.intercept :]
+
+    @cached_property
+    def cov(self) -> Floats:
+        """The covariance matrix of `coef`."""
+        with np.errstate(all="ignore"):
+            roots = self._solution.unwhiten * self._sigma[:, None, None]
+            cov = (roots @ roots.transpose(0, 2, 1)).transpose(1, 2, 0)
+        undefined = np.isnan(self._solution.coef)
+        return self._shaped(np.where(undefined | undefined[:, None], np.nan, cov))
+
+    @property
+    def stderr(self) -> Floats:
+        return self._shaped(self._stderr)
+
+    @property
+    def tvalues(self) -> Floats:
+        return self._shaped(self._tvalues)
+
+    @cached_property
+    def pvalues(self) -> Floats:
+        """Two-sided, for the hypothesis that a coefficient is zero."""
+        from scipy.special import stdtr
+
+        return self._shaped(2 * stdtr(self._df_tests, -np.abs(self._tvalues)))
+
+    def conf_int(self, level: float = 0.95) -> Floats:
+        """The lower and upper confidence limit of each coefficient, as two columns."""
+        coef, margin = self._solution.coef, self._critical_t(level) * self._stderr
+        return self._shaped(np.stack([coef - margin, coef + margin], axis=1))
+
+    # The fit as a whole
+
+    @property
+    def rss(self) -> Any:
+        """The weighted sum of squared residuals."""
+        return self._shaped(self._solution.rss)
+
+    @property
+    def mse(self) -> Any:
+        """rss / n."""
+        return self._shaped(self._solution.rss / self.n)
+
+    @property
+    def sigma(self) -> Any:
+        """The residual standard deviation, √(rss / df_resid)."""
+        return self._shaped(self._solution.sigma)
+
+    @property
+    def r2(self) -> Any:
+        """The share of variation explained: about the mean, or about zero without an intercept."""
+        return self._shaped(self._solution.r2)
+
+    @property
+    def adj_r2(self) -> Any:
+        residual, _, total = self._solution.squares
+        with np.errstate(all="ignore"):
+            return self._shaped(1 - residual / total * (self.n - self._design.intercept) / self._df)
+
+    @property
+    def fvalue(self) -> Any:
+        """The F statistic for the hypothesis that every slope is zero."""
+        return self._shaped(self._fvalue)
+
+    @property
+    def f_pvalue(self) -> Any:
+        from scipy.special import fdtrc
+
+        return self._shaped(fdtrc(self.df_model, self._df_tests, self._fvalue))
+
+    @property
+    def loglik(self) -> Any:
+        """The Gaussian log-likelihood."""
+        return self._shaped(self._loglik)
+
+    @property
+    def aic(self) -> Any:
+        return self._criterion(2)
+
+    @property
+    def bic(self) -> Any:
+        return self._criterion(math.log(self.n))
+
+    # Using it
+
+    def predict(
+        self, data: Any, interval: str | None = None, level: float = 0.95, weights: Any = None
+    ) -> Floats:
+        """The fitted value of each row, or NaN where a value is missing.
+
+        Columns are matched by name, or by position if the data or the model have no names.
+
+        Args:
+            data: Anything that `fit` accepts.
+            interval: "confidence" for the mean response, or "prediction" for a new observation.
+                The result then has the columns fit, lower and upper.
+            level: The interval's coverage.
+            weights: The precision of each new observation, for a prediction interval: a column's
+                name or an array. A weighted model looks for its own column of weights.
+        """
+        return predict(self, data, interval, level, weights)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every figure under its attribute's name, ready for strict JSON: None where not finite."""
+        values = {name: getattr(self, name) for name in _REPORTED} | {"conf_int": self.conf_int()}
+        return {name: json_ready(value) for name, value in values.items()}
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as JSON, from which `gramfit.load` restores it bit for bit."""
+        from gramfit.saving import save
+
+        save(self, path)
+
+    # Below, figures keep their axis for responses.
+
+    def _shaped(self, values: Floats) -> Any:
+        if not self._design.flat:
+            return read_only(values)
+        return values.item() if values.ndim == 1 else read_only(values[..., 0])
+
+    @property
+    def _df(self) -> float:
+        return self.df_resid or math.nan
+
+    @property
+    def _df_tests(self) -> float:
+        """The degrees of freedom of t, and of the denominator of F."""
+        return self._df
+
+    @property
+    def _sigma(self) -> Floats:
+        """The scale of the coefficients' errors. The classical formulas fail under a penalty."""
+        return self._solution.sigma * (math.nan if self.ridge else 1)
+
+    @property
+    def _stderr(self) -> Floats:
+        return np.full_like(self._solution.coef, np.nan) if self.ridge else self._solution.stderr
+
+    @property
+    def _tvalues(self) -> Floats:
+        with np.errstate(all="ignore"):
+            tvalues = self._solution.coef / self._stderr
+        return np.where(self._solution.squares[2] > 0, tvalues, np.nan)
+
+    @property
+    def _fvalue(self) -> Floats:
+        residual, explained, _ = self._solution.squares
+        df_model = math.nan if self.ridge or not self.df_model else self.df_model
+        with np.errstate(all="ignore"):
+            return (explained / df_model) / (residual / self._df)
+
+    @property
+    def _loglik(self) -> Floats:
+        deviance = self.n * (math.log(2 * math.pi / self.n) + 1 + self._solution.log_rss)
+        return (self._sums.log_weights - deviance) / 2
+
+    def _criterion(self, penalty: float) -> Any:
+        n_parameters = math.nan if self.ridge else self.rank + 1  # sigma counts as one
+        return self._shaped(penalty * n_parameters - 2 * self._loglik)
+
+    def _critical_t(self, level: float) -> float:
+        from scipy.special import stdtrit
+
+        if not isinstance(level, Real) or not 0 < level < 1:
+            raise GramfitError(f"level must lie between 0 and 1, such as 0.95, not {level!r}")
+        return -float(stdtrit(self._df_tests, (1 - level) / 2))
+
+    def _cautions(self) -> list[str]:
+        """The notes that are also warnings."""
+        cautions = []
+        if aliased := self.aliased:
+            cautions.append(
+                f"{counted(len(aliased), 'term')} aliased (determined by earlier terms), "
+                f"so left without a coefficient: {listed(aliased)}"
+            )
+        if (condition := self._solution.condition) > MAX_CONDITION:
+            digits = max(0, round(DIGITS_IN_SUMS - 2 * math.log10(min(condition, 1e99))))
+            cautions.append(
+                f"the regressors are nearly dependent (condition number {condition:.1e}), so about "
+                f"{digits} digits of the coefficients are sure; centre them, or leave some out"
+            )
+        return cautions
+
+
+def solved(
+    design: Design,
+    sums: Sums,
+    ridge: float = 0.0,
+    missing: Mapping[str, int] = _NONE_MISSING,
+    notes: tuple[str, ...] = (),
+) -> Model:
+    """Solve the sums of `design.columns` and the responses, and warn of what the solve found."""
+    if not sums.n:
+        cause = describe_dropped(sums, missing) if sums.n_dropped else "the data have no rows"
+        if design.weights is not None:
+            cause += ", or their weights are zero" if not sums.n_dropped else "; any others weigh 0"
+        raise GramfitError(f"no usable rows: {cause}")
+    if not design.terms and not design.intercept:
+        raise GramfitError("there is nothing to fit: the model has no regressor and no intercept")
+    solution = solve(sums, len(design.responses), design.intercept, ridge, design.dtypes)
+    model = Model(design, sums, solution, ridge, missing, notes)
+    if solution.condition > MAX_CONDITION or solution.rank < len(solution.coef):
+        for caution in model._cautions():
+            warn(caution)
+    return model
+
+
+def check_ridge(ridge: Any) -> float:
+    if not isinstance(ridge, Real) or not 0 <= float(ridge) < math.inf:
+        raise GramfitError(f"ridge must be a finite number, zero or more, not {ridge!r}")
+    return float(ridge)
+
+
+def describe_dropped(sums: Sums, missing: Mapping[str, int]) -> str:
+    columns = [f"{count:,} in {name!r}" for name, count in missing.items()]
+    return f"dropped {counted(sums.n_dropped, 'row')} with missing values: {listed(columns, str)}"
+
+
+def json_ready(value: Any) -> Any:
+    """Numbers and arrays as floats and lists, with None for those that are not finite."""
+    if isinstance(value, np.ndarray | float):
+        return np.where(np.isfinite(value), np.asarray(value, object), None).tolist()  # type: ignore[call-overload]
+    return value
