@@ -23,7 +23,7 @@ cdef inline int check_interrupt() except -1 nogil:
 
 
 cdef inline Py_ssize_t cholesky_work_size(Py_ssize_t n_pivots, Py_ssize_t width) noexcept nogil:
-    return width * (2 + (pack_stride(PANEL_ROWS) if n_pivots > PANEL_ROWS else 0))
+    return width * (2 + (PACK_STRIDE if n_pivots > PANEL_ROWS else 0))
 
 
 cdef inline bint eliminate_strip(
@@ -62,7 +62,7 @@ cdef int factorise(double* matrix, Py_ssize_t n_pivots, Py_ssize_t width, double
     """False unless every pivot is positive."""
     cdef double* reciprocals = work + cholesky_work_size(n_pivots, width) - 2 * width
     cdef double* no_shift = reciprocals + width
-    cdef Pack panel = Pack(work, NULL, NULL, pack_stride(PANEL_ROWS), PANEL_ROWS)
+    cdef Pack panel = Pack(work, NULL, NULL, PANEL_ROWS)
     cdef Table rest
     cdef Py_ssize_t start = 0, stop, left, n_lanes
     memset(no_shift, 0, width * sizeof(double))
@@ -82,7 +82,7 @@ cdef int factorise(double* matrix, Py_ssize_t n_pivots, Py_ssize_t width, double
             return True
         # What the panel explains of the rest is the cross-products of its rows: the same tiles.
         pack_row_major(
-            matrix + start * width + stop, width, PANEL_ROWS, width - stop, no_shift, work, panel.stride
+            matrix + start * width + stop, width, PANEL_ROWS, width - stop, no_shift, work, PACK_STRIDE
         )
         rest = Table(matrix + stop * width + stop, NULL, NULL, n_pivots - stop, width - stop, width)
         add_tiles(SUBTRACT, &panel, &rest, rest.height, Lookahead(NULL, 0, 0))

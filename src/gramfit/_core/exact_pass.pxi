@@ -94,7 +94,7 @@ cdef inline void prepare_pack(
     set_bound(pack, 0, squares)
     for j in range(1, table.width):
         column = packed(pack, j)
-        lows = <vec*> (pack.low_parts + j * pack.stride)
+        lows = <vec*> (pack.low_parts + j * PACK_STRIDE)
         scale = vsplat(ldexp(1, -table.exponents[j]) if table.exponents[j] else 1)
         offset = vsplat(-shift[j])
         squares = vsplat(0)

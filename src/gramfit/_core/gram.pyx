@@ -19,7 +19,6 @@ cdef enum:
     CHUNK_ROWS = 65536  # bounds the length of a plain sum, and so its rounding
     MIN_TRIAL_ROWS = 4096
     SMALL_JOB = 200_000  # rows × columns²: so little work that it may as well be exact
-    L1_BYTES_FOR_PACK = 28 * 1024
 
 cdef enum Outcome:
     BAD_VALUE
@@ -28,10 +27,8 @@ cdef enum Outcome:
 
 
 cdef inline Py_ssize_t choose_pack_rows(Py_ssize_t width) noexcept nogil:
-    """Few columns are kept in L1. More live in L2, with long columns to pay for a tile's last step."""
-    if width * 8 * MAX_PACK_ROWS <= L1_BYTES_FOR_PACK or width > 64:
-        return MAX_PACK_ROWS
-    return MAX_PACK_ROWS // 2
+    """Long columns pay for a tile's last step; short ones let a dozen of them stay in L1."""
+    return PACK_ROWS // 4 if 8 <= width <= 16 else PACK_ROWS
 
 
 @cython.final
@@ -64,13 +61,12 @@ cdef class Accumulator:
         self.n_regressors = reader.columns.n_columns - n_responses
         self.height = self.width if cross_responses else min(self.width, self.n_regressors + 2)
         reader.pack_rows = choose_pack_rows(self.width)
-        reader.pack.stride = pack_stride(min(reader.pack_rows, reader.columns.n_rows))
         self.allocate()
 
     cdef int allocate(self) except -1:
         cdef Reader* reader = &self.reader
         cdef Py_ssize_t row = round_up(self.width + MISSING, DOUBLES_PER_LINE)
-        cdef Py_ssize_t pack_size = self.width * reader.pack.stride
+        cdef Py_ssize_t pack_size = self.width * PACK_STRIDE
         cdef Py_ssize_t work_size = max(4 * row, cholesky_work_size(self.n_regressors, row))
         reader.pack.values = scratch(
             self.keep_alive, 2 * pack_size + work_size + (5 + MAX_STRIPS_PER_COLUMN + 2 * LANES) * row

@@ -1,16 +1,16 @@
 # Fetching the next rows from memory while the tiles work on these. Without it the processor
 # alternates between waiting for memory and computing, and a fit takes the sum of the two times.
 #
-# The next rows' bytes are cut into strips, each as long as one packed column. Every tile takes its
-# share of the strips and prefetches a line of each per line of the pack that it reads.
+# The next rows' bytes are cut into strips, each as long as one packed column. A tile that is given a
+# strip prefetches a line of it for each line of the pack that it reads.
 
 cdef enum:
     MAX_STRIPS_PER_COLUMN = 2  # a strided view spans more memory than it uses
 
 cdef struct Lookahead:
     const char** strips
-    Py_ssize_t n_left
-    Py_ssize_t per_tile
+    Py_ssize_t n_strips
+    Py_ssize_t position
 
 
 cdef void plan_strips(
@@ -30,20 +30,13 @@ cdef void plan_strips(
             step = piece.column_stride
         if n_strips <= MAX_STRIPS_PER_COLUMN * piece.n_columns:
             for j in range(n_strips):
-                ahead.strips[ahead.n_left] = start + j * step
-                ahead.n_left += 1
+                ahead.strips[ahead.n_strips] = start + j * step
+                ahead.n_strips += 1
 
 
-cdef inline Lookahead take_strips(Lookahead* ahead) noexcept nogil:
-    """One tile's share."""
-    cdef Lookahead share = ahead[0]
-    share.n_left = min(ahead.per_tile, ahead.n_left)
-    ahead.strips += share.n_left
-    ahead.n_left -= share.n_left
-    return share
-
-
-cdef inline void prefetch_strips(Lookahead share, Py_ssize_t row) noexcept nogil:
-    cdef Py_ssize_t i
-    for i in range(share.n_left):
-        prefetch(share.strips[i] + 8 * row)
+cdef inline const char* next_strip(Lookahead* ahead) noexcept nogil:
+    """The strips in turn, round and round: a busy processor drops some of the prefetches."""
+    if ahead.position == ahead.n_strips:
+        ahead.position = 0
+    ahead.position += 1
+    return ahead.strips[ahead.position - 1]

@@ -9,6 +9,8 @@ from libc.stdlib cimport llabs
 cdef enum:
     STAGED_ROWS = 32  # row-major input of another dtype becomes float64 this many rows at a time
     REALIGNED_ITEMS = 128
+    COLUMN_PREFETCH = 512  # how many doubles ahead of the copy to ask for memory
+    ROW_PREFETCH = 1024
 
 cdef struct Piece:  # one array, 1-D or 2-D
     const char* data
@@ -171,6 +173,9 @@ cdef inline vec pack_column(
     cdef vec centre = vsplat(shift), total = vsplat(0), other_total = vsplat(0), first, second
     cdef Py_ssize_t row = 0
     while row + 2 * LANES <= n_rows:
+        prefetch(values + row + COLUMN_PREFETCH)
+        if LANES == DOUBLES_PER_LINE:
+            prefetch(values + row + COLUMN_PREFETCH + LANES)
         first = vload(values + row) - centre
         second = vload(values + row + LANES) - centre
         vstore(out + row, first)
@@ -236,7 +241,11 @@ cdef vec pack_row_major(
     const double* shift, double* out, Py_ssize_t stride,
 ) noexcept nogil:
     cdef vec total = vsplat(0)
+    cdef Py_ssize_t distance = max(<Py_ssize_t> ROW_PREFETCH, LANES * row_stride), line
+    cdef Py_ssize_t n_lines = (min(row_stride, 2 * n_columns) * LANES + 7) // DOUBLES_PER_LINE
     while n_rows >= LANES:
+        for line in range(n_lines):
+            prefetch(rows + distance + line * DOUBLES_PER_LINE)
         total += pack_row_group(LANES, rows, row_stride, n_columns, shift, out, stride)
         rows += LANES * row_stride
         out += LANES

@@ -35,7 +35,7 @@ cdef void sample_shift(Reader* reader, Py_ssize_t start, Py_ssize_t stop, double
     if total_weight == 0:
         return
     for j in range(1, 1 + reader.columns.n_columns):
-        column = reader.pack.values + j * reader.pack.stride
+        column = reader.pack.values + j * PACK_STRIDE
         mean = dot(weights, column, n_rows) / total_weight
         distance = INFINITY
         for row in range(n_rows):

@@ -61,7 +61,7 @@ cdef inline void plain_outputs(
             for v in range(TILE_VECTORS):
                 sums[j][v] = vsplat(0)
         for i in range(n_inputs):
-            if i < ahead.n_left:
+            if i < ahead.n_strips:
                 for line in range(TILE_VECTORS * LANES // DOUBLES_PER_LINE):
                     prefetch(ahead.strips[i] + 8 * row + CACHE_LINE * line)
             for j in range(count):
@@ -118,7 +118,7 @@ cdef void map_window(const Map* map, bint exact, const Window* window, Lookahead
         else:
             j -= 1
             plain_outputs(1, map, j, window, ahead)
-        ahead.n_left = 0
+        ahead.n_strips = 0
 
 
 cdef bint has_infinity(const Window* window, Py_ssize_t n_columns) noexcept nogil:
@@ -183,7 +183,7 @@ cdef class AffineMap:
                 if not finite and has_infinity(&window, map.n_inputs):
                     break
                 start += window.n_rows
-                ahead.n_left = 0
+                ahead.n_strips = 0
                 if start < n_rows:
                     plan_strips(&ahead, &inputs, start, batch)
                 map_window(map, self.exact, &window, ahead)

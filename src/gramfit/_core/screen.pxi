@@ -4,7 +4,6 @@
 from libc.math cimport M_LN2, log
 
 cdef enum:
-    MAX_PACK_ROWS = 512
     # Positions in Reader.counts. The missing values of the weights, then of each column, follow.
     USED = 0
     DROPPED = 1
@@ -30,14 +29,10 @@ cdef inline void reset_counts(Reader* reader) noexcept nogil:
     reader.log_weights = 0
 
 
-cdef inline vec* packed(const Pack* pack, Py_ssize_t column) noexcept nogil:
-    return <vec*> (pack.values + column * pack.stride)
-
-
 cdef bint drop_missing(Reader* reader) noexcept nogil:
     """Zero the rows that hold a NaN. False if there is an infinity."""
     cdef Py_ssize_t n_vectors = reader.pack.n_rows // LANES, j, v
-    cdef double[<int> MAX_PACK_ROWS] row_masks
+    cdef double[<int> PACK_ROWS] row_masks
     cdef vec* dropped = <vec*> row_masks
     cdef vec one = vsplat(1), largest = vsplat(0), n_missing, is_nan
     cdef vec* column
@@ -84,7 +79,7 @@ cdef void count_weights(Reader* reader) noexcept nogil:
         exponents += vexponent(weight)
         mantissas *= vmantissa(weight)
     for v in range(LANES):
-        product *= vlane(mantissas, v)  # below 2 ** MAX_PACK_ROWS
+        product *= vlane(mantissas, v)  # below 2 ** PACK_ROWS
     reader.counts[USED] += <int64_t> vsum(n_used)
     reader.log_weights += log(product) + M_LN2 * vsum(exponents)
 
@@ -98,11 +93,11 @@ cdef bint load_pack(
     cdef int64_t dropped_before = reader.counts[DROPPED]
     cdef Py_ssize_t v
     cdef bint finite = pack_rows(
-        &reader.columns, first_row, n_rows, shift + 1, pack.values + pack.stride, pack.stride
+        &reader.columns, first_row, n_rows, shift + 1, pack.values + PACK_STRIDE, PACK_STRIDE
     )
     pack.n_rows = round_up(n_rows, LANES)
     if is_weighted(reader):
-        finite &= pack_rows(&reader.weights, first_row, n_rows, &no_shift, pack.values, pack.stride)
+        finite &= pack_rows(&reader.weights, first_row, n_rows, &no_shift, pack.values, PACK_STRIDE)
         if has_negative_weight(pack):
             return False
     elif reader.n_ones != n_rows:

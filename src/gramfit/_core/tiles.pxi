@@ -13,7 +13,9 @@ cdef extern from *:
 
 cdef enum:
     MAX_TILE = 5
-    L2_BYTES_FOR_COLUMNS = 400 * 1024
+    PACK_ROWS = 512
+    PACK_STRIDE = PACK_ROWS + DOUBLES_PER_LINE  # or the columns would share a few cache sets
+    BAND_COLUMNS = 120  # a multiple of every tile size; as many as stay in L2
 
 cdef enum Arithmetic:
     ADD  # plain float64
@@ -22,97 +24,110 @@ cdef enum Arithmetic:
     EXACT_SPLIT  # compensated, and each packed value has a low part
 
 cdef struct Pack:
-    double* values  # values[column * stride + row]
+    double* values  # values[column * PACK_STRIDE + row]
     double* low_parts  # likewise, for EXACT_SPLIT
     double* bounds  # for exact arithmetic: a power of two above each column's norm
-    Py_ssize_t stride
     Py_ssize_t n_rows  # a multiple of LANES
 
+cdef struct Tile:
+    Py_ssize_t top  # the first of the columns that index its rows
+    Py_ssize_t left  # the first of the columns that index its columns
+    Py_ssize_t out_row  # where its first row goes in the table
+    Py_ssize_t n_out_rows  # later rows are computed but not kept
+    const char* strip  # two stretches of memory to prefetch on the way
+    const char* other_strip
 
-cdef inline Py_ssize_t pack_stride(Py_ssize_t n_rows) noexcept nogil:
-    # An odd number of lines, so that the columns do not compete for the same cache sets.
-    return round_up(n_rows, 2 * DOUBLES_PER_LINE) + DOUBLES_PER_LINE
+
+cdef inline vec* packed(const Pack* pack, Py_ssize_t column) noexcept nogil:
+    return <vec*> (pack.values + column * PACK_STRIDE)
+
+
+cdef inline void prefetch_strips(const Tile* tile, Py_ssize_t row) noexcept nogil:
+    prefetch(tile.strip + 8 * row)
+    prefetch(tile.other_strip + 8 * row)
 
 
 cdef inline vec lane_totals(int count, const vec* vectors) noexcept nogil:
     """Lane i of the result is the sum of the lanes of vectors[i], for count <= LANES."""
     cdef vec[<int> LANES] level
-    cdef int i, _
+    cdef int i, step
     for i in range(LANES):
         level[i] = vectors[i] if i < count else vsplat(0)
-    for _ in range(3 if LANES == 8 else LANES // 2):
+    for step in range(3 if LANES == 8 else LANES // 2):
         count = (count + 1) // 2
         for i in range(LANES // 2):
-            level[i] = vadd_pairs(level[2 * i], level[2 * i + 1]) if i < count else vsplat(0)
+            level[i] = vfold(level[2 * i], level[2 * i + 1], step) if i < count else vsplat(0)
     return level[0]
 
 
 cdef inline void plain_tile(
-    bint subtract, bint diagonal, int width, const Pack* pack, Py_ssize_t top, Py_ssize_t left,
-    double* out, Py_ssize_t out_stride, Py_ssize_t n_out_rows, Lookahead ahead,
+    bint subtract, bint diagonal, int width, const Pack* pack, const Tile* tile, Table* table
 ) noexcept nogil:
-    """out[i, j] ±= column (top + i) · column (left + j)."""
+    """table[i, j] ±= column i · column j, over the tile."""
     cdef int height = width if diagonal else PLAIN_TILE
-    cdef Py_ssize_t stride = pack.stride, n_rows = pack.n_rows, row = 0
-    cdef const double* a_columns = pack.values + top * stride
-    cdef const double* b_columns = pack.values + left * stride
+    cdef const double* a_columns = pack.values + tile.top * PACK_STRIDE
+    cdef const double* b_columns = pack.values + tile.left * PACK_STRIDE
+    cdef double* out = table.hi + tile.out_row * table.stride + tile.left
+    cdef Py_ssize_t n_rows = pack.n_rows, row = 0
     cdef vec[<int> MAX_TILE][<int> MAX_TILE] sums
     cdef vec[<int> MAX_TILE] b
     cdef vec a, totals
     cdef int i, j, group, count
     for i in range(height):
+        prefetch(out + i * table.stride + width - 1)
         for j in range(width):
             sums[i][j] = vsplat(0)
     while row < n_rows:
-        if row % DOUBLES_PER_LINE == 0:
-            prefetch_strips(ahead, row)
+        prefetch_strips(tile, row)
         for j in range(width):
-            b[j] = vload(b_columns + j * stride + row)
+            b[j] = vhold(vload(b_columns + j * PACK_STRIDE + row))
         for i in range(height):
-            a = b[i] if diagonal else vload(a_columns + i * stride + row)
+            a = b[i] if diagonal else vhold(vload(a_columns + i * PACK_STRIDE + row))
             for j in range(width):
                 if j >= i or not diagonal:
                     sums[i][j] = vfma(a, b[j], sums[i][j])
         row += LANES
     for i in range(height):
-        if i < n_out_rows:
+        if i < tile.n_out_rows:
             for group in range((width + LANES - 1) // LANES):
                 j = group * LANES
                 count = min(width - j, <int> LANES)
                 totals = lane_totals(count, &sums[i][j])
-                a = vload_first(out + i * out_stride + j, count)
-                vstore_first(out + i * out_stride + j, a - totals if subtract else a + totals, count)
+                a = vload_first(out + j, count)
+                vstore_first(out + j, a - totals if subtract else a + totals, count)
+            out += table.stride
 
 
 cdef inline void exact_tile(
-    bint split, bint diagonal, int width, const Pack* pack, Py_ssize_t top, Py_ssize_t left,
-    double* out_hi, double* out_lo, Py_ssize_t out_stride, Py_ssize_t n_out_rows, Lookahead ahead,
+    bint split, bint diagonal, int width, const Pack* pack, const Tile* tile, Table* table
 ) noexcept nogil:
     """As plain_tile, to about 100 bits.
 
-    Each running sum starts at a power of two above any partial sum (by Cauchy-Schwarz), so its
-    step is exact and what the step missed of the product comes from one more FMA.
+    Each running sum starts at a power of two above any partial sum (by Cauchy-Schwarz), so the
+    size of each step is exact, and one more FMA gives what the step missed of the product.
     """
     cdef int height = width if diagonal else EXACT_TILE
-    cdef Py_ssize_t stride = pack.stride, n_rows = pack.n_rows, row = 0, at
-    cdef const double* values = pack.values
-    cdef const double* low_parts = pack.low_parts
+    cdef const double* a_columns = pack.values + tile.top * PACK_STRIDE
+    cdef const double* b_columns = pack.values + tile.left * PACK_STRIDE
+    cdef const double* a_lows = pack.low_parts + tile.top * PACK_STRIDE
+    cdef const double* b_lows = pack.low_parts + tile.left * PACK_STRIDE
+    cdef const double* a_bounds = pack.bounds + tile.top
+    cdef const double* b_bounds = pack.bounds + tile.left
+    cdef Py_ssize_t n_rows = pack.n_rows, row = 0, at
     cdef vec[<int> MAX_TILE][<int> MAX_TILE] sums, errors
     cdef vec a, b, total, error, product
-    cdef dd entry
     cdef int i, j
     for i in range(height):
         for j in range(width):
-            sums[i][j] = vsplat(2 * pack.bounds[top + i] * pack.bounds[left + j])
+            sums[i][j] = vsplat(2 * a_bounds[i] * b_bounds[j])
             errors[i][j] = vsplat(0)
     while row < n_rows:
-        if row % DOUBLES_PER_LINE == 0:
-            prefetch_strips(ahead, row)
+        prefetch_strips(tile, row)
         for i in range(height):
-            a = vload(values + (top + i) * stride + row)
+            a = vhold(vload(a_columns + i * PACK_STRIDE + row))
             for j in range(width):
                 if j >= i or not diagonal:
-                    b = vload(values + (left + j) * stride + row)
+                    b = vhold(vload(b_columns + j * PACK_STRIDE + row))
                     total = vfma(a, b, sums[i][j])
                     if HAS_FMA:
                         error = vfma(a, b, sums[i][j] - total)
@@ -120,71 +135,70 @@ cdef inline void exact_tile(
                         product = a * b
                         error = (product + (sums[i][j] - total)) + vproduct_error(a, b, product)
                     if split:
-                        error = vfma(a, vload(low_parts + (left + j) * stride + row), error)
-                        error = vfma(b, vload(low_parts + (top + i) * stride + row), error)
+                        error = vfma(a, vload(b_lows + j * PACK_STRIDE + row), error)
+                        error = vfma(b, vload(a_lows + i * PACK_STRIDE + row), error)
                     sums[i][j] = total
                     errors[i][j] += error
         row += LANES
     for i in range(height):
         for j in range(width):
-            if i < n_out_rows and (j >= i or not diagonal):
-                total = sums[i][j] - vsplat(2 * pack.bounds[top + i] * pack.bounds[left + j])
-                total = lane_totals(2, [total, errors[i][j]])  # the first is exact
-                at = i * out_stride + j
-                entry = dd_add(dd_of(out_hi[at], out_lo[at]), dd_of(vlane(total, 0), vlane(total, 1)))
-                out_hi[at], out_lo[at] = entry.hi, entry.lo
+            if i < tile.n_out_rows and (j >= i or not diagonal):
+                total = sums[i][j] - vsplat(2 * a_bounds[i] * b_bounds[j])
+                total = lane_totals(2, [total, errors[i][j]])  # lane 0 adds up exactly
+                at = (tile.out_row + i) * table.stride + tile.left + j
+                put(table, at, dd_add(get(table, at), dd_of(vlane(total, 0), vlane(total, 1))))
 
 
-cdef inline void tile_of_width(
-    Arithmetic arithmetic, int width, const Pack* pack, Py_ssize_t top, Py_ssize_t left,
-    Table* table, Py_ssize_t out_row, Py_ssize_t n_out_rows, Lookahead ahead,
+cdef inline void add_tile(
+    Arithmetic arithmetic, int width, const Pack* pack, const Tile* tile, Table* table
 ) noexcept nogil:
-    cdef Py_ssize_t at = out_row * table.stride + left
-    cdef bint subtract = arithmetic == SUBTRACT, split = arithmetic == EXACT_SPLIT
-    cdef double* hi = table.hi + at
-    if arithmetic < EXACT and top == left:
-        plain_tile(subtract, True, width, pack, top, left, hi, table.stride, n_out_rows, ahead)
+    if arithmetic < EXACT and tile.top == tile.left:
+        plain_tile(arithmetic == SUBTRACT, True, width, pack, tile, table)
     elif arithmetic < EXACT:
-        plain_tile(subtract, False, width, pack, top, left, hi, table.stride, n_out_rows, ahead)
-    elif top == left:
-        exact_tile(split, True, width, pack, top, left, hi, table.lo + at, table.stride, n_out_rows, ahead)
+        plain_tile(arithmetic == SUBTRACT, False, width, pack, tile, table)
+    elif tile.top == tile.left:
+        exact_tile(arithmetic == EXACT_SPLIT, True, width, pack, tile, table)
     else:
-        exact_tile(split, False, width, pack, top, left, hi, table.lo + at, table.stride, n_out_rows, ahead)
+        exact_tile(arithmetic == EXACT_SPLIT, False, width, pack, tile, table)
 
 
 cdef inline void add_tiles(
     Arithmetic arithmetic, const Pack* pack, Table* table, Py_ssize_t n_lead, Lookahead ahead
 ) noexcept nogil:
-    """Add the products of the first `n_lead` columns with all later ones to the table."""
+    """Add the products of the first `n_lead` columns with all later ones to the table.
+
+    A band of columns stays in L2 while each group of `size` columns, held in L1, crosses it.
+    """
     cdef int size = PLAIN_TILE if arithmetic < EXACT else EXACT_TILE
-    cdef Py_ssize_t width = table.width, band_start = 0, band_stop, top, left, n_out_rows
-    cdef Py_ssize_t n_across = (width + size - 1) // size, n_down = (n_lead + size - 1) // size
-    cdef Py_ssize_t n_tiles = max(1, n_down * n_across - n_down * (n_down - 1) // 2)
-    # A band of columns stays in L2 while each group of `size` columns, held in L1, crosses it.
-    cdef Py_ssize_t band = round_up(L2_BYTES_FOR_COLUMNS // (8 * pack.stride), size)
-    cdef Lookahead share
-    ahead.per_tile = (ahead.n_left + n_tiles - 1) // n_tiles
+    cdef Py_ssize_t width = table.width, band_start = 0, band_stop, upcoming
+    cdef Tile tile
     while band_start < width:
-        band_stop = min(band_start + band, width)
-        top = 0
-        while top < min(n_lead, band_stop):
-            left = max(top, band_start)
-            n_out_rows = n_lead - top
-            while left < band_stop:
-                share = take_strips(&ahead)
+        band_stop = min(band_start + BAND_COLUMNS, width)
+        tile.top = 0
+        while tile.top < min(n_lead, band_stop):
+            tile.left = max(tile.top, band_start)
+            tile.out_row, tile.n_out_rows = tile.top, n_lead - tile.top
+            upcoming = tile.top + size
+            while tile.left < band_stop:
+                if ahead.n_strips and width <= 2 * BAND_COLUMNS:
+                    tile.strip = next_strip(&ahead)
+                    tile.other_strip = next_strip(&ahead)
+                else:  # the pack itself has outgrown L2, so fetch its next group of columns
+                    tile.strip = tile.other_strip = <const char*> packed(pack, upcoming)
+                    upcoming = min(upcoming + 1, tile.top + 2 * size - 1)
                 # Each width is compiled on its own, so that a ragged edge costs only its columns.
-                if width - left >= size:
-                    tile_of_width(arithmetic, size, pack, top, left, table, top, n_out_rows, share)
-                elif width - left == 1:
-                    tile_of_width(arithmetic, 1, pack, top, left, table, top, n_out_rows, share)
-                elif size > 2 and width - left == 2:
-                    tile_of_width(arithmetic, 2, pack, top, left, table, top, n_out_rows, share)
-                elif size > 3 and width - left == 3:
-                    tile_of_width(arithmetic, 3, pack, top, left, table, top, n_out_rows, share)
+                if width - tile.left >= size:
+                    add_tile(arithmetic, size, pack, &tile, table)
+                elif width - tile.left == 1:
+                    add_tile(arithmetic, 1, pack, &tile, table)
+                elif size > 2 and width - tile.left == 2:
+                    add_tile(arithmetic, 2, pack, &tile, table)
+                elif size > 3 and width - tile.left == 3:
+                    add_tile(arithmetic, 3, pack, &tile, table)
                 elif size > 4:
-                    tile_of_width(arithmetic, 4, pack, top, left, table, top, n_out_rows, share)
-                left += size
-            top += size
+                    add_tile(arithmetic, 4, pack, &tile, table)
+                tile.left += size
+            tile.top += size
         band_start = band_stop
 
 
@@ -193,6 +207,8 @@ cdef inline void add_products(
 ) noexcept nogil:
     """Add to every entry of the table the product of its two packed columns."""
     cdef Py_ssize_t n_lead = full_rows(table), j
+    cdef Tile square
     add_tiles(arithmetic, pack, table, n_lead, ahead)
     for j in range(n_lead, table.width):
-        tile_of_width(arithmetic, 1, pack, j, j, table, n_lead, 1, Lookahead(NULL, 0, 0))
+        square = Tile(j, j, n_lead, 1, <const char*> packed(pack, j), <const char*> packed(pack, j))
+        add_tile(arithmetic, 1, pack, &square, table)

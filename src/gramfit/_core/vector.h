@@ -43,7 +43,14 @@ PRIMITIVE vec vload(const double *p) { return *(const vec *)p; }
 PRIMITIVE void vstore(double *p, vec v) { *(vec *)p = v; }
 PRIMITIVE double vlane(vec v, int lane) { return v[lane]; }
 PRIMITIVE vec vabs(vec v) { return (vec)((vbits)v & INT64_MAX); }
-PRIMITIVE void prefetch(const void *p) { __builtin_prefetch(p, 0, 2); }
+PRIMITIVE void prefetch(const void *p) { __builtin_prefetch(p); }
+
+/* Keeps a loaded value in a register, where the compiler would load it again for each use. */
+#if defined(__x86_64__)
+PRIMITIVE vec vhold(vec v) { __asm__("" : "+v"(v)); return v; }
+#else
+PRIMITIVE vec vhold(vec v) { return v; }
+#endif
 
 /* Comparisons give a mask: all bits set in the lanes where they hold. */
 PRIMITIVE vec vless(vec a, vec b) { return (vec)(a < b); }
@@ -56,7 +63,8 @@ PRIMITIVE vec vselect(vec mask, vec yes, vec no) {
 }
 
 /* vmin and vmax return b where either is NaN. vload_first and vstore_first touch `count` lanes.
-   vzip interleaves two vectors; vadd_pairs adds neighbouring lanes of a, then of b. */
+   vfold packs the partial sums of two vectors into one. Folding LANES vectors in pairs, at steps
+   0, 1..., leaves the total of vector i in lane i. */
 #if LANES == 8
 PRIMITIVE vec vfma(vec a, vec b, vec c) { return _mm512_fmadd_pd(a, b, c); }
 PRIMITIVE vec vsqrt(vec a) { return _mm512_sqrt_pd(a); }
@@ -66,8 +74,9 @@ PRIMITIVE int vany(vec mask) { return _mm512_test_epi64_mask((__m512i)mask, (__m
 PRIMITIVE vec vload_first(const double *p, int count) { return _mm512_maskz_loadu_pd((1 << count) - 1, p); }
 PRIMITIVE void vstore_first(double *p, vec v, int count) { _mm512_mask_storeu_pd(p, (1 << count) - 1, v); }
 #define SHUFFLE(a, b, ...) _mm512_permutex2var_pd(a, (__m512i)(vbits){__VA_ARGS__}, b)
-PRIMITIVE vec vadd_pairs(vec a, vec b) {
-    return SHUFFLE(a, b, 0, 2, 4, 6, 8, 10, 12, 14) + SHUFFLE(a, b, 1, 3, 5, 7, 9, 11, 13, 15);
+PRIMITIVE vec vfold(vec a, vec b, int step) {
+    if (step == 0) return _mm512_unpacklo_pd(a, b) + _mm512_unpackhi_pd(a, b);
+    return _mm512_shuffle_f64x2(a, b, 0x88) + _mm512_shuffle_f64x2(a, b, 0xDD);
 }
 PRIMITIVE void vzip(const vec *in, vec *out) {
     for (int i = 0; i < 4; i++) {
@@ -88,8 +97,9 @@ PRIMITIVE int vany(vec mask) { return !_mm256_testz_si256((__m256i)mask, (__m256
 PRIMITIVE __m256i first_lanes(int count) { return (__m256i)((vbits){0, 1, 2, 3} < (int64_t)count); }
 PRIMITIVE vec vload_first(const double *p, int count) { return _mm256_maskload_pd(p, first_lanes(count)); }
 PRIMITIVE void vstore_first(double *p, vec v, int count) { _mm256_maskstore_pd(p, first_lanes(count), v); }
-PRIMITIVE vec vadd_pairs(vec a, vec b) {
-    return _mm256_permute4x64_pd(_mm256_unpacklo_pd(a, b) + _mm256_unpackhi_pd(a, b), 0xD8);
+PRIMITIVE vec vfold(vec a, vec b, int step) {
+    if (step == 0) return _mm256_unpacklo_pd(a, b) + _mm256_unpackhi_pd(a, b);
+    return _mm256_permute2f128_pd(a, b, 0x20) + _mm256_permute2f128_pd(a, b, 0x31);
 }
 PRIMITIVE void vtranspose(vec *v) {
     vec a = _mm256_unpacklo_pd(v[0], v[1]), b = _mm256_unpackhi_pd(v[0], v[1]);
@@ -109,7 +119,7 @@ PRIMITIVE vec vmax(vec a, vec b) { return vselect(vless(b, a), a, b); }
 PRIMITIVE int vany(vec mask) { return (((vbits)mask)[0] | ((vbits)mask)[1]) != 0; }
 PRIMITIVE vec vload_first(const double *p, int count) { return (vec){p[0], count > 1 ? p[1] : 0}; }
 PRIMITIVE void vstore_first(double *p, vec v, int count) { if (count > 1) p[1] = v[1]; p[0] = v[0]; }
-PRIMITIVE vec vadd_pairs(vec a, vec b) { return (vec){a[0], b[0]} + (vec){a[1], b[1]}; }
+PRIMITIVE vec vfold(vec a, vec b, int step) { return (vec){a[0], b[0]} + (vec){a[1], b[1]}; }
 PRIMITIVE void vtranspose(vec *v) {
     vec first = {v[0][0], v[1][0]}, second = {v[0][1], v[1][1]};
     v[0] = first, v[1] = second;
@@ -125,7 +135,7 @@ PRIMITIVE vec vfirst(vec v, int64_t count) {
 }
 
 PRIMITIVE double vsum(vec v) {
-    for (int width = LANES; width > 1; width /= 2) v = vadd_pairs(v, v);
+    for (int step = 0; 1 << step < LANES; step++) v = vfold(v, v, step);
     return v[0];
 }
 

@@ -11,6 +11,7 @@ cdef extern from "vector.h" nogil:
 
     vec vsplat(double x)
     vec vload(const double* p)
+    vec vhold(vec v)
     vec vload_first(const double* p, int count)
     void vstore(double* p, vec v)
     void vstore_first(double* p, vec v, int count)
@@ -39,5 +40,5 @@ cdef extern from "vector.h" nogil:
     vec vfirst(vec v, long long count)
 
     double vsum(vec v)
-    vec vadd_pairs(vec a, vec b)
+    vec vfold(vec a, vec b, int step)
     void vtranspose(vec* lanes_by_lanes)
