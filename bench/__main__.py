@@ -9,7 +9,7 @@ from pathlib import Path
 from bench.harness import machine, markdown
 from bench.harness.cases import suite_names
 from bench.harness.chart import draw_chart
-from bench.harness.results import OURS, Run
+from bench.harness.results import Run
 from bench.harness.runner import CHECKOUT, REFERENCE_DATA, run_suite
 from bench.harness.store import Store
 
@@ -60,8 +60,9 @@ def main() -> int:
     print(markdown.tally(run))
     if draw_chart(run, options.chart):
         print(f"The chart is in {options.chart}", file=sys.stderr)
-    ours = [row.results.get(OURS) for sheet in run.sheets for row in sheet.rows]
-    return int(not ours or any(result and result.status != "ok" for result in ours))
+    if not run.sheets:
+        sys.exit("No case matches.")
+    return int(any(row.broken for sheet in run.sheets for row in sheet.rows))
 
 
 if __name__ == "__main__":

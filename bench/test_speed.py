@@ -7,7 +7,7 @@ case runs once, on tiny data.
 
 import pytest
 
-from bench.harness import Figure, Store
+from bench.harness import Figure, Skip, Store
 from bench.harness.cases import load_suite, numbered_cases, suite_names
 from bench.harness.runner import REFERENCE_DATA
 from bench.harness.worker import fault_in, right_answer
@@ -29,11 +29,15 @@ def store(tmp_path_factory, pytestconfig):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(("table", "case"), CASES)
 def test_speed(benchmark, store, table, case):
-    data = case.data(store)
+    try:
+        data = case.data(store)
+        expected = case.expected and right_answer(case, data)
+    except (ModuleNotFoundError, Skip) as error:
+        pytest.skip(str(error))
     trial = case.ours(data)
     if isinstance(trial, Figure):
         pytest.skip("it times itself, in a new process")
     benchmark.group = table.title
     answer = trial.answer(benchmark(trial.run))
     if case.expected:
-        assert not fault_in(answer, right_answer(case, data), case.tolerance)
+        assert not fault_in(answer, expected, case.tolerance)

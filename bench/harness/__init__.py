@@ -1,6 +1,6 @@
 """What a suite is written with. A suite is a file in `bench/suites` that defines `TABLES`."""
 
-from bench.harness.cases import Case, Table
+from bench.harness.cases import Case, Skip, Table
 from bench.harness.store import Store
 from bench.harness.targets import AtLeast, AtMost, Faster, Memory, Within
 from bench.harness.timing import Call, Command, Figure
@@ -14,6 +14,7 @@ __all__ = [
     "Faster",
     "Figure",
     "Memory",
+    "Skip",
     "Store",
     "Table",
     "Within",

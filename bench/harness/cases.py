@@ -17,6 +17,10 @@ from bench.harness.timing import Trial
 Contender = Callable[[Any], Trial | list[Trial]]
 
 
+class Skip(Exception):
+    """Raised by a case's `data` when this machine lacks what the case needs."""
+
+
 @dataclass(frozen=True)
 class Case:
     """One row of a table."""

@@ -52,7 +52,7 @@ def tally(run: Run) -> str:
 
 def _outcome(row: Row) -> str:
     met = [verdict.met for verdict in row.verdicts]
-    if False in met or (OURS in row.results and row.value(OURS) is None):
+    if False in met or row.broken:
         return "**no**"
     return "" if not met else "not judged" if None in met else "yes"
 

@@ -11,7 +11,7 @@ OURS = "gramfit"
 class Result:
     """One contender on one case."""
 
-    status: str = "ok"  # or "wrong", "failed", "not installed"
+    status: str = "ok"  # or "wrong", "failed", "not installed", "skipped"
     value: float | None = None
     megabytes: float | None = None
     calls: int = 0
@@ -37,6 +37,11 @@ class Row:
         """The contender's figure, if its answer was right."""
         result = self.results.get(contender or "")
         return result.value if result and result.status == "ok" else None
+
+    @property
+    def broken(self) -> bool:
+        """Whether gramfit was run and gave no right answer."""
+        return OURS in self.results and self.results[OURS].status not in ("ok", "skipped")
 
     @property
     def fastest_peer(self) -> str | None:

@@ -8,7 +8,6 @@ import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
 
 from bench.harness.cases import Case, Table, load_suite, numbered_cases
@@ -42,8 +41,7 @@ def run_suite(suite: str, store: Store, case_filter: str, contender_filter: str)
                 own = number if case.isolated else None
                 processes[contender, tuple(case.env.items()), own].append(number)
             else:
-                detail = f"no data: {prepared[number].detail}"
-                rows[number].results[contender] = replace(prepared[number], detail=detail)
+                rows[number].results[contender] = prepared[number]
     for (contender, env, _), numbers in processes.items():
         for number, result in _run_process(suite, contender, numbers, store, dict(env)):
             rows[number].results[contender] = result

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from bench.harness.cases import Case, load_suite, numbered_cases
+from bench.harness.cases import Case, Skip, load_suite, numbered_cases
 from bench.harness.results import Result
 from bench.harness.store import Store
 from bench.harness.timing import Effort, Measurement, Trial
@@ -79,8 +79,9 @@ def main(suite: str, contender: str, numbers: list[int], store: Store, output: P
         answer_file = store.path(f"answer-{suite}-{number}.npy")
         try:
             result = run_case(cases[number][1], contender, store, answer_file, warm)
-        except ModuleNotFoundError as error:
-            result = Result("not installed", detail=str(error))
+        except (ModuleNotFoundError, Skip) as error:
+            status = "skipped" if contender == PREPARATION else "not installed"
+            result = Result(status, detail=str(error))
         except Exception as error:
             result = Result("failed", detail=f"{type(error).__name__}: {error}")
         with output.open("a") as lines:

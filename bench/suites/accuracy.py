@@ -10,7 +10,7 @@ import runpy
 import numpy as np
 
 from bench.contenders import solve_normal_equations
-from bench.harness import AtLeast, Case, Figure, Table
+from bench.harness import AtLeast, Case, Figure, Skip, Table
 from bench.harness.runner import CHECKOUT
 
 ORACLE = runpy.run_path(str(CHECKOUT / "tests" / "oracle.py"))
@@ -21,6 +21,8 @@ DIGITS_PROMISED = dict.fromkeys(SETS, 14) | {"Filip": 10}
 def nist_set(name):
     def load(store):
         folder = store.reference / "nist" / "linear"
+        if not folder.is_dir():
+            raise Skip(f"NIST's sets are not in {folder}; give their place with --data")
         model = json.loads((folder / "certified.json").read_text())[name]["model"]
         table = np.loadtxt(folder / f"{name}.csv", delimiter=",", skiprows=1)
         powers = [table[:, 1:] ** power for power in range(1, model["degree"] + 1)]

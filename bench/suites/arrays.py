@@ -26,6 +26,8 @@ FIT_TARGETS = {
     (10_000, 10): [Faster(3)],
     (100, 3): [Faster(1, "lstsq")],
 }
+# These two copy their input and take seconds whatever its layout, so they run on one layout only.
+QUICKER_PEERS = {k: v for k, v in PEERS.items() if k not in ("scikit-learn", "statsmodels")}
 CHARTED = [(1_000_000, 10, "C"), (200_000, 100, "C")]
 PREDICT_SHAPES = [(10_000_000, 1), (5_000_000, 4), (1_000_000, 10), (500_000, 50), (200_000, 100)]
 MEMORY_SHAPES = [(5_000_000, 4), (200_000, 100), (50_000, 500)]
@@ -37,7 +39,7 @@ def fit_case(rows, columns, order):
         shape_name(rows, columns, order),
         regression(rows, columns, order),
         fit,
-        PEERS,
+        PEERS if order == "C" else QUICKER_PEERS,
         coefficients,
         FIT_TARGETS[rows, columns],
         yardsticks={"read once": read_once} if rows * columns >= 5_000_000 else {},

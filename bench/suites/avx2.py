@@ -1,7 +1,7 @@
 """What a processor without AVX-512 would see: our AVX2 kernel against NumPy held to AVX2."""
 
 from bench.contenders import NUMPY_PEERS, fit
-from bench.harness import Case, Faster, Table
+from bench.harness import Case, Faster, Skip, Table
 from bench.problems import LAYOUTS, coefficients, regression, shape_name
 
 AVX2_ONLY = {
@@ -17,10 +17,22 @@ CLEAR_LEAD = {
     (50_000, 500): 1.2,
 }
 
+
+def where_avx2_runs(load):
+    def data(store):
+        from gramfit._core import KERNELS
+
+        if "avx2" not in KERNELS:
+            raise Skip("the AVX2 kernel is not built, or this processor cannot run it")
+        return load(store)
+
+    return data
+
+
 CASES = [
     Case(
         shape_name(rows, columns, order),
-        regression(rows, columns, order),
+        where_avx2_runs(regression(rows, columns, order)),
         fit,
         NUMPY_PEERS,
         coefficients,
