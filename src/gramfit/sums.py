@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 # From this many columns on, threads share one block instead of taking a block each.
 WIDE = 256
 # Multiply-adds in one call into the core: short enough for Ctrl-C to be answered promptly.
-MAX_CALL_WORK = 5e9
+MAX_CALL_WORK = 1.2e10
 
 
 class BadValue(Exception):
@@ -230,7 +230,8 @@ def _checked(accumulator: gram.Accumulator, exact: bool, first_row: int = 0) -> 
 def _accumulate_wide(whole: gram.Accumulator, exact: bool, threads: int) -> Sums:
     """Sum slices of the rows on threads, and judge their total once."""
     n_rows, entries = len(whole.columns[0]), whole.height * whole.width
-    most_rows = min(max(4096, 2 * whole.height), max(512, int(2 * MAX_CALL_WORK / entries)))
+    work = MAX_CALL_WORK / 8 if exact else MAX_CALL_WORK
+    most_rows = min(8192, max(512, int(2 * work / entries)))
     n_slices = 2 * -(-n_rows // (2 * most_rows)) if n_rows >= 1024 else 1
     slices = [(n_rows * i // n_slices, n_rows * (i + 1) // n_slices) for i in range(n_slices)]
     sums = None if exact or n_rows < whole.height else _plain_total(whole, slices, threads)

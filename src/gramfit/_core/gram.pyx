@@ -155,11 +155,14 @@ cdef class Accumulator:
 
     def plain_products(self, cnp.ndarray shift):
         """(products, counts, log_weights), or None if plain arithmetic will not do."""
-        products, counts = new_zeros(2, self.height, self.width), new_integers(MISSING + self.width)
+        cdef Py_ssize_t size = self.height * self.width
+        products = buffer_of(size)[:size].reshape(self.height, self.width)
+        counts = new_integers(MISSING + self.width)
         cdef Table table = Table(doubles(products), NULL, NULL, self.height, self.width, self.width)
         cdef const double* offsets = doubles(shift)
         cdef bint trusted
         with nogil:
+            memset(table.hi, 0, size * sizeof(double))
             trusted = plain_pass(&self.reader, 0, self.reader.columns.n_rows, offsets, &table)
         memcpy(integers(counts), self.reader.counts, (MISSING + self.width) * sizeof(int64_t))
         return (products, counts, self.reader.log_weights) if trusted else None
