@@ -94,7 +94,7 @@ def predict_case(rows, columns, order):
 IMPORT_SCRIPT = """
 import sys, time, numpy
 before, start = set(sys.modules), time.perf_counter()
-import gramfit
+exec(sys.argv[1])
 seconds = time.perf_counter() - start
 loaded = {name.partition(".")[0] for name in set(sys.modules) - before}
 others = loaded - sys.stdlib_module_names - {"gramfit", "numpy", "cython_runtime"}
@@ -102,12 +102,16 @@ print(seconds, sum(not name.startswith("_cython_") for name in others))
 """
 
 
-def import_time(store):
-    """The answer to check is the number of other packages that the import loads."""
-    command = [sys.executable, "-c", IMPORT_SCRIPT]
-    runs = [subprocess.check_output(command).split() for _ in range(1 if store.quick else 7)]
-    seconds, n_other_packages = min((float(seconds), int(count)) for seconds, count in runs)
-    return Figure(seconds, n_other_packages)
+def import_case(name, code, targets):
+    """The answer to check is the number of other packages that the code loads."""
+
+    def ours(store):
+        command = [sys.executable, "-c", IMPORT_SCRIPT, code]
+        runs = [subprocess.check_output(command).split() for _ in range(1 if store.quick else 7)]
+        seconds, n_other_packages = min((float(seconds), int(count)) for seconds, count in runs)
+        return Figure(seconds, n_other_packages)
+
+    return Case(name, lambda store: store, ours, expected=lambda _: 0, targets=targets)
 
 
 def memory_case(rows, columns):
@@ -128,15 +132,12 @@ TABLES = [
     Table("Predicting", [predict_case(*shape, o) for shape in PREDICT_SHAPES for o in LAYOUTS]),
     Table("Memory that a fit adds", [memory_case(*shape) for shape in MEMORY_SHAPES], memory=True),
     Table(
-        "Importing",
+        "Importing, on top of NumPy and loading no other package",
         [
-            Case(
-                "on top of NumPy, loading no other package",
-                lambda store: store,
-                import_time,
-                expected=lambda _: 0,
-                targets=[AtMost(0.005)],
-            )
+            import_case("the import", "import gramfit", [AtMost(0.005)]),
+            import_case(
+                "with a first fit", "import gramfit; gramfit.fit([1, 2, 3], [5, 7, 9])", []
+            ),
         ],
     ),
 ]
