@@ -33,7 +33,7 @@ class Case:
     targets: Sequence[Target] = ()
     yardsticks: Mapping[str, Contender] = field(default_factory=dict)  # no rivals, and unchecked
     tolerance: float = 1e-7  # relative to the largest number in the right answer
-    budget: float = 0.25  # seconds that each contender spends on repeats
+    budget: float = 0.15  # seconds that each contender spends on repeats
     env: Mapping[str, str] = field(default_factory=dict)
     isolated: bool = False  # a process for this case alone, so that no earlier buffer hides memory
     chart: str = ""  # the title of this case's panel in the chart, if it has one

@@ -19,12 +19,12 @@ def draw_chart(run: Run, path: Path) -> bool:
 
     n_across = min(2, len(rows))
     n_down = math.ceil(len(rows) / n_across)
-    figure = Figure(figsize=(10, 0.7 + 1.6 * n_down), layout="constrained", facecolor="white")
-    figure.get_layout_engine().set(hspace=0.12, wspace=0.05)
+    figure = Figure(figsize=(10, 0.9 + 1.6 * n_down), layout="constrained", facecolor="white")
+    figure.get_layout_engine().set(h_pad=0.1, w_pad=0.1)
     for position, row in enumerate(rows, start=1):
         _draw_panel(figure.add_subplot(n_down, n_across, position), row)
     figure.suptitle("Time for the job beside the fastest peers (shorter is better)", fontsize=13)
-    caption = f"{run.machine['Processor']}. Each panel has its own linear scale, from zero."
+    caption = f"{run.machine['Processor']}. Ratios are to the fastest peer; scales start at zero."
     figure.supxlabel(caption, fontsize=9, color="#555555")
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=150)
@@ -37,9 +37,9 @@ def _draw_panel(axes, row: Row) -> None:
     times = [row.value(name) for name in names]
     bars = axes.barh(names, times, height=0.7, color=[OUR_COLOUR] + [PEER_COLOUR] * len(peers))
     labels = [show_value(time, "s") for time in times]
-    labels[0] += f"  ({row.ratio:.1f}× the speed of the fastest peer)"
+    labels[0] += f", {row.ratio:.1f}× as fast"
     axes.bar_label(bars, labels, padding=4, fontsize=9)[0].set(color=OUR_COLOUR, weight="bold")
-    axes.set(xlim=(0, 1.25 * max(times)), ylim=(MAX_PEERS + 0.5, -0.5), xticks=[])
+    axes.set(xlim=(0, 1.3 * max(times)), ylim=(MAX_PEERS + 0.5, -0.5), xticks=[])
     axes.set_title(row.chart, loc="left", fontsize=10, weight="bold")
     axes.tick_params(length=0, labelsize=9.5)
     axes.spines[["top", "right", "bottom"]].set_visible(False)

@@ -18,8 +18,11 @@ from bench.harness.worker import PREPARATION
 CHECKOUT = Path(__file__).resolve().parents[2]
 REFERENCE_DATA = CHECKOUT.parent / "shared" / "data"
 
-# These would hold some contenders to older instructions or to fewer cores than the rest.
-HANDICAPS = re.compile(r"OPENBLAS_CORETYPE|OPENBLAS_L2_SIZE|\w+_(NUM|MAX)_THREADS")
+# These would hold some contenders to older instructions or to fewer cores than the rest, or make
+# a checkout compile its Python at every start, as an installed package never does.
+HANDICAPS = re.compile(
+    r"OPENBLAS_CORETYPE|OPENBLAS_L2_SIZE|\w+_(NUM|MAX)_THREADS|PYTHONDONTWRITEBYTECODE"
+)
 
 
 def run_suite(suite: str, store: Store, case_filter: str, contender_filter: str) -> list[Sheet]:

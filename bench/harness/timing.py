@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 MIN_BATCH_SECONDS = 1e-3
-PATIENCE = 3  # how many budgets a slow contender gets for its first three runs
+PATIENCE = 4  # how many budgets a slow contender gets for its first three runs
 
 
 class Effort(NamedTuple):
