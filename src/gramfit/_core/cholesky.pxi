@@ -1,7 +1,7 @@
 # Blocked Cholesky in plain float64, and the test of whether plain float64 is accurate enough.
 #
 # The matrix is row-major, n_pivots × width, with regressors first. It becomes [R | effects], where
-# RᵀR = XᵀX and Rᵀ·effects = Xᵀy. Needs tiles.pxi.
+# RᵀR = XᵀX and Rᵀ·effects = Xᵀy. Needs tiles.pxi and rules.pxi.
 
 from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport copysign, sqrt
@@ -9,11 +9,6 @@ from libc.math cimport copysign, sqrt
 cdef enum:
     PANEL_ROWS = 192
     STRIP_VECTORS = 8
-
-# Plain rounding reaches the slopes multiplied by 1 / (the least eigenvalue of XᵀX at unit diagonal),
-# and the residual sum of squares likewise with y included. These limits keep 11 and 9 digits.
-cdef double MAX_WEAKNESS = 4e3
-cdef double MAX_WEAKNESS_WITH_RESPONSE = 1e6
 
 
 cdef inline int check_interrupt() except -1 nogil:

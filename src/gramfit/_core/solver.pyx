@@ -10,8 +10,8 @@ include "arrays.pxi"
 include "pack.pxi"
 include "table.pxi"
 include "tiles.pxi"
-include "cholesky.pxi"
 include "rules.pxi"
+include "cholesky.pxi"
 
 cdef enum:
     MAX_ALWAYS_EXACT = 32  # regressors; up to here double-double costs microseconds
