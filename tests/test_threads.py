@@ -1,0 +1,102 @@
+"""Threads: the same bits on any number, and safe beside fork, other threads and Ctrl-C."""
+
+import itertools
+import os
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import gramfit
+from gramfit.parallel import ordered_map, thread_count
+
+
+def problem(n, p, seed=0):
+    random = np.random.default_rng(seed)
+    return random.normal(size=(n, p)), random.normal(size=n)
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize(("n", "p"), [(700_000, 3), (60_000, 70), (3_000, 450)])
+@pytest.mark.parametrize("collinear", [False, True])
+def test_the_same_bits_on_any_number_of_threads(n, p, collinear):
+    x, y = problem(n, p)
+    x[n // 2 :, 1] += 1e5 * collinear * x[n // 2 :, 0]
+    first, *others = (gramfit.fit(x, y, threads=threads) for threads in (1, 2, 7))
+    for other in others:
+        assert (other.coef.tobytes(), other.rss) == (first.coef.tobytes(), first.rss)
+
+
+def test_fits_from_several_python_threads():
+    problems = [problem(90_000, 20 + seed, seed) for seed in range(4)]
+    expected = [gramfit.fit(*data).coef.tolist() for data in problems]
+    with ThreadPoolExecutor(6) as pool:
+        found = pool.map(lambda data: gramfit.fit(*data, threads=3).coef.tolist(), problems * 4)
+        assert list(found) == expected * 4
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
+def test_a_forked_child_can_fit():
+    program = """if True:
+        import os, signal, numpy as np, gramfit
+        x = np.random.default_rng(0).normal(size=(900_000, 3))
+        fit = lambda: gramfit.fit(x[:, :2], x[:, 2], threads=2).coef.tolist()
+        expected = fit()
+        if os.fork() == 0:
+            signal.alarm(100)
+            os._exit(7 if fit() == expected else 1)
+        raise SystemExit(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    assert subprocess.run([sys.executable, "-W", "ignore", "-c", program]).returncode == 7
+
+
+@pytest.mark.parametrize("p", [2, 400])
+def test_ctrl_c_stops_a_fit_that_would_take_hours(p):
+    x, y = np.broadcast_to(1.0, (10**10, p)), np.broadcast_to(2.0, 10**10)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    timer = threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT])
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            timer.start()
+            gramfit.fit(x, y, threads=2)
+    finally:
+        timer.cancel()
+        signal.signal(signal.SIGINT, previous)
+    assert gramfit.fit([1, 2, 3], [5, 7, 9]).coef.tolist() == [3, 2]
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+def test_results_and_errors_keep_their_order(threads):
+    def tasks():
+        yield from range(40)
+        raise KeyError("from the tasks")
+
+    results = ordered_map(lambda task: 1 / (30 - task), tasks(), threads)
+    assert [next(results) for _ in range(30)] == [1 / (30 - task) for task in range(30)]
+    with pytest.raises(ZeroDivisionError):
+        next(results)
+
+    results = ordered_map(abs, tasks(), threads)
+    assert list(itertools.islice(results, 40)) == list(range(40))
+    with pytest.raises(KeyError):
+        next(results)
+
+
+def test_tasks_are_drawn_only_a_little_ahead():
+    tasks = itertools.count()
+    results = ordered_map(abs, tasks, 3)
+    assert next(results) == 0
+    results.close()
+    assert next(tasks) <= 7
+
+
+def test_thread_count(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "5,2")
+    assert (thread_count(), thread_count(3)) == (5, 3)
+    for bad in (0, -1, 2.5, "2", 10**6):
+        with pytest.raises(gramfit.GramfitError, match="threads must be"):
+            thread_count(bad)
