@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from gramfit.fitting import fit, moments
     from gramfit.model import Model
     from gramfit.moment_table import Moments
+    from gramfit.sources.csv import csv
 
 __version__ = "0.1.0"
 
@@ -17,6 +18,7 @@ __all__ = [
     "GramfitWarning",
     "Model",
     "Moments",
+    "csv",
     "fit",
     "moments",
 ]
@@ -25,6 +27,7 @@ __all__ = [
 _MODULE_OF = {
     "Model": "model",
     "Moments": "moment_table",
+    "csv": "sources.csv",
     "fit": "fitting",
     "moments": "fitting",
 }

@@ -1,0 +1,134 @@
+/* Vector primitives for text: all that differs between the kernels' CSV parsers.
+   `words` holds LANES 64-bit lanes, each eight bytes of text or one integer. Little-endian. */
+#pragma once
+#include <string.h>
+
+#include "vector.h"
+
+#define VECTOR_OF(type) type __attribute__((vector_size(8 * LANES), aligned(1), may_alias))
+typedef VECTOR_OF(uint64_t) words;
+typedef VECTOR_OF(uint32_t) words_as_32;
+typedef VECTOR_OF(uint16_t) words_as_16;
+typedef VECTOR_OF(uint8_t) words_as_8;
+
+#if LANES == 8
+#define X86(operation, a, b) (words) _mm512_##operation((__m512i)(a), (__m512i)(b))
+#elif LANES == 4
+#define X86(operation, a, b) (words) _mm256_##operation((__m256i)(a), (__m256i)(b))
+#elif defined(__x86_64__)
+#define X86(operation, a, b) (words) _mm_##operation((__m128i)(a), (__m128i)(b))
+#endif
+
+/* ---- Sixty-four bytes as the bits of one integer ---- */
+
+PRIMITIVE int count_bits(uint64_t bits) { return __builtin_popcountll(bits); }
+/* Any position at all if no bit is set. */
+PRIMITIVE int lowest_bit(uint64_t bits) { return __builtin_ctzll(bits | 1ULL << 63); }
+
+/* Bit i says whether p[i] is `byte`. */
+PRIMITIVE uint64_t find_byte(const uint8_t *p, uint8_t byte) {
+#if LANES == 8
+    return _mm512_cmpeq_epi8_mask(_mm512_loadu_si512(p), _mm512_set1_epi8(byte));
+#else
+    uint64_t bits = 0;
+    for (int i = 0; i < 64; i += 8 * LANES) {
+        words equal = (words)(*(const words_as_8 *)(p + i) == byte);
+#if LANES == 4
+        bits |= (uint64_t)(uint32_t)_mm256_movemask_epi8((__m256i)equal) << i;
+#elif defined(__x86_64__)
+        bits |= (uint64_t)_mm_movemask_epi8((__m128i)equal) << i;
+#else
+        equal &= 0x8040201008040201;
+        bits |= (equal[0] * 0x0101010101010101 >> 56 | equal[1] * 0x0101010101010101 >> 56 << 8) << i;
+#endif
+    }
+    return bits;
+#endif
+}
+
+/* Bit i is the parity of bits 0 to i. */
+PRIMITIVE uint64_t running_parity(uint64_t bits) {
+#if defined(__PCLMUL__)
+    return _mm_cvtsi128_si64(_mm_clmulepi64_si128(_mm_cvtsi64_si128(bits), _mm_set1_epi8(-1), 0));
+#else
+    for (int shift = 1; shift < 64; shift *= 2) bits ^= bits << shift;
+    return bits;
+#endif
+}
+
+/* Store base + i for every set bit i. May write anything to the rest of out[0:64]. */
+PRIMITIVE void store_positions(uint32_t *out, uint32_t base, uint64_t bits) {
+#if LANES == 8
+    words_as_32 positions = base + (words_as_32){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    for (int i = 0; i < 4; i++, bits >>= 16, positions += 16) {
+        _mm512_storeu_si512(out, _mm512_mask_compress_epi32((__m512i)positions, bits, (__m512i)positions));
+        out += count_bits(bits & 0xFFFF);
+    }
+#else
+    do {
+        for (int i = 0; i < 4; i++, bits &= bits - 1) {
+            *out++ = base + lowest_bit(bits);
+            __asm__("" ::: "memory"); /* packing these into one vector store is slower */
+        }
+    } while (bits);
+#endif
+}
+
+/* ---- Lanes of eight bytes ---- */
+
+/* The eight bytes at p, through an ordinary register: compilers' gathers are slower. */
+PRIMITIVE uint64_t load_word(const void *p) {
+    uint64_t word;
+    memcpy(&word, p, 8);
+    __asm__("" : "+r"(word));
+    return word;
+}
+
+PRIMITIVE words wsplat(uint64_t x) { return x + (words){0}; }
+PRIMITIVE words wload(const uint64_t *p) { return *(const words *)p; }
+PRIMITIVE void wstore(uint64_t *p, words w) { *(words *)p = w; }
+PRIMITIVE vec as_reals(words w) { return (vec)w; }
+PRIMITIVE words as_words(vec v) { return (words)v; }
+PRIMITIVE int wany(words w) { return vany((vec)w); }
+/* The value of an integer below 2^52. */
+PRIMITIVE vec to_reals(words w) { return (vec)(w | 0x4330000000000000) - 0x1p52; }
+
+/* Comparisons give a mask: all bits set in the lanes, or bytes, where they hold.
+   wless is for differences that fit in 63 bits. */
+PRIMITIVE words bytes_equal(words w, uint8_t byte) { return (words)((words_as_8)w == byte); }
+#if LANES == 2 && defined(__x86_64__) /* SSE2 cannot compare 64-bit lanes */
+PRIMITIVE words wless(words a, words b) { return -((a - b) >> 63); }
+PRIMITIVE words wnonzero(words w) { return -((w | -w) >> 63); }
+#else
+PRIMITIVE words wless(words a, words b) { return (words)((vbits)a < (vbits)b); }
+PRIMITIVE words wnonzero(words w) { return (words)(w != 0); }
+#endif
+PRIMITIVE words wselect(words mask, words yes, words no) { return (mask & yes) | (~mask & no); }
+
+/* All bits set in the last `count` bytes: none if it is negative, all if it is above eight. */
+PRIMITIVE words last_bytes(words count) {
+#if LANES > 2
+    return ~X86(srlv_epi64, wsplat(-1), count << 3) & wless(wsplat(0), count);
+#else
+    return (~(wsplat(-1) >> (count << 3 & 63)) | wless(wsplat(7), count)) & wless(wsplat(0), count);
+#endif
+}
+
+/* bytes_above_nine is not zero where some byte is. byte_sum is for sums below 256.
+   eight_digits reads bytes from 0 to 9 as one decimal number, the first byte leading. */
+#if defined(X86)
+PRIMITIVE words bytes_above_nine(words w) { return X86(subs_epu8, w, wsplat(0x0909090909090909)); }
+PRIMITIVE words byte_sum(words w) { return X86(sad_epu8, w, wsplat(0)); }
+PRIMITIVE words eight_digits(words w) {
+    w = X86(mullo_epi16, w, wsplat(0x0A010A010A010A01));
+    w = X86(madd_epi16, (words_as_16)w >> 8, wsplat(0x0001006400010064));
+    return X86(mul_epu32, w, wsplat(10000)) + (w >> 32);
+}
+#else
+PRIMITIVE words bytes_above_nine(words w) { return (words)((words_as_8)w > 9); }
+PRIMITIVE words byte_sum(words w) { return (w += w >> 32, w += w >> 16, w += w >> 8, w & 0xFF); }
+PRIMITIVE words eight_digits(words w) {
+    w = (words)((words_as_32)((words_as_16)w * 0x0A01 >> 8) * 0x00640001 >> 16);
+    return (words)((words_as_32)(w & 0xFFFFFFFF) * 10000) + (w >> 32);
+}
+#endif

@@ -1,0 +1,22 @@
+import numpy as np
+from numpy.typing import NDArray
+
+UNITS: tuple[str, ...]
+DATE: int
+
+def convert(
+    buffer: NDArray[np.uint8],
+    ends: NDArray[np.uint32],
+    rows: NDArray[np.uint32],
+    quote: int,
+    decimal: int,
+    missing: bytes,
+    markers: NDArray[np.float64],
+    fields: NDArray[np.int32],
+    forms: NDArray[np.int32],
+    out: NDArray[np.float64],
+) -> tuple[NDArray[np.float64], dict[int, int]]: ...
+def read(written: bytes, quote: int, decimal: int, missing: bytes, form: int) -> float | None: ...
+def classify(
+    buffer: NDArray[np.uint8], ends: NDArray[np.uint32], quote: int, missing: bytes
+) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]: ...

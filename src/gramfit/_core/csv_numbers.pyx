@@ -1,0 +1,214 @@
+"""Converts the cells that csv_split found into float64, bit for bit as Python's float() would."""
+
+cimport numpy as cnp
+from libc.math cimport isnan
+from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memchr
+
+from gramfit._core.bytes cimport *
+from gramfit._core.vector cimport *
+
+import numpy as np
+
+cnp.import_array()
+
+include "csv_tile.pxi"
+include "csv_cell.pxi"
+
+# A column's form is the place of its unit in UNITS, or this.
+cdef enum:
+    DATE_FORM = -1
+
+DATE = DATE_FORM
+
+
+cdef struct Cells:
+    const uint8_t* text
+    const uint32_t* ends
+    const uint32_t* rows
+    Py_ssize_t n_rows
+    Spelling spelling
+    const double* markers  # numbers that mean missing
+    Py_ssize_t n_markers
+
+
+cdef struct Column:
+    int32_t field
+    int32_t form
+    bint wrapped  # whether padding or quotes have been met, which are then taken off beforehand
+    Py_ssize_t first_unread  # the first row that could not be read, or -1
+    double* values
+    double sums[LANES]
+
+
+cdef inline Span between(const uint8_t* text, const uint32_t* ends) noexcept nogil:
+    return Span(text + ends[0] + 1, text + ends[1])
+
+
+cdef inline bint read_cell(
+    Span cell, const Spelling* spelling, int form, double* value
+) noexcept nogil:
+    """Read an unwrapped cell carefully. If it cannot be read, give NaN and return False."""
+    cdef int unit
+    if is_missing(cell, spelling.missing):
+        value[0] = NAN
+        return True
+    if form == DATE_FORM:
+        if read_date(cell, value):
+            return True
+    else:
+        unit = read_number(cell, spelling.decimal, value)
+        if unit == form or unit == 0 and (value[0] == 0 or isnan(value[0])):
+            return True
+    value[0] = NAN
+    return False
+
+
+cdef void read_carefully(const Cells* cells, Column* column, Py_ssize_t row) noexcept nogil:
+    cdef Span written = between(cells.text, cells.ends + cells.rows[row] + column.field)
+    cdef Span cell = unwrap(written, cells.spelling.quote)
+    if not read_cell(cell, &cells.spelling, column.form, column.values + row):
+        if column.first_unread < 0:
+            column.first_unread = row
+    elif cell.stop - cell.start < written.stop - written.start and not isnan(column.values[row]):
+        column.wrapped = True
+
+
+cdef inline void place(Tile* tile, Py_ssize_t i, const uint8_t* text, uint64_t bounds) noexcept nogil:
+    tile.bounds[i] = bounds
+    tile.lead[i] = load_word(text + <uint32_t>bounds + 1)
+    tile.text[0][i] = load_word(text + (bounds >> 32) - 8)
+
+
+cdef inline void fill_tile(
+    Tile* tile, const Cells* cells, const Column* column, Py_ssize_t first, Py_ssize_t count
+) noexcept nogil:
+    cdef const uint8_t* text = cells.text
+    cdef const uint32_t* ends = cells.ends + column.field
+    cdef const uint32_t* rows = cells.rows + first
+    cdef Span cell
+    cdef Py_ssize_t i
+    if column.wrapped:
+        for i in range(count):
+            cell = unwrap(between(text, ends + rows[i]), cells.spelling.quote)
+            place(tile, i, text, <uint64_t>(cell.stop - text) << 32 | (cell.start - 1 - text))
+    else:
+        for i in range(count):
+            place(tile, i, text, load_word(ends + rows[i]))
+    tile.size = (count + LANES - 1) // LANES * LANES
+    for i in range(count, tile.size):
+        place(tile, i, text, tile.bounds[0])
+
+
+cdef inline void read_rows(
+    Tile* tile, const Cells* cells, Column* column, Py_ssize_t first, Py_ssize_t count
+) noexcept nogil:
+    """Convert up to a tile of one column's cells, and add them to its sums."""
+    cdef double* out = column.values + first
+    cdef vec values, sums = vload(column.sums)
+    cdef Py_ssize_t i, k
+    if column.form != 0:
+        for i in range(count):
+            read_carefully(cells, column, first + i)
+    else:
+        fill_tile(tile, cells, column, first, count)
+        if read_tile(tile, cells.text, cells.spelling.decimal, out):
+            for i from 0 <= i < count by LANES:
+                if wany(~as_words(vequal(vload(out + i), vload(out + i)))):
+                    for k in range(i, min(i + LANES, count)):
+                        if isnan(out[k]):
+                            read_carefully(cells, column, first + k)
+    for i in range(count, (count + LANES - 1) // LANES * LANES):
+        out[i] = 0
+    for k in range(cells.n_markers if column.form != DATE_FORM else 0):
+        for i from 0 <= i < count by LANES:
+            values = vload(out + i)
+            vstore(out + i, vselect(vequal(values, vsplat(cells.markers[k])), vsplat(NAN), values))
+    for i from 0 <= i < count by LANES:
+        values = vload(out + i)
+        sums = sums + vand(values, vequal(values, values))
+    vstore(column.sums, sums)
+
+
+def convert(
+    cnp.ndarray buffer, cnp.ndarray ends, cnp.ndarray rows,
+    uint8_t quote, uint8_t decimal, bytes missing, cnp.ndarray markers,
+    cnp.ndarray fields, cnp.ndarray forms, cnp.ndarray out,
+):
+    """Convert the given fields of `rows` into out[column, row], whose rows have 8 to spare.
+
+    Returns each column's sum, and {column: first row} for columns with cells that were left as NaN
+    because they could not be read.
+    """
+    cdef Cells cells = Cells(
+        <uint8_t*>cnp.PyArray_DATA(buffer), <uint32_t*>cnp.PyArray_DATA(ends),
+        <uint32_t*>cnp.PyArray_DATA(rows), len(rows), Spelling(quote, decimal, missing),
+        <double*>cnp.PyArray_DATA(markers), len(markers),
+    )
+    cdef Py_ssize_t n_columns = len(fields), c, first, count
+    if cnp.PyArray_DIM(out, 0) != n_columns or cnp.PyArray_DIM(out, 1) < cells.n_rows + 8:
+        raise ValueError("the output has the wrong shape")
+    cdef cnp.ndarray storage = np.zeros(n_columns * sizeof(Column), np.uint8)
+    cdef cnp.ndarray sums = np.empty(n_columns)
+    cdef Column* columns = <Column*>cnp.PyArray_DATA(storage)
+    cdef Tile room[2]
+    cdef Tile* tile = <Tile*>(<size_t>&room[1] & ~<size_t>63)  # on a cache line
+    for c in range(n_columns):
+        columns[c].field = (<int32_t*>cnp.PyArray_DATA(fields))[c]
+        columns[c].form = (<int32_t*>cnp.PyArray_DATA(forms))[c]
+        columns[c].first_unread = -1
+        columns[c].values = <double*>cnp.PyArray_GETPTR2(out, c, 0)
+    with nogil:
+        for first from 0 <= first < cells.n_rows by TILE:
+            count = min(<Py_ssize_t>TILE, cells.n_rows - first)
+            for c in range(n_columns):
+                read_rows(tile, &cells, columns + c, first, count)
+    unread = {}
+    for c in range(n_columns):
+        (<double*>cnp.PyArray_DATA(sums))[c] = vsum(vload(columns[c].sums))
+        if columns[c].first_unread >= 0:
+            unread[c] = columns[c].first_unread
+    return sums, unread
+
+
+def read(bytes written, uint8_t quote, uint8_t decimal, bytes missing, int form):
+    """One cell's value as `convert` would give it, or None if it cannot be read."""
+    cdef const uint8_t* start = written
+    cdef Spelling spelling = Spelling(quote, decimal, missing)
+    cdef double value
+    if read_cell(unwrap(Span(start, start + len(written)), quote), &spelling, form, &value):
+        return value
+    return None
+
+
+cdef char kind_of(Span cell, const uint8_t* missing, uint8_t* unit) noexcept nogil:
+    cdef double value
+    cdef int with_point, with_comma
+    cdef Py_ssize_t length = cell.stop - cell.start
+    if is_missing(cell, missing):
+        return c'?' if length else c'_'
+    with_point = read_number(cell, c'.', &value)
+    if with_point >= 0 and not (memchr(cell.start, c'.', length) or memchr(cell.start, c',', length)):
+        unit[0] = with_point
+        return c'?' if isnan(value) else c'w'
+    with_comma = read_number(cell, c',', &value)
+    if with_point < 0 and with_comma < 0:
+        return c'd' if read_date(cell, &value) else c't'
+    unit[0] = max(with_point, with_comma)
+    return c'p' if with_comma < 0 else c'c' if with_point < 0 else c'e'
+
+
+def classify(cnp.ndarray buffer, cnp.ndarray ends, uint8_t quote, bytes missing):
+    """A letter for the cell after each of `ends` but the last, and the place of its unit in UNITS.
+
+    _ blank, ? missing, w whole number, p number if the decimal mark is a point, c if it is a comma,
+    e either way, d date, t text.
+    """
+    cdef Py_ssize_t count = len(ends) - 1, i
+    cdef cnp.ndarray found = np.zeros((2, count), np.uint8)
+    cdef uint8_t* kinds = <uint8_t*>cnp.PyArray_DATA(found)
+    cdef const uint8_t* text = <uint8_t*>cnp.PyArray_DATA(buffer)
+    cdef const uint32_t* end = <uint32_t*>cnp.PyArray_DATA(ends)
+    for i in range(count):
+        kinds[i] = kind_of(unwrap(between(text, end + i), quote), missing, kinds + count + i)
+    return found[0], found[1]

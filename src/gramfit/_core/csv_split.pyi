@@ -1,0 +1,16 @@
+import numpy as np
+from numpy.typing import NDArray
+
+MARGIN: int
+
+def split(
+    buffer: NDArray[np.uint8],
+    start: int,
+    stop: int,
+    sep: int,
+    quote: int,
+    widths: tuple[int, int, int],
+    ends: NDArray[np.uint32],
+    breaks: NDArray[np.uint32],
+    rows: NDArray[np.uint32],
+) -> tuple[int, int, int, int, int]: ...

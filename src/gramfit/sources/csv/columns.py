@@ -1,0 +1,108 @@
+"""What each column holds, and which decimal mark the file uses, judged from its first cells."""
+
+from __future__ import annotations
+
+import re
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+import numpy as np
+
+from gramfit._core.csv_numbers import DATE
+from gramfit.sources.csv.lines import NUMBERS
+from gramfit.sources.csv.records import Records
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+CELLS_EXAMINED = 100
+TEXTS_EXAMINED = 20
+
+POINT, COMMA, UNDECIDED = ord("."), ord(","), 0
+
+_IS_NUMBER = np.isin(np.arange(256), list(NUMBERS.encode()))
+_IS_PRESENT = ~np.isin(np.arange(256), list(b"_?"))
+# Dashes, stars and spreadsheet errors stand in for numbers; they do not make a column text.
+_STAND_IN = r"[\W_]+|#[A-Z/0]+[!?]"
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+_MONTH += r"(uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\.?"
+_DAY, _YEAR = r"(0?[1-9]|[12]\d|3[01])(st|nd|rd|th)?", r"(1[5-9]|2[01])\d\d"
+_TIME = r"(오전 |오후 )?\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[ap]m)?"
+_DATE = "|".join(
+    [
+        rf"{_DAY}[-/.] ?{_DAY}[-/.] ?({_YEAR}|\d\d)",
+        rf"{_YEAR}[-/.년年] ?\d\d?[-/.월月] ?{_DAY}[.일日]?",
+        rf"\d\d[-/.](0\d|1[0-2])[-/.]{_DAY}",
+        rf"(0?[1-9]|1[0-2])[-/]{_YEAR}|{_YEAR}(/(0?[1-9]|1[0-2])|년 ?\d\d?월)",
+        rf"{_DAY}[-/. ]*{_MONTH}([-/, ]*({_YEAR}|\d\d))?",
+        rf"{_MONTH}[-/ ]*({_DAY}([-/, ]+({_YEAR}|\d\d))?|{_YEAR}|\d\d)",
+    ]
+)
+_OTHER_DATE = rf"(?i)((mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?({_DATE})([T, ]+{_TIME}.*)?|{_TIME}"
+
+
+class Column(NamedTuple):
+    name: str
+    kind: Literal["number", "date", "text", "empty"]
+    form: int = 0  # DATE, or the place of the numbers' unit in UNITS
+    by_format: bool = False  # whether these are dates for date_format to read
+
+
+def judge_column(
+    name: str,
+    records: Records,
+    cells: NDArray[np.intp],
+    kinds: NDArray[np.uint8],
+    units: NDArray[np.uint8],
+    date_format: str | None,
+) -> Column:
+    """A column's kind, from its `cells` (places in `records.ends`) and their kinds and units."""
+    present = _IS_PRESENT[kinds]
+    if not present.any():
+        return Column(name, "empty")
+    cells, kinds, units = cells[present], kinds[present], units[present]
+    is_number = _IS_NUMBER[kinds]
+    if date_format:
+        texts = [records.cell(cell) for cell in cells[:TEXTS_EXAMINED]]
+        if 2 * sum(_is_spelled(text, date_format) for text in texts) > len(texts):
+            return Column(name, "date", DATE, by_format=True)
+    n_numbers, n_first = np.count_nonzero(is_number), min(len(kinds), CELLS_EXAMINED)
+    if 2 * max(n_numbers * n_first / len(kinds), np.count_nonzero(is_number[:n_first])) < n_first:
+        if 2 * np.count_nonzero(kinds == ord("d")) >= len(kinds):
+            return Column(name, "date", DATE)
+        texts = [records.cell(cell) for cell in cells[kinds == ord("t")][:TEXTS_EXAMINED]]
+        # The first test spares most files the cost of compiling the pattern.
+        dated = [t for t in texts if re.search(r"\d", t) and re.fullmatch(_OTHER_DATE, t)]
+        if 2 * len(dated) > len(texts):
+            return Column(name, "date", DATE)
+        if not n_numbers or not all(re.fullmatch(_STAND_IN, text) for text in texts):
+            return Column(name, "text")
+    counts = np.bincount(units[is_number])
+    # A lone mark among plain numbers is the odd one; plain zeros among marked ones are not.
+    if len(counts) > 1 and all(records.cell(c) == "0" for c in cells[is_number & (units == 0)]):
+        counts[0] = 0
+    return Column(name, "number", int(counts.argmax()))
+
+
+def proven_decimal(kinds: NDArray[np.uint8], sep: int) -> int:
+    """The decimal mark that these cells of numeric columns prove, if any."""
+    points, commas = np.count_nonzero(kinds == ord("p")), np.count_nonzero(kinds == ord("c"))
+    if commas > points and not (points and sep == COMMA):
+        return COMMA
+    return POINT if points else UNDECIDED
+
+
+def days_of(text: str, date_format: str) -> float | None:
+    """Days since 1970-01-01 UTC, or None if the text does not have this format."""
+    try:
+        moment = datetime.strptime(text, date_format)
+    except (ValueError, re.error):
+        return None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / 86400
+
+
+def _is_spelled(text: str, date_format: str) -> bool:
+    if days_of(text, date_format) is None:
+        return False
+    # strptime alone would take 202011 for a %Y%m%d.
+    return not text.isdigit() or datetime.strptime(text, date_format).strftime(date_format) == text

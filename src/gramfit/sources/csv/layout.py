@@ -1,0 +1,302 @@
+"""All that is worked out once from a file's head: dialect, header, columns and decimal mark."""
+
+from __future__ import annotations
+
+import codecs
+import re
+import unicodedata
+from itertools import islice, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from gramfit._core.csv_split import MARGIN
+from gramfit.errors import GramfitError
+from gramfit.sources.csv.columns import UNDECIDED, Column, judge_column, proven_decimal
+from gramfit.sources.csv.inputs import Input
+from gramfit.sources.csv.lines import LINES_EXAMINED, NUMBERS, Line, Table, find_table, lines_of
+from gramfit.sources.csv.options import Options, is_separator, option
+from gramfit.sources.csv.records import (
+    MAX_COLUMNS,
+    MAX_RECORD_BYTES,
+    NO_QUOTE,
+    Dialect,
+    Records,
+    TextError,
+    count_newlines,
+    excerpt,
+)
+
+HEAD_BYTES = 1 << 16
+WIDE_HEAD_BYTES = 1 << 20  # the head grows to this in search of enough lines
+
+MISSING_NUMBERS = [
+    "NA",
+    "N/A",
+    "n/a",
+    "na",
+    "<NA>",
+    "null",
+    "NULL",
+    "Null",
+    "None",
+    "#N/A",
+    "?",
+    ".",
+]
+
+_NEWLINE = re.compile(rb"\r\n?|\n")
+_SEP_LINE = re.compile(rb'"?sep=(.)"?[,;\t]*(\r\n?|\n)', re.IGNORECASE)
+_OTHER_FORMATS = {
+    b"PK\x03\x04": "a spreadsheet (.xlsx, .ods) or a zip archive; save or unpack it as CSV",
+    b"\xd0\xcf\x11\xe0": "a spreadsheet (.xls); save it as CSV",
+    b"\x28\xb5\x2f\xfd": "a zstd archive; unpack it, or pipe it to standard input",
+    b"PAR1\x15": "a Parquet file, not CSV",
+    b"%PDF-": "a PDF document, not CSV",
+    codecs.BOM_UTF32_LE: f"UTF-32 text; pass {option('encoding', 'utf-32')}",
+    codecs.BOM_UTF16_LE: f"UTF-16 text; pass {option('encoding', 'utf-16')}",
+    codecs.BOM_UTF16_BE: f"UTF-16 text; pass {option('encoding', 'utf-16')}",
+}
+
+
+class Layout(NamedTuple):
+    dialect: Dialect
+    decimal: int
+    columns: list[Column]
+    header: list[bytes] | None  # its cells as written
+    lacks_corner: bool  # whether the header has no cell over the first column
+    newline: bytes
+    preamble: bytes  # all the text before the first row
+    row_bytes: int  # a row's usual length
+    notes: list[str]
+
+
+class _NoRows(GramfitError):
+    """The head holds no row, though more of the file might."""
+
+
+def read_layout(source: Input, options: Options) -> Layout:
+    size = HEAD_BYTES
+    while True:
+        head = source.head(size)
+        _refuse_other_formats(source.name, head)
+        is_whole, size = len(head) < size, 4 * size
+        n_lines = max(head.count(b"\n"), head.count(b"\r")) - head.count(b"\n#")
+        if is_whole or n_lines >= LINES_EXAMINED // 4 or len(head) >= WIDE_HEAD_BYTES:
+            try:
+                return _Head(source.name, head, is_whole, options).layout()
+            except _NoRows as error:
+                if is_whole or len(head) > 2 * MAX_RECORD_BYTES:
+                    raise GramfitError(str(error)) from None
+
+
+def _refuse_other_formats(name: str, head: bytes) -> None:
+    for magic, description in _OTHER_FORMATS.items():
+        if head.startswith(magic):
+            raise GramfitError(f"{name} is {description}")
+    if b"\0" in head[:1024]:
+        raise GramfitError(
+            f"{name} is a binary file, not CSV; if it is text in an encoding such as UTF-16, "
+            "name that with encoding= (--encoding)"
+        )
+
+
+def folded(name: str) -> str:
+    """A name without its case, spacing and normal form."""
+    return "".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+class _Head:
+    def __init__(self, name: str, head: bytes, is_whole: bool, options: Options) -> None:
+        self.name, self.head, self.is_whole, self.options = name, head, is_whole, options
+        self.notes: list[str] = []
+        self.offset = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
+        sep = options.sep
+        declared = _SEP_LINE.match(head, self.offset)
+        if declared and is_separator(declared[1].decode("latin-1")):
+            sep = sep or declared[1].decode()
+            self.offset = self.offset if options.skip else declared.end()
+        if options.skip:
+            breaks = list(islice(_NEWLINE.finditer(head), options.skip))
+            self.offset = breaks[-1].end() if len(breaks) == options.skip else len(head)
+        markers = [m.encode(errors="surrogateescape") for m in (*MISSING_NUMBERS, *options.na) if m]
+        missing = b"".join(bytes([len(marker)]) + marker for marker in markers)
+        dialect = Dialect(ord(sep or ","), ord(options.quote or chr(NO_QUOTE)), missing)
+        text = b"\n" + head[self.offset :] + b"\n" * is_whole
+        self.table = Table(text, dialect) if sep else find_table(text, dialect)
+        self.records = self.table.records
+
+    def layout(self) -> Layout:
+        try:
+            return self._layout()
+        except TextError as error:
+            raise GramfitError(f"{self._place(error.position)}: {error.problem}") from None
+
+    def _layout(self) -> Layout:
+        table, records = self.table, self.records
+        header, first_row = self._header_and_first_row()
+        cells, lacks_corner = None, False
+        if header is None:
+            names = [f"x{column}" for column in range(table.reach)]
+            widths = (table.reach, table.width, table.width)
+            self.notes.append("no header was found, so the columns are named x0, x1...")
+        else:
+            cells = self._header_cells(header)
+            names = [records.dialect.unquote(cell).decode(errors="replace") for cell in cells]
+            names = [" ".join(name.split()) for name in names]
+            lacks_corner = len(names) == table.reach - 1 and self._has_row_names(header)
+            names = [""] * lacks_corner + names
+            named = len(names)
+            while len(names) > table.reach and not names[-1]:
+                names.pop()
+            widths = (len(names), named, max(named, table.width) if table.reach <= named else named)
+            if any("\ufffd" in name for name in names):
+                self.notes.append(
+                    f"the header is not {self.options.encoding} text; "
+                    "name its encoding with encoding= (--encoding)"
+                )
+        if len(names) > MAX_COLUMNS:
+            raise GramfitError(
+                f"{self.name} has {len(names):,} columns, which is past the limit of {MAX_COLUMNS:,}"
+            )
+        self._note_skipped(header, first_row)
+        start = records.position(first_row.first)
+        columns, decimal = self._judge_columns(names, first_row, widths)
+        newline = _NEWLINE.search(self.head, self.offset)
+        n_rows = int(np.count_nonzero(np.diff(records.breaks) >= table.width))
+        return Layout(
+            records.dialect._replace(widths=widths),
+            ord(self.options.decimal) if self.options.decimal else decimal,
+            columns,
+            cells,
+            lacks_corner,
+            newline[0] if newline else b"\n",
+            self.head[: self._in_head(start)],
+            (records.stop - start) // max(n_rows, 1) + 1,
+            self.notes,
+        )
+
+    def _header_and_first_row(self) -> tuple[Line | None, Line]:
+        table, wanted = self.table, self.options.header
+        if not table.lines:
+            self.records.check_quotes(self.is_whole)
+            raise _NoRows(
+                f"{self.name} is empty{' after the skipped lines' * bool(self.options.skip)}"
+            )
+        exact = self.options.skip is not None  # then the table starts at the first line
+        first_row = next((line for line in table.lines if table.is_row(line)), table.lines[0])
+        if exact and not table.lines[0].is_comment:
+            first_row = table.lines[0]
+        header = table.header
+        if exact and (header or wanted):
+            header = table.lines[0]
+        if wanted is False:
+            return None, header or first_row
+        header = header or self._header_above(first_row)
+        if header is None and not wanted:
+            self._refuse_numbered_header(first_row)
+            return None, first_row
+        header = header or first_row
+        for line in table.after(header):
+            if not line.is_comment or table.is_row(line):
+                return header, line
+        self.records.check_quotes(self.is_whole)
+        raise _NoRows(f"{self.name} has a header but no rows: {excerpt(header.text(self.records))}")
+
+    def _header_above(self, first_row: Line) -> Line | None:
+        """A header behind a #, or one of the wrong width, which the scan will refuse."""
+        place = self.table.lines.index(first_row)
+        if not place:
+            return None
+        line = self.table.lines[place - 1]
+        if line.is_comment:
+            fits = len(self._header_cells(line)) in (self.table.reach, self.table.width)
+            return line if fits and line.reach >= self.table.reach else None
+        is_names = line.n_filled > 1 and not line.has_value and not first_row.follows_gap
+        return line if is_names else None
+
+    def _header_cells(self, header: Line) -> list[bytes]:
+        records = self.records
+        if header.is_comment:
+            text = records.text(
+                records.position(header.first), records.ends[header.first + header.width]
+            )
+            records = Records().load(
+                b"\n" + re.sub(rb"#+ *", b"", text, count=1) + b"\n", records.dialect
+            )
+            header = next(lines_of(records), header._replace(kinds=""))
+        return [records.written(header.first + column) for column in range(header.width)]
+
+    def _has_row_names(self, header: Line) -> bool:
+        rows = [line for line in self.table.after(header) if line.width == self.table.width]
+        return len({self.records.written(line.first) for line in rows}) == len(rows)
+
+    def _refuse_numbered_header(self, line: Line) -> None:
+        """A first row of 0, 1, 2... or of years may be names or data."""
+        cells = [
+            self.records.cell(line.first + c) for c, k in enumerate(line.kinds) if k in NUMBERS
+        ]
+        if len(cells) < 2 or not all(
+            cell.isascii() and cell.isdigit() and len(cell) < 9 for cell in cells
+        ):
+            return
+        numbers = [int(cell) for cell in cells]
+        steps = {later - earlier for earlier, later in pairwise(numbers)}
+        are_years = numbers[0] >= 1800 and numbers[-1] <= 2200 and steps in ({1}, {5}, {10})
+        are_years = are_years or (numbers[-1] >= 1800 and numbers[0] <= 2200 and steps == {-1})
+        if are_years or (numbers[0] == 0 and steps == {1}):
+            raise TextError(
+                self.records.position(line.first),
+                f"{excerpt(line.text(self.records))} could be column names or data; "
+                f"pass {option('header', True)} or {option('header', False)}",
+            )
+
+    def _note_skipped(self, header: Line | None, first_row: Line) -> None:
+        above = self.table.lines[: self.table.lines.index(first_row)]
+        if skipped := [line for line in above if line is not header]:
+            count = f"{len(skipped)} lines" if len(skipped) > 1 else "1 line"
+            self.notes.append(
+                f"skipped {count} above the data: {excerpt(skipped[0].text(self.records))}"
+                + "..." * (len(skipped) > 1)
+            )
+
+    def _judge_columns(
+        self, names: list[str], first_row: Line, widths: tuple[int, int, int]
+    ) -> tuple[list[Column], int]:
+        records, options = self.records, self.options
+        breaks = records.breaks[records.breaks >= first_row.first].astype(np.intp)
+        counts = np.diff(breaks)
+        spare = records.dialect.sep == ord(" ")  # spaces at the end of a line add a field
+        rows = breaks[:-1][(counts >= widths[0]) & (counts <= widths[2] + spare)]
+        if not len(rows):  # the scan will refuse the first row
+            return [Column(name, "number") for name in names], UNDECIDED
+        kinds, units = records.classify()
+        cells = np.add.outer(np.arange(len(names)), rows)
+        kinds, units = kinds[cells], units[cells]
+        columns = [
+            judge_column(name, records, cells[c], kinds[c], units[c], options.date_format)
+            for c, name in enumerate(names)
+        ]
+        for c in self._named("numeric", names):
+            columns[c] = columns[c] if columns[c].kind == "number" else Column(names[c], "number")
+        for c in self._named("text", names):
+            columns[c] = Column(names[c], "text")
+        numeric = [column.kind == "number" for column in columns]
+        return columns, proven_decimal(kinds[numeric], records.dialect.sep)
+
+    def _named(self, option_name: str, names: list[str]) -> list[int]:
+        """The columns that an option names."""
+        found: list[int] = []
+        for wanted in getattr(self.options, option_name):
+            matches = [c for c, name in enumerate(names) if name == wanted]
+            matches = matches or [c for c, n in enumerate(names) if folded(n) == folded(wanted)]
+            if not matches:
+                raise GramfitError(f"{option_name} names {wanted!r}, not a column of {self.name}")
+            found += matches
+        return found
+
+    def _in_head(self, position: int) -> int:
+        return self.offset + position - MARGIN - 1
+
+    def _place(self, position: int) -> str:
+        return f"{self.name}, line {1 + count_newlines(self.head[: self._in_head(position)])}"

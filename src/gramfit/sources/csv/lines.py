@@ -1,0 +1,220 @@
+"""Finds the table among a file's first lines: its separator, its header and its first row.
+
+The rules look at the kinds of the cells, one letter each, as `_core.csv_numbers.classify` gives.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from gramfit.sources.csv.records import NO_SEPARATOR, Dialect, Records
+
+NUMBERS = "wpce"
+VALUES = NUMBERS + "d"
+SEPARATORS = b",\t;| "  # in order of preference
+LINES_EXAMINED = 200  # besides comments
+DETAIL_LINES = 30
+
+_HAS_VALUE = re.compile(f"[{VALUES}]").search
+_IS_VALUE = np.isin(np.arange(256), list(VALUES.encode()))
+# Not a spreadsheet's #N/A or #DIV/0!, nor a column called "#" or "# of rooms".
+_COMMENT = re.compile(rb'[ \t]*"?#(?![A-Z][A-Z/0]+[!?]|N/A|"?[,;|\t]| of )')
+
+
+class Line(NamedTuple):
+    """A line that is not blank."""
+
+    first: int  # the place in `Records.ends` of the line break before it
+    kinds: str
+    is_comment: bool
+    follows_gap: bool
+
+    @property
+    def width(self) -> int:
+        return len(self.kinds)
+
+    @property
+    def reach(self) -> int:
+        """The width without blank cells at the end."""
+        return len(self.kinds.rstrip("_"))
+
+    @property
+    def n_filled(self) -> int:
+        return self.width - self.kinds.count("_")
+
+    @property
+    def has_value(self) -> bool:
+        return _HAS_VALUE(self.kinds) is not None
+
+    def text(self, records: Records) -> str:
+        start, stop = records.position(self.first), records.ends[self.first + self.reach]
+        return records.text(start, stop).decode(errors="replace").strip()
+
+
+def lines_of(records: Records, first_line: int = 0) -> Iterator[Line]:
+    """The lines from `first_line` on that are not blank."""
+    follows_gap = False
+    for line in range(first_line, len(records.breaks) - 1):
+        first, last = records.breaks[line : line + 2].tolist()
+        start = records.position(first)
+        if last == first + 1 and records.text(start - 1, start + 1) == b"\r\n":
+            continue
+        kinds = records.classify(first, last)[0].tobytes().decode()
+        if records.dialect.sep == ord(" ") and records.buffer[records.ends[last] - 1] in b" \t":
+            kinds = kinds[:-1]
+        if kinds.strip("_"):
+            is_comment = _COMMENT.match(records.buffer.data, start, records.ends[last] + 1)
+            yield Line(first, kinds, is_comment is not None, follows_gap)
+        follows_gap = not kinds.strip("_")
+
+
+class Table:
+    """The first lines as one separator splits them."""
+
+    def __init__(self, text: bytes, dialect: Dialect) -> None:
+        self.records = Records().load(text, dialect)
+        self.lines: list[Line] = []
+        n_examined = 0
+        for line in lines_of(self.records):
+            self.lines.append(line)
+            n_examined += not line.is_comment
+            if n_examined == LINES_EXAMINED:
+                break
+        self.width = self._usual_width()
+        self.body = [line for line in self.lines if line.width == self.width]
+        with_values = [line for line in self.body if line.has_value][-DETAIL_LINES:]
+        self.reach = max((line.reach for line in with_values or self.body), default=0)
+        columns = map("".join, zip(*(line.kinds for line in with_values), strict=True))
+        self.numeric = [
+            column
+            for column, kinds in enumerate(columns)
+            if sum(map(kinds.count, VALUES)) >= max(kinds.count("t"), 1)
+        ]
+        self.header = self._find_header() if self.numeric else self._first_full_line()
+
+    def _usual_width(self) -> int:
+        """Lines that hold values vote; titles and the header only break ties."""
+        if self.records.dialect.sep == NO_SEPARATOR:
+            return 1
+        lines = [line for line in self.lines if not line.is_comment] or self.lines
+        votes = Counter(line.width for line in lines if line.has_value)
+        others = Counter(line.width for line in lines if not line.has_value)
+        if votes.total() * 4 < others.total() - DETAIL_LINES:  # a table of text
+            votes = others
+        widths = [line.width for line in lines if line.width > 1]
+        return max(widths, key=lambda width: (votes[width], others[width]), default=1)
+
+    def merit(self) -> tuple[bool, bool, int, int]:
+        """How well this separator explains the lines; the highest is taken."""
+        records, sep = self.records, self.records.dialect.sep
+        if self.width == 1 and sep != NO_SEPARATOR:
+            return False, False, -1, 0
+        is_named = bool(self.numeric) and self.header is not None and self.fits(self.header)
+        kinds = np.frombuffer("".join(line.kinds for line in self.body).encode(), np.uint8)
+        cells = np.add.outer([line.first for line in self.body], range(self.width)).astype(int)
+        cells = cells.ravel()[_IS_VALUE[kinds]]
+        value_bytes = int((records.ends[cells + 1] - records.ends[cells]).sum())
+        if sep in (ord(" "), NO_SEPARATOR):  # either can make something of any file
+            return is_named, False, value_bytes, -(sep != NO_SEPARATOR)
+        return is_named, is_named, value_bytes, 2 * len(self.body) - len(self.lines) + 1
+
+    def fits(self, line: Line) -> bool:
+        """Whether a line has the width of a header."""
+        return (line.width >= self.reach and line.reach <= self.width) or self.lacks_corner(line)
+
+    def lacks_corner(self, line: Line) -> bool:
+        """Whether this could be R's header, which has no name over the row names."""
+        is_quoted = self.records.buffer[self.records.position(line.first)] == ord('"')
+        return line.width == self.reach - 1 and (line.width > 1 or bool(is_quoted))
+
+    def count(self, line: Line, wanted: str) -> int:
+        """How many of a line's cells in numeric columns are of the wanted kinds."""
+        kinds = "_" * self.lacks_corner(line) + line.kinds
+        return sum(kinds[column] in wanted for column in self.numeric if column < len(kinds))
+
+    def _first_full_line(self) -> Line | None:
+        full = (line for line in self.lines if self.fits(line) and not self._is_title(line))
+        return next((line for line in full if not line.is_comment), None)
+
+    def _is_title(self, line: Line) -> bool:
+        return line.reach == 1 and self.reach > 1 + self.lacks_corner(line)
+
+    def _find_header(self) -> Line | None:
+        """The line above the data that has text where they have numbers."""
+        header: Line | None = None
+        for i, line in enumerate(self.lines):
+            has_values = self.count(line, VALUES) > 0
+            if line.is_comment and not self.is_row(line):
+                continue
+            if header and has_values and not self._is_detail(header, i, i - 1):
+                break
+            if self.fits(line) and self.count(line, "t") and not self._is_title(line):
+                # A second line of text is a row of units unless the first was no header.
+                if header is None or self._gives_way(header, line):
+                    header = line
+                elif not has_values:
+                    break
+            elif self.is_row(line) and not self._is_detail(line, i, i):
+                break
+        return header
+
+    def _gives_way(self, earlier: Line, later: Line) -> bool:
+        if self.count(later, VALUES) > self.count(earlier, VALUES):
+            return False
+        between = self.lines[self.lines.index(earlier) + 1 : self.lines.index(later) + 1]
+        return (
+            any(line.follows_gap for line in between)
+            or self._is_label(earlier)
+            or (earlier.n_filled <= 2 and (earlier.has_value or len(between) > 1))
+            or earlier.n_filled < later.n_filled - (earlier.kinds[0] == "_")
+        )
+
+    def _is_label(self, line: Line) -> bool:
+        return re.search(r":(\s|$)", self.records.cell(line.first)) is not None
+
+    def _is_detail(self, line: Line, next_line: int, place: int) -> bool:
+        """Whether a line such as "Rows,120" is among export details above a later header."""
+        if line.kinds[0] != "t" or line.n_filled > 2 or place >= DETAIL_LINES:
+            return False
+        return any(
+            self.fits(later)
+            and self.count(later, "t") == len(self.numeric)
+            and later.n_filled >= self.reach
+            and (later.follows_gap or later.n_filled > 2 or self._is_label(line))
+            and following.has_value
+            for later, following in zip(
+                self.lines[next_line:DETAIL_LINES], self.lines[next_line + 1 :], strict=False
+            )
+        )
+
+    def is_row(self, line: Line) -> bool:
+        if not line.is_comment and line.has_value and "t" not in line.kinds:
+            return line.n_filled > 1 or line.width >= self.reach
+        if line.is_comment and (0 in self.numeric or self.count(line, "t")):
+            return False
+        return (
+            line.width >= self.reach and line.reach <= self.width and self.count(line, VALUES) > 0
+        )
+
+    def after(self, line: Line) -> Iterator[Line]:
+        return islice(self.lines, self.lines.index(line) + 1, None)
+
+
+def find_table(text: bytes, dialect: Dialect) -> Table:
+    """The table under the separator that explains the text best."""
+    candidates = [*(sep for sep in SEPARATORS if sep in text), NO_SEPARATOR]
+    best: Table | None = None
+    for sep in candidates:
+        if best and sep in (ord(" "), NO_SEPARATOR) and best.merit()[1]:
+            break  # neither can win now
+        table = Table(text, dialect._replace(sep=sep))
+        if best is None or table.merit() > best.merit():
+            best = table
+    assert best is not None
+    return best

@@ -1,0 +1,142 @@
+"""A reusable buffer of text, and the fields and rows that the core finds in it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from gramfit._core import csv_numbers, csv_split
+from gramfit._core.csv_split import MARGIN
+from gramfit.errors import GramfitError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+MAX_RECORD_BYTES = 16 << 20
+MAX_COLUMNS = 100_000
+
+NO_SEPARATOR = 0x1F  # for a file of one column
+NO_QUOTE = 0
+
+
+class Dialect(NamedTuple):
+    """How a file's fields are written."""
+
+    sep: int  # a space stands for runs of spaces and tabs
+    quote: int
+    missing: bytes  # the markers of a missing number, each after its length
+    # A row has from the first to the last of these many fields; those past the second are blank.
+    widths: tuple[int, int, int] = (0, 0, 0)
+
+    def unquote(self, written: bytes) -> bytes:
+        """The text of a cell."""
+        cell, quote = written.strip(b" \t"), bytes([self.quote])
+        if not cell.startswith(quote):
+            return cell
+        pairs = cell[1:].split(2 * quote)
+        for i, part in enumerate(pairs):
+            if quote in part:  # the closing quote; anything after it stands as written
+                pairs[i:] = [(2 * quote).join([part.replace(quote, b"", 1), *pairs[i + 1 :]])]
+                break
+        return quote.join(pairs).strip()
+
+
+class TextError(GramfitError):
+    """A fault at a position in a buffer. Whoever knows the buffer's first line adds the place."""
+
+    def __init__(self, position: int, problem: str) -> None:
+        super().__init__(position, problem)
+        self.position, self.problem = position, problem
+
+
+class Records:
+    """Text that starts with a line break, and its indexes, which `_core.csv_split` describes.
+
+    A line here is a record: it may hold line breaks inside quotes.
+    """
+
+    def __init__(self) -> None:
+        self.buffer = np.empty(0, np.uint8)
+
+    def room(self, size: int) -> memoryview:
+        """Space for `size` bytes of text, from position MARGIN."""
+        if len(self.buffer) < size + 2 * MARGIN:
+            capacity = size + size // 8 + 2 * MARGIN
+            self.buffer = np.empty(capacity, np.uint8)
+            # Sized for the worst case, but only the part in use takes memory.
+            self._indexes = [np.empty(capacity, np.uint32) for _ in range(3)]
+        return self.buffer.data[MARGIN : MARGIN + size]
+
+    def load(self, text: bytes, dialect: Dialect) -> Records:
+        self.room(len(text))[:] = text
+        self.split(MARGIN, MARGIN + len(text), dialect)
+        return self
+
+    def split(self, start: int, stop: int, dialect: Dialect) -> None:
+        ends, breaks, rows = self._indexes
+        n_breaks, n_rows, self.n_newlines, self.ragged_line, self.runaway = csv_split.split(
+            self.buffer, start, stop, dialect.sep, dialect.quote, dialect.widths, ends, breaks, rows
+        )
+        self.start, self.stop, self.dialect = start, stop, dialect
+        self.breaks, self.rows = breaks[:n_breaks], rows[:n_rows]
+        self.ends = ends[: int(breaks[n_breaks - 1]) + 1]
+
+    def text(self, start: int, stop: int) -> bytes:
+        return self.buffer[start:stop].tobytes()
+
+    def tail(self) -> bytes:
+        """The last line break, and the unfinished record after it."""
+        return self.text(self.ends[-1], self.stop)
+
+    def position(self, end: int) -> int:
+        """Where the cell after one of the `ends` starts."""
+        return int(self.ends[end]) + 1
+
+    def written(self, end: int) -> bytes:
+        return self.text(self.position(end), self.ends[end + 1])
+
+    def cell(self, end: int) -> str:
+        """The text of the cell after one of the `ends`, for recognising or showing it."""
+        return self.dialect.unquote(self.written(end)).decode(errors="replace")
+
+    def spans(self, field: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Where a field starts and stops in every row."""
+        rows = self.rows.astype(np.intp)
+        starts = np.add(self.ends[field:].take(rows), 1, dtype=np.int64)
+        return starts, self.ends[field + 1 :].take(rows).astype(np.int64)
+
+    def classify(self, first: int = 0, last: int | None = None) -> tuple[NDArray[np.uint8], ...]:
+        """The kinds and units of the cells between two of the `ends`."""
+        ends = self.ends[first : None if last is None else last + 1]
+        return csv_numbers.classify(self.buffer, ends, self.dialect.quote, self.dialect.missing)
+
+    def newlines_before(self, position: int) -> int:
+        return count_newlines(self.text(self.start, position))
+
+    def check_quotes(self, is_whole: bool) -> None:
+        """Refuse a quote that is left open, and a record past the limit."""
+        start = self.position(len(self.ends) - 1)
+        if self.runaway >= 0 or (is_whole and start < self.stop):
+            raise TextError(
+                self.runaway if self.runaway >= 0 else start,
+                "a quote is opened and never closed; "
+                'if quotes are ordinary text in this file, pass quote="" (--quote)',
+            )
+        if self.stop - self.start > MAX_RECORD_BYTES:
+            edges = np.append(self.ends[self.breaks], self.stop).astype(np.int64)
+            if len(too_long := np.flatnonzero(np.diff(edges) > MAX_RECORD_BYTES + 1)):
+                raise TextError(
+                    edges[too_long[0]] + 1,
+                    f"the record is longer than the limit of {MAX_RECORD_BYTES >> 20} MiB; "
+                    "look for a quote that is never closed",
+                )
+
+
+def count_newlines(text: bytes) -> int:
+    return text.count(b"\n") + text.count(b"\r") - text.count(b"\r\n")
+
+
+def excerpt(text: str) -> str:
+    """Text from the file, short and safe to print."""
+    return repr(text if len(text) <= 60 else text[:57] + "...")

@@ -1,0 +1,174 @@
+"""One or several CSV files as a `Source`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import IO, Any, Literal, TypeVar
+
+from gramfit import progress
+from gramfit._core.csv_numbers import UNITS
+from gramfit.errors import GramfitError
+from gramfit.sources.csv.columns import UNDECIDED, Column
+from gramfit.sources.csv.inputs import Input
+from gramfit.sources.csv.layout import Layout, folded, read_layout
+from gramfit.sources.csv.options import Options
+from gramfit.sources.csv.records import Records, excerpt
+from gramfit.sources.csv.scan import Scan, Workspace
+from gramfit.sources.csv.values import Values
+from gramfit.sources.protocol import Block, Field, Request, Source
+
+Result = TypeVar("Result")
+File = str | os.PathLike[str] | IO[Any]
+
+
+def csv(
+    files: File | Sequence[File],
+    *,
+    sep: str | None = None,
+    quote: str = '"',
+    decimal: Literal[".", ","] | None = None,
+    header: bool | None = None,
+    skip: int | None = None,
+    footer: int | None = None,
+    encoding: str = "utf-8",
+    na: str | float | Iterable[str | float] = (),
+    text: str | Iterable[str] = (),
+    numeric: str | Iterable[str] = (),
+    date_format: str | None = None,
+    totals: Literal["drop", "keep"] | None = None,
+) -> CsvSource:
+    """Delimited text with reading options, to pass wherever gramfit takes data.
+
+    Only the head is read here. An option left as None is worked out from it.
+
+    Args:
+        files: A path, "-" for standard input, an open file, or a list of them that make one table.
+            gzip, bzip2 and xz are unpacked.
+        sep: The separator: one character, "tab", or "space" for runs of spaces and tabs.
+        quote: The quote character, or "" if quotes are ordinary text.
+        decimal: The decimal mark, "." or ",". The other may separate thousands.
+        header: Whether the table's first line holds the column names.
+        skip: The number of lines above the table.
+        footer: The number of lines below the table, not counting blank ones.
+        encoding: The name of one of Python's codecs.
+        na: More markers of a missing value. A number matches by value, however it is spelled.
+        text: Columns to read as categories, whatever their cells look like.
+        numeric: Columns to read as numbers, whatever their first cells look like.
+        date_format: A `strptime` pattern, such as "%d/%m/%Y", for dates that are not ISO 8601.
+        totals: "drop" or "keep" a first or last row of totals, which is otherwise an error.
+    """
+    given: Any = (na, text, numeric, date_format, totals)
+    options = Options(sep, quote, decimal, header, skip, footer, encoding, *given).checked()
+    origins = list(files) if isinstance(files, list | tuple) else [files]
+    if not origins:
+        raise GramfitError("the list of files is empty")
+    return CsvSource([Input(origin, options.encoding) for origin in origins], options)
+
+
+class CsvSource(Source):
+    """The first file gives the columns. The others' are matched to them by name."""
+
+    def __init__(self, inputs: list[Input], options: Options) -> None:
+        self.inputs, self.options = inputs, options
+        layouts = [read_layout(source, options) for source in inputs]
+        # For each file, where each of the first file's columns is in it.
+        self.places = [_places(layouts[0].columns, layout.columns) for layout in layouts]
+        self.layouts = _reconciled(layouts, self.places)
+        self.fields = [Field(column.name, column.kind) for column in self.layouts[0].columns]
+        self.rereadable = all(source.rereadable for source in inputs)
+        self.named = layouts[0].header is not None
+        self.notes: list[str] = []
+        for source, layout in zip(inputs, layouts, strict=True):
+            for note in layout.notes:
+                self._note(source, note)
+
+    def __repr__(self) -> str:
+        return f"gramfit.csv({[source.name for source in self.inputs]})"
+
+    def scan(
+        self, request: Request, work: Callable[[Block], Result], threads: int
+    ) -> Iterator[Result]:
+        return self.scan_text(request, lambda block, *_: work(block), threads, self.options.totals)
+
+    def scan_text(
+        self,
+        request: Request,
+        work: Callable[[Block, Records, Values], Result],
+        threads: int,
+        totals: str | None,
+    ) -> Iterator[Result]:
+        """Like `scan`, but `work` is also given the text of the block and its reader."""
+        readers = [self._values(file, request) for file in range(len(self.inputs))]
+        sizes = [source.size or 0 for source in self.inputs]
+        workspace, done = Workspace(), 0
+        with progress.reading(sum(sizes) if all(sizes) else None) as show:
+            for source, values, size in zip(self.inputs, readers, sizes, strict=True):
+                scan = Scan(source, values, work, totals, workspace, partial(self._note, source))
+                for result, position in scan.results(request.min_rows, threads):
+                    show(done + position)
+                    yield result
+                done += size
+
+    def _values(self, file: int, request: Request) -> Values:
+        source, layout = self.inputs[file], self.layouts[file]
+        numbers = [self.place(file, field) for field in request.numbers]
+        labels = [(self.place(file, field), levels) for field, levels in request.labels]
+        for place in numbers + [place for place, _ in labels]:
+            name, form = layout.columns[place].name, layout.columns[place].form
+            if "\ufffd" in name:
+                raise GramfitError(
+                    f"{source.name}: the column name {excerpt(name)} is not "
+                    f"{self.options.encoding} text; name the encoding with encoding= (--encoding)"
+                )
+            if form > 0:
+                self._note(source, f"read {excerpt(name)} as written, without its {UNITS[form]}")
+        return Values(layout, self.options, numbers, labels)
+
+    def place(self, file: int, field: int) -> int:
+        """Where one of the `fields` is in a file."""
+        place = self.places[file][field]
+        if place is None:
+            names = ", ".join(excerpt(column.name) for column in self.layouts[file].columns[:10])
+            raise GramfitError(
+                f"{self.inputs[file].name} must have one column {excerpt(self.fields[field].name)}, "
+                f"as {self.inputs[0].name} has; its columns start with {names}"
+            )
+        return place
+
+    def _note(self, source: Input, note: str) -> None:
+        note = f"{source.name}: {note}" if len(self.inputs) > 1 else note
+        if note not in self.notes:
+            self.notes.append(note)
+
+
+def _places(wanted: list[Column], columns: list[Column]) -> list[int | None]:
+    if [column.name for column in wanted] == [column.name for column in columns]:
+        return list(range(len(wanted)))
+    exact: dict[str, list[int]] = {}
+    near: dict[str, list[int]] = {}
+    for place, column in enumerate(columns):
+        exact.setdefault(column.name, []).append(place)
+        near.setdefault(folded(column.name), []).append(place)
+    found = [exact.get(column.name) or near.get(folded(column.name), []) for column in wanted]
+    return [places[0] if len(places) == 1 else None for places in found]
+
+
+def _reconciled(layouts: list[Layout], places: list[list[int | None]]) -> list[Layout]:
+    """Make the files read as one would: a column has the kind that it first shows."""
+    for field_places in zip(*places, strict=True):
+        present = [
+            (layout.columns, place)
+            for layout, place in zip(layouts, field_places, strict=True)
+            if place is not None
+        ]
+        first = next((c[p] for c, p in present if c[p].kind != "empty"), None)
+        for columns, place in present:
+            column = columns[place]
+            if first and (column.kind != first.kind or (column.form and first.form)):
+                by_format = column.by_format or first.by_format
+                columns[place] = first._replace(name=column.name, by_format=by_format)
+    proven = {layout.decimal for layout in layouts} - {UNDECIDED}
+    shared = proven.pop() if len(proven) == 1 else UNDECIDED
+    return [layout._replace(decimal=layout.decimal or shared) for layout in layouts]

@@ -1,0 +1,123 @@
+"""Streams a source's rows out as CSV, with computed columns added."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import numpy as np
+
+from gramfit._core.csv_write import format_rows
+from gramfit.errors import GramfitError
+from gramfit.sources.csv.columns import COMMA, POINT
+from gramfit.sources.csv.records import NO_SEPARATOR, Records
+from gramfit.sources.csv.source import CsvSource
+from gramfit.sources.csv.values import Values
+from gramfit.sources.protocol import Block, Request, Source
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    Compute = Callable[[Block], NDArray[np.float64]]
+
+
+def write_with(
+    source: Source,
+    request: Request,
+    work: Compute,
+    new_names: Sequence[str],
+    out: BinaryIO,
+    threads: int,
+) -> None:
+    """Write a line for each row, ending with the columns that `work` gives for its block.
+
+    The rows of CSV files are copied in front, and the output has the first file's separator,
+    decimal mark, line ending and encoding. Any other source gives the new columns alone.
+    Nothing is written unless the first block succeeds.
+    """
+
+    def columns(block: Block) -> NDArray[np.float64]:
+        return work(block).reshape(block.n_rows, len(new_names))
+
+    encoding = "utf-8"
+    if isinstance(source, CsvSource):
+        header, texts = _with_rows(source, request, columns, new_names, threads)
+        encoding = source.options.encoding
+    else:
+        header = b",".join(_quoted(name, COMMA) for name in new_names) + b"\n"
+        texts = source.scan(
+            request, lambda block: format_rows(columns(block), COMMA, POINT, b"NA", b"\n"), threads
+        )
+    write = _writer(out, encoding)
+    with closing(texts):  # type: ignore[type-var]
+        first = next(texts, b"")
+        write(header)
+        write(first)
+        for text in texts:
+            write(text)
+    out.flush()
+
+
+def _with_rows(
+    source: CsvSource, request: Request, columns: Compute, new_names: Sequence[str], threads: int
+) -> tuple[bytes, Iterator[Any]]:
+    first = source.layouts[0]
+    sep = first.dialect.sep
+    if sep == NO_SEPARATOR:
+        sep = ord(";") if first.decimal == COMMA else COMMA
+    missing = b"NA" if sep == ord(" ") else b""
+    orders = {id(layout): _order(source, file) for file, layout in enumerate(source.layouts)}
+    # Blank columns at the end are kept where there is only one file's to match.
+    n_fields = first.dialect.widths[1] if len(orders) == 1 else len(first.columns)
+
+    def text_of(block: Block, records: Records, values: Values) -> NDArray[np.uint8]:
+        rows = (records.buffer, records.ends, records.rows, n_fields, orders[id(values.layout)])
+        return format_rows(
+            columns(block), sep, first.decimal or POINT, missing, first.newline, *rows
+        )
+
+    header = codecs.BOM_UTF8 if first.preamble.startswith(codecs.BOM_UTF8) else b""
+    if first.header is not None:
+        cells = first.header[: n_fields - first.lacks_corner]
+        header += bytes([sep]).join([*cells, *(_quoted(name, sep) for name in new_names)])
+        header += first.newline
+    # A row of totals spoils a fit, but not the other rows' predictions.
+    return header, source.scan_text(request, text_of, threads, source.options.totals or "keep")
+
+
+def _order(source: CsvSource, file: int) -> NDArray[np.int32] | None:
+    """The fields of a file in the order of the first file's, or None if they are in it."""
+    first, layout = source.layouts[0], source.layouts[file]
+    order = [source.place(file, field) for field in range(len(source.fields))]
+    same_marks = (first.dialect.sep, first.decimal) == (layout.dialect.sep, layout.decimal)
+    if not same_marks or sorted(order) != list(range(len(layout.columns))):
+        raise GramfitError(
+            f"{source.inputs[file].name} differs from {source.inputs[0].name} in its columns, "
+            "separator or decimal mark, so they cannot be written as one table; take them one by one"
+        )
+    return None if order == sorted(order) else np.array(order, np.int32)
+
+
+def _quoted(name: str, sep: int) -> bytes:
+    if set(name) & {chr(sep), '"', "\r", "\n", "\t"}:
+        name = '"' + name.replace('"', '""') + '"'
+    return name.encode(errors="replace")
+
+
+def _writer(out: BinaryIO, encoding: str) -> Callable[[Any], None]:
+    encoder = codecs.getincrementalencoder(encoding)("surrogateescape")
+
+    def write(text: Any) -> None:
+        if encoding != "utf-8":
+            try:
+                text = encoder.encode(str(text, "utf-8", "surrogateescape"))
+            except UnicodeEncodeError as error:
+                unwritable = error.object[error.start : error.end]
+                raise GramfitError(f"{unwritable!r} cannot be written in {encoding}") from None
+        view = memoryview(text)
+        while view:  # an unbuffered file may take only a part
+            view = view[out.write(view) :]
+
+    return write
