@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from gramfit.fitting import fit, moments
     from gramfit.model import Model
     from gramfit.moment_table import Moments
+    from gramfit.saving import load
     from gramfit.sources.csv import csv
 
 __version__ = "0.1.0"
@@ -20,6 +21,7 @@ __all__ = [
     "Moments",
     "csv",
     "fit",
+    "load",
     "moments",
 ]
 
@@ -29,6 +31,7 @@ _MODULE_OF = {
     "Moments": "moment_table",
     "csv": "sources.csv",
     "fit": "fitting",
+    "load": "saving",
     "moments": "fitting",
 }
 

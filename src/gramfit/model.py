@@ -338,7 +338,11 @@ class Model(Frozen):
 
     def _cautions(self) -> list[str]:
         """The notes that are also warnings."""
-        cautions = []
+        cautions = [
+            f"column {name!r} has only the level {levels[0]!r} in the rows used, so it has no effect"
+            for name, levels in self._design.levels.items()
+            if len(levels) == 1
+        ]
         if aliased := self.aliased:
             cautions.append(
                 f"{counted(len(aliased), 'term')} aliased (determined by earlier terms), "
@@ -370,7 +374,7 @@ def solved(
         raise GramfitError("there is nothing to fit: the model has no regressor and no intercept")
     solution = solve(sums, len(design.responses), design.intercept, ridge, design.dtypes)
     model = Model(design, sums, solution, ridge, missing, notes)
-    if solution.condition > MAX_CONDITION or solution.rank < len(solution.coef):
+    if design.levels or solution.condition > MAX_CONDITION or solution.rank < len(solution.coef):
         for caution in model._cautions():
             warn(caution)
     return model
@@ -384,7 +388,8 @@ def check_ridge(ridge: Any) -> float:
 
 def describe_dropped(sums: Sums, missing: Mapping[str, int]) -> str:
     columns = [f"{count:,} in {name!r}" for name, count in missing.items()]
-    return f"dropped {counted(sums.n_dropped, 'row')} with missing values: {listed(columns, str)}"
+    where = f": {listed(columns, str)}" if columns else ""
+    return f"dropped {counted(sums.n_dropped, 'row')} with missing values{where}"
 
 
 def json_ready(value: Any) -> Any:

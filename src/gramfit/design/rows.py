@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -92,9 +91,13 @@ class Rows:
 
     def product(self, term: Term) -> NDArray[Any]:
         """The product of a term's numeric factors."""
+        values, *others = map(self._value, term.numeric)
+        if not others:
+            return values
         with np.errstate(all="ignore"):
-            factors = map(self._value, term.numeric)
-            return reduce(lambda a, b: np.multiply(a, b, dtype=np.float64), factors)
+            for other in others:
+                values = np.multiply(values, other, dtype=np.float64)
+        return self._defined(values, term)
 
     def missing(self) -> dict[str, NDArray[np.bool_]]:
         """For each data column with missing values here, the rows that have them."""
@@ -122,9 +125,6 @@ class Rows:
         for name, values in self._data().items():
             if np.isinf(float(values[row])):
                 return RowError(row, f"column {name!r} is infinite; make it NaN to drop the row")
-        for term in (*design.terms, *(design.response_terms if self.y else ())):
-            if term.numeric and not np.isfinite(self.product(term)[row]):
-                return self._undefined(row, term)
         return RowError(row, "a value is too large for float64")
 
     def _data(self) -> dict[str, NDArray[Any]]:
@@ -138,26 +138,20 @@ class Rows:
             if isinstance(factor.expression, str):
                 self._values[factor] = self._data()[factor.expression]
             else:
-                self._values[factor] = self._computed(factor)
+                with np.errstate(all="ignore"):
+                    values = evaluate(factor.expression, self._data())
+                self._values[factor] = self._defined(values, Term([factor]))
         return self._values[factor]
 
-    def _computed(self, factor: Factor) -> NDArray[np.float64]:
-        with np.errstate(all="ignore"):
-            values = evaluate(factor.expression, self._data())
-        # The log of a negative number is a mistake to report, not a missing value to drop.
-        if not (finite := np.isfinite(values)).all():
-            used = self.used
-            if (undefined := used & ~finite).any():
-                raise self._undefined(int(undefined.argmax()), Term([factor]))
-            values = np.where(np.isinf(values), np.nan, values)
-        return values
-
-    def _undefined(self, row: int, term: Term) -> RowError:
-        data = self._data()
-        inputs = ", ".join(
-            f"{name!r} is {data[name][row]:g}" for name in variables_of(term.numeric)
-        )
-        return RowError(row, f"{term.name!r} is infinite or undefined where {inputs}")
+    def _defined(self, values: NDArray[np.float64], term: Term) -> NDArray[np.float64]:
+        """The log of a negative number is a mistake to report, not a missing value to drop."""
+        if (finite := np.isfinite(values)).all():
+            return values
+        if (undefined := self.used & ~finite).any():
+            row, data = int(undefined.argmax()), self._data()
+            inputs = ", ".join(f"{n!r} is {data[n][row]:g}" for n in variables_of(term.numeric))
+            raise RowError(row, f"{term.name!r} is infinite or undefined where {inputs}")
+        return np.where(finite, values, np.nan)
 
     def _known_codes(self, name: str) -> NDArray[np.int32]:
         """Codes in the design's levels. Levels match by name, so the text "2" is the number 2."""

@@ -1,0 +1,215 @@
+"""Double-double sums by cell, where a cell is a combination of level codes.
+
+A row adds to its own cell alone, so it costs the same however many cells there are. Cells are
+numbered as they appear and rows are added in order, so the sums owe nothing to how levels are coded.
+"""
+
+import numpy as np
+
+from libc.stdint cimport int32_t, uint64_t
+
+include "arrays.pxi"
+
+from gramfit._core.vector cimport vproduct_error as real_product_error, vsqrt as real_sqrt
+
+ctypedef vec real
+
+include "double_double.pxi"
+
+cdef uint64_t GOLDEN_RATIO = 0x9E3779B97F4A7C15
+
+
+cdef const void* vector_of(cnp.ndarray array, int type_number, Py_ssize_t length) except? NULL:
+    """The memory of a contiguous vector; NULL for None."""
+    if array is None:
+        return NULL
+    if cnp.PyArray_TYPE(array) != type_number or not cnp.PyArray_ISCARRAY_RO(array):
+        raise TypeError("expected a contiguous array of another type")
+    if array.ndim != 1 or array.shape[0] != length:
+        raise ValueError("the arrays differ in length")
+    return cnp.PyArray_DATA(array)
+
+
+def number_cells(list codes):
+    """Number the distinct rows of some int32 columns, in order of appearance.
+
+    Returns each row's cell, or -1 where a code is negative, and the first row of each cell.
+    """
+    cells = first_rows = None
+    for column in codes:
+        n_cells = 1 if cells is None else len(first_rows)
+        cells, first_rows = subdivide(cells, n_cells, np.require(column, np.int32, "CA"))
+    return cells, first_rows
+
+
+cdef tuple subdivide(cnp.ndarray old_cells, uint64_t n_old_cells, cnp.ndarray column):
+    """Number the distinct pairs of a row's cell so far and its code in one more column."""
+    cdef Py_ssize_t n_rows = len(column), row
+    cdef const int32_t* old = <const int32_t*> vector_of(old_cells, cnp.NPY_INT32, n_rows)
+    cdef const int32_t* codes = <const int32_t*> vector_of(column, cnp.NPY_INT32, n_rows)
+    cdef uint64_t n_codes = int(column.max(initial=0)) + 1, n_keys = n_old_cells * n_codes
+    # Few possible pairs index a table directly; many are hashed into one that stays half empty.
+    cdef int bits = int(2 * n_rows + 1).bit_length()
+    cdef uint64_t n_slots = min(n_keys, (<uint64_t> 1) << bits), slot
+    cdef bint is_hashed = n_slots < n_keys
+    cdef cnp.ndarray slot_array = np.full(n_slots, -1, np.int32)
+    cdef cnp.ndarray cell_array = np.empty(n_rows, np.int32)
+    cdef cnp.ndarray first_array = np.empty(min(n_slots, <uint64_t> n_rows), np.int64)
+    cdef int32_t* slots = <int32_t*> cnp.PyArray_DATA(slot_array)
+    cdef int32_t* cells = <int32_t*> cnp.PyArray_DATA(cell_array)
+    cdef int64_t* first_rows = integers(first_array)
+    cdef int32_t n_cells = 0, old_cell
+    cdef int64_t first
+    with nogil:
+        for row in range(n_rows):
+            old_cell = old[row] if old else 0
+            if old_cell < 0 or codes[row] < 0:
+                cells[row] = -1
+                continue
+            slot = old_cell * n_codes + codes[row]
+            if is_hashed:
+                slot = (slot * GOLDEN_RATIO) >> (64 - bits)
+                while slots[slot] >= 0:
+                    first = first_rows[slots[slot]]
+                    if codes[first] == codes[row] and (not old or old[first] == old_cell):
+                        break
+                    slot = (slot + 1) & (n_slots - 1)
+            if slots[slot] < 0:
+                slots[slot], first_rows[n_cells] = n_cells, row
+                n_cells += 1
+            cells[row] = slots[slot]
+    return cell_array, first_array[:n_cells]
+
+
+cdef struct Job:
+    Py_ssize_t n_rows
+    const int32_t* cells
+    const double* weights  # NULL stands for ones, here and below
+    const double* multiplier
+    const double* columns[LANES]
+    double* sums  # for each cell, a vector of high parts and one of low parts
+
+
+cdef inline vec load_or_ones(const double* values, Py_ssize_t start, int count) noexcept nogil:
+    if not values:
+        return vsplat(1)
+    return vload(values + start) if count == LANES else vload_first(values + start, count)
+
+
+cdef inline void add_tile(const Job* job, Py_ssize_t start, int count, bint scaled) noexcept nogil:
+    """Add up to LANES rows, turned so that each vector holds one row."""
+    cdef vec[LANES] tile
+    cdef dd scales, term
+    cdef double* sums
+    cdef int i
+    for i in range(LANES):
+        tile[i] = load_or_ones(job.columns[i], start, count)
+    vtranspose(tile)
+    if scaled:
+        scales = two_product(
+            load_or_ones(job.weights, start, count), load_or_ones(job.multiplier, start, count)
+        )
+    for i in range(count):
+        if job.cells[start + i] < 0:
+            continue
+        sums = job.sums + <Py_ssize_t> job.cells[start + i] * 2 * LANES
+        term = dd_of(tile[i], vsplat(-0.0))  # adding -0 costs nothing
+        if scaled:
+            term = two_product(tile[i], vsplat(vlane(scales.hi, i)))
+            term.lo = vfma(tile[i], vsplat(vlane(scales.lo, i)), term.lo)
+        term = dd_add(dd_of(vload(sums), vload(sums + LANES)), term)
+        vstore(sums, term.hi)
+        vstore(sums + LANES, term.lo)
+
+
+cdef void add_rows(Job job) noexcept nogil:
+    cdef Py_ssize_t n_whole = job.n_rows // LANES, tile
+    if job.weights or job.multiplier:
+        for tile in range(n_whole):
+            add_tile(&job, tile * LANES, LANES, True)
+    else:
+        for tile in range(n_whole):
+            add_tile(&job, tile * LANES, LANES, False)
+    if job.n_rows % LANES:
+        add_tile(&job, n_whole * LANES, job.n_rows % LANES, True)
+
+
+def sum_by_cell(
+    cnp.ndarray cells, Py_ssize_t n_cells, list columns, cnp.ndarray multiplier, cnp.ndarray weights
+):
+    """Each cell's sum of weight × multiplier × column, as (cells, 2, columns): high and low parts.
+
+    `cells` is as `number_cells` gives it. The others are contiguous float64, or None for ones.
+    """
+    cdef Job job
+    cdef Py_ssize_t n_columns = len(columns), first, count, i, part
+    job.n_rows = len(cells)
+    job.cells = <const int32_t*> vector_of(cells, cnp.NPY_INT32, job.n_rows)
+    job.weights = <const double*> vector_of(weights, cnp.NPY_FLOAT64, job.n_rows)
+    job.multiplier = <const double*> vector_of(multiplier, cnp.NPY_FLOAT64, job.n_rows)
+    keep_alive = []
+    job.sums = scratch(keep_alive, n_cells * 2 * LANES)
+    result = new_zeros(3, n_cells, 2, n_columns)
+    cdef double* out = doubles(result)
+    for first in range(0, n_columns, LANES):
+        count = min(n_columns - first, <Py_ssize_t> LANES)
+        for i in range(LANES):
+            column = columns[first + i] if i < count else None
+            job.columns[i] = <const double*> vector_of(column, cnp.NPY_FLOAT64, job.n_rows)
+        with nogil:
+            memset(job.sums, 0, n_cells * 2 * LANES * sizeof(double))
+            add_rows(job)
+            for part in range(2 * n_cells):
+                vstore_first(out + part * n_columns + first, vload(job.sums + part * LANES), count)
+    return result
+
+
+cdef inline dd load_pair(const double* hi, Py_ssize_t to_low, Py_ssize_t left) noexcept nogil:
+    """One vector of double-doubles, or as many as are `left`."""
+    cdef int count = min(left, <Py_ssize_t> LANES)
+    return dd_of(vload_first(hi, count), vload_first(hi + to_low, count))
+
+
+cdef inline void store_pair(double* hi, Py_ssize_t to_low, dd value, Py_ssize_t left) noexcept nogil:
+    cdef int count = min(left, <Py_ssize_t> LANES)
+    vstore_first(hi, value.hi, count)
+    vstore_first(hi + to_low, value.lo, count)
+
+
+def merge_by_cell(cnp.ndarray cells, Py_ssize_t n_cells, cnp.ndarray parts):
+    """Add up those rows of `parts`, results of `sum_by_cell`, that belong to the same cell."""
+    cdef Py_ssize_t n_rows = parts.shape[0], width = parts.shape[2], row, left
+    cdef const int32_t* cell_of = <const int32_t*> vector_of(cells, cnp.NPY_INT32, n_rows)
+    cdef const double* part = doubles(parts)
+    result = new_zeros(3, n_cells, 2, width)
+    cdef double* totals = doubles(result)
+    cdef double* total
+    cdef dd added
+    with nogil:
+        for row in range(n_rows):
+            left = width
+            while left > 0:
+                total = totals + cell_of[row] * 2 * width + width - left
+                added = load_pair(part + row * 2 * width + width - left, width, left)
+                store_pair(total, width, dd_add(load_pair(total, width, left), added), left)
+                left -= LANES
+    return result
+
+
+def centre_from(cnp.ndarray table, Py_ssize_t first):
+    """Finish a square table of `Sums` whose columns from `first` on hold totals and raw products."""
+    cdef Py_ssize_t width = table.shape[2], plane = width * width, i, j
+    cdef double* hi = doubles(table)
+    totals_array = table[:, 0].copy()
+    cdef const double* totals = doubles(totals_array)
+    cdef dd leading, entry, total  # leading is the total weight in row 0, and mean i in row i
+    with nogil:
+        for i in range(width):
+            leading = dd_of(vsplat(hi[i]), vsplat(hi[plane + i]))
+            j = max(i, first)
+            while j < width:
+                entry = load_pair(hi + i * width + j, plane, width - j)
+                total = load_pair(totals + j, width, width - j)
+                entry = dd_sub_product(entry, leading, total) if i else dd_div(total, leading)
+                store_pair(hi + i * width + j, plane, entry, width - j)
+                j += LANES
