@@ -17,7 +17,11 @@ CASES = [
 ]
 FIGURES = {
     **{name: name for name in ("coef", "stderr", "sigma", "r2", "adj_r2", "loglik", "aic", "bic")},
-    **{"t": "tvalues", "p": "pvalues", "f": "fvalue", "f_p": "f_pvalue", "conf_int": "conf_int"},
+    "t": "tvalues",
+    "p": "pvalues",
+    "f": "fvalue",
+    "f_p": "f_pvalue",
+    "conf_int": "conf_int",
 }
 MISSING = ["?", "NA", "***"]
 

@@ -24,8 +24,18 @@ _PLACEHOLDER = re.compile(r"_gramfit_\d+_")
 _LONE_DOT = re.compile(r"(?<![\w.])\.(?![\w.])")
 
 _OPERATORS = {
-    **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%"},
-    **{ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="},
+    ast.Add: "+",
+    ast.Sub: "-",
+    ast.Mult: "*",
+    ast.Div: "/",
+    ast.FloorDiv: "//",
+    ast.Mod: "%",
+    ast.Lt: "<",
+    ast.LtE: "<=",
+    ast.Gt: ">",
+    ast.GtE: ">=",
+    ast.Eq: "==",
+    ast.NotEq: "!=",
     ast.Pow: "power",
 }
 _CONSTANTS = {"np.pi": math.pi, "np.e": math.e}
