@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from gramfit.design import Design
+    from gramfit.report.tables import Report
     from gramfit.sources.levels import Level
     from gramfit.sums import Sums
 
@@ -270,6 +271,12 @@ class Model(Frozen):
                 name or an array. A weighted model looks for its own column of weights.
         """
         return predict(self, data, interval, level, weights)
+
+    def summary(self, level: float = 0.95, *, notes: bool = True) -> Report:
+        """The coefficients and the quality of the fit, to print or to show in a notebook."""
+        from gramfit.report.summary import summarise
+
+        return summarise(self, level, notes)
 
     def to_dict(self) -> dict[str, Any]:
         """Every figure under its attribute's name, ready for strict JSON: None where not finite."""

@@ -1,0 +1,55 @@
+"""The command line: arguments in, public calls out.
+
+arguments   the commands and their flags
+fitting     `gramfit fit`
+commands    the other commands, and opening the data
+terminal    results to standard output; notes and errors to standard error
+"""
+
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import nullcontext
+
+from gramfit.cli import terminal
+from gramfit.cli.arguments import parse
+from gramfit.errors import GramfitError
+
+# A shell reports these for a process that SIGINT or SIGPIPE ended.
+INTERRUPTED, PIPE_CLOSED = 130, 141
+MISTAKE = 2
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command and give its exit status."""
+    try:
+        terminal.tolerate_any_text()
+        arguments = parse(argv)
+        # NumPy and the rest load here, where Ctrl-C is handled and --help does not wait for them.
+        from gramfit import progress
+        from gramfit.cli import commands, fitting
+
+        run = fitting.fit if arguments.command == "fit" else getattr(commands, arguments.command)
+        # A bar would be drawn over rows that are streaming to the same terminal.
+        streams = arguments.command == "predict" and not arguments.output and sys.stdout.isatty()
+        with terminal.Remarks() as remarks, nullcontext() if streams else progress.shown():
+            run(arguments, remarks)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:
+        _discard_output()
+        return PIPE_CLOSED
+    except GramfitError as error:
+        terminal.tell("error", str(error))
+        return MISTAKE
+    except OSError as error:  # such as a full disk behind standard output
+        terminal.tell("error", str(error))
+        _discard_output()
+        return MISTAKE
+    return 0
+
+
+def _discard_output() -> None:
+    """Python flushes standard output again as it exits, and would report the same failure."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

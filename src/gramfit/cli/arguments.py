@@ -1,0 +1,113 @@
+"""The commands and their flags. A flag has the name of the keyword that it stands for."""
+
+import argparse
+import re
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from gramfit import __version__
+from gramfit.errors import GramfitError
+
+READING_OPTIONS = (
+    *("sep", "quote", "decimal", "header", "skip", "footer"),
+    *("encoding", "na", "text", "numeric", "date_format", "totals"),
+)
+
+_SWITCH: dict[str, Any] = {"action": "store_true"}
+_COLUMNS: dict[str, Any] = {"action": "extend", "nargs": "+", "metavar": "COL"}
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(allow_abbrev=False, **settings)
+        # argparse takes -999 for a value, but -1e30 and -9,99 for flags.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
+
+    def error(self, message: str) -> NoReturn:
+        raise GramfitError(f"{message}; see {self.prog} --help")
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    return build_parser().parse_args(argv)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="gramfit", description="Fast, accurate linear regression on files.")
+    parser.add_argument("--version", action="version", version=f"gramfit {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, usage, purpose, add_flags in [
+        ("fit", "FILE... (-y COL [-x COL ...] | -f FORMULA)", "fit a linear model", _add_fit),
+        ("predict", "MODEL FILE...", "add a saved model's predictions to each row", _add_predict),
+        ("corr", "FILE... [-x COL ...]", "show means, deviations and correlations", _add_corr),
+    ]:
+        command = commands.add_parser(
+            name, help=purpose, description=purpose, usage=f"%(prog)s {usage} [options]"
+        )
+        add_flags(command)
+        _add_reading(command)
+    commands.add_parser("info", help="show the version, the kernel in use and the threads")
+    return parser
+
+
+def _add_fit(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the model").add_argument
+    add("-y", **_COLUMNS, help="the response, or several")
+    add("-x", **_COLUMNS, help="the regressors (default: every other numeric column)")
+    add("-f", "--formula", help='in place of -y and -x, such as "rent ~ size * district"')
+    add("--no-intercept", dest="intercept", action="store_false", help="fit no constant term")
+    add("--ridge", type=float, metavar="ALPHA", help="the penalty on the squared slopes")
+    _add_rows(add)
+
+    add = parser.add_argument_group("results").add_argument
+    _add_level(add)
+    add("--json", **_SWITCH, help="print every figure as JSON")
+    add("--save", metavar="MODEL", help="write the model, for gramfit predict")
+
+
+def _add_predict(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a file written by gramfit fit --save")
+    add("-o", "--output", metavar="OUT", help="write here, and not to standard output")
+    add(
+        "--interval",
+        choices=["confidence", "prediction"],
+        help="add limits for the mean response, or for a new observation",
+    )
+    _add_level(add)
+    add("--weights", metavar="COL", help="each row's precision, for a prediction interval")
+
+
+def _add_corr(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-x", **_COLUMNS, help="the columns (default: every numeric column)")
+    _add_rows(add)
+    add("--json", **_SWITCH, help="print every figure as JSON")
+
+
+def _add_rows(add: Any) -> None:
+    add("--weights", metavar="COL", help="each row's precision; zero leaves the row out")
+    add("--missing", choices=["drop", "raise"], help="drop (the default) or refuse rows with gaps")
+
+
+def _add_level(add: Any) -> None:
+    add("--level", type=float, default=0.95, help="the coverage of intervals (default: 0.95)")
+
+
+def _add_reading(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "files", nargs="+", metavar="FILE", help="CSV or Parquet; - is standard input"
+    )
+    add = parser.add_argument_group("reading (by default, worked out from the file)").add_argument
+    add("--sep", help="the separator: a character, tab or space")
+    add("--quote", help="the quote character; empty if there is none")
+    add("--decimal", metavar="MARK", help="the decimal mark: . or ,")
+    add("--header", action=argparse.BooleanOptionalAction, help="whether the columns have names")
+    add("--skip", type=int, metavar="N", help="the number of lines above the table")
+    add("--footer", type=int, metavar="N", help="the number of lines below the table")
+    add("--encoding", help="the file's encoding, such as cp949 (default: utf-8)")
+    add("--na", **_COLUMNS | {"metavar": "TEXT"}, help="more markers of a missing value")
+    add("--text", **_COLUMNS, help="columns to read as categories")
+    add("--numeric", **_COLUMNS, help="columns to read as numbers")
+    add("--date-format", metavar="PATTERN", help="how dates are written, such as %%d/%%m/%%Y")
+    add("--totals", choices=["drop", "keep"], help="what to do with a row of totals")
+    add("--threads", type=int, metavar="N", help="how many threads to use (default: every CPU)")

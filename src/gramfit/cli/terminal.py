@@ -1,0 +1,79 @@
+"""Results go to standard output; notes, warnings and errors to standard error."""
+
+import codecs
+import io
+import re
+import sys
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+from gramfit.errors import GramfitWarning
+from gramfit.report.tables import printable
+
+# How our own symbols are spelled on a terminal that lacks them. Anything else is escaped.
+_SPELLINGS = {
+    **dict(zip("₀₁₂₃₄₅₆₇₈₉", "0123456789", strict=True)),
+    **{"β": "b", "θ": "theta", "λ": "lambda", "∂": "d", "Σ": "sum", "²": "^2", "ᵀ": "'"},
+    **{"−": "-", "×": "*", "…": "...", "√": "sqrt"},
+}
+# A keyword as a message spells it for Python, unless quoted or followed by its flag already.
+_KEYWORD = re.compile(
+    r"""(?<!\w)'[^']*'|(?<![\w-])(missing|weights|cluster|lags|se|ridge|interval|min_rows|window"""
+    r"""|step|max_steps|response)=(?:"(\w+)"|(?![\w"]))(?! \(--)"""
+)
+
+
+def tolerate_any_text() -> None:
+    """Let any name be printed, whatever the terminal's encoding."""
+    codecs.register_error("gramfit", _respell)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="gramfit")
+
+
+def tell(kind: str, message: str) -> None:
+    print(f"{kind}: {printable(_KEYWORD.sub(_as_flag, message))}", file=sys.stderr)
+
+
+def print_json(values: dict[str, Any]) -> None:
+    import json
+
+    print(json.dumps(values, allow_nan=False))
+
+
+class Remarks(warnings.catch_warnings):  # type: ignore[type-arg]
+    """Collects warnings and notes, and tells each once if the command succeeds."""
+
+    def __enter__(self) -> "Remarks":
+        super().__enter__()
+        self._kinds: dict[str, str] = {}
+        warnings.simplefilter("always", GramfitWarning)
+        warnings.showwarning = self._warned
+        return self
+
+    def __exit__(self, *failure: Any) -> None:
+        super().__exit__(*failure)
+        if failure[0] is None:
+            sys.stdout.flush()
+            for message, kind in self._kinds.items():
+                tell(kind, message)
+
+    def note(self, notes: Iterable[str]) -> None:
+        for note in notes:
+            self._kinds.setdefault(note, "note")
+
+    def _warned(self, message: Warning | str, *_: Any, **__: Any) -> None:
+        self._kinds[str(message)] = "warning"
+
+
+def _as_flag(match: re.Match[str]) -> str:
+    keyword, value = match.groups()
+    return f"--{keyword.replace('_', '-')} {value or ''}".rstrip() if keyword else match[0]
+
+
+def _respell(error: UnicodeError) -> tuple[str, int]:
+    if not isinstance(error, UnicodeEncodeError):
+        raise error
+    text = error.object[error.start : error.end]
+    return "".join(_SPELLINGS.get(c) or ascii(c)[1:-1] for c in text), error.end

@@ -1,0 +1,104 @@
+"""The summary of a model, and the table of correlations."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gramfit.design.names import counted, listed
+from gramfit.report.tables import Report, Table, number, p_value, percent
+
+if TYPE_CHECKING:
+    from gramfit.model import Model
+    from gramfit.moment_table import Moments
+
+
+def summarise(model: Model, level: float, notes: bool) -> Report:
+    limits = model.conf_int(level)
+    parts: list[Any] = [_heading(model)]
+    for at, response in enumerate(model.responses):
+        if len(model.responses) > 1:
+            parts.append(f"Response: {response}")
+        parts += [_coefficients(model, at, limits, level), _goodness(model, at)]
+    if notes:
+        # The heading has already counted the rows dropped.
+        parts.append([f"Note: {note}" for note in model.notes if not note.startswith("dropped ")])
+    return Report(*parts)
+
+
+def correlations(moments: Moments) -> Report:
+    names = moments.names
+    figures = zip(names, moments.mean, moments.std, moments.corr, strict=True)
+    rows = [[name, mean, std, *(_fixed(r) for r in corr)] for name, mean, std, corr in figures]
+    heading = ["Means, standard deviations and correlations", f"Rows: {_rows_used(moments)}"]
+    return Report(heading, Table(["", "Mean", "Std. dev.", *names], rows))
+
+
+def of_response(model: Model, figure: Any, at: int) -> Any:
+    """One response's part of a model's figure."""
+    return figure if model._design.flat else figure[..., at][()]
+
+
+def _heading(model: Model) -> list[str]:
+    method = f"Ridge fit (penalty {number(model.ridge)})" if model.ridge else "Least-squares fit"
+    weighted = "" if model.weights is None else f", weighted by {model.weights}"
+    errors = "none, for a ridge fit" if model.ridge else "classical"
+    references = [f"{name} = {level}" for name, level in model.reference_levels.items()]
+    facts = {
+        "Rows": _rows_used(model),
+        "Standard errors": errors,
+        "Reference levels": ", ".join(references),
+        "Aliased": listed(model.aliased, str),
+    }
+    title = f"{method} of {listed(model.responses, str)}{weighted}"
+    return [title, *(f"{label}: {fact}" for label, fact in facts.items() if fact)]
+
+
+def _rows_used(result: Model | Moments) -> str:
+    if not result.n_dropped:
+        return f"{result.n:,} used"
+    columns = ", ".join(f"{count:,} in {name}" for name, count in result.missing.items())
+    return f"{result.n:,} used, {result.n_dropped:,} dropped for missing values ({columns})"
+
+
+def _coefficients(model: Model, at: int, limits: Any, level: float) -> Table:
+    header, columns = ["", "Estimate"], [of_response(model, model.coef, at)]
+    if not model.ridge:
+        header += ["Std. error", "t", "p", f"Lower {percent(level)}", f"Upper {percent(level)}"]
+        columns += [
+            of_response(model, model.stderr, at),
+            [number(t, 4) for t in of_response(model, model.tvalues, at)],
+            [p_value(p) for p in of_response(model, model.pvalues, at)],
+            *of_response(model, limits, at).T,
+        ]
+    blank = ["aliased"] + [""] * (len(columns) - 1)
+    rows = [
+        [term, *(blank if np.isnan(figures[0]) else figures)]
+        for term, *figures in zip(model.terms, *columns, strict=True)
+    ]
+    return Table(header, rows)
+
+
+def _goodness(model: Model, at: int) -> list[str]:
+    def shown(name: str) -> str:
+        return number(of_response(model, getattr(model, name), at))
+
+    r2 = "R-squared" if model._design.intercept else "R-squared (uncentred)"
+    if model.ridge:
+        return [f"{r2}: {shown('r2')}, mean squared error: {shown('mse')}"]
+    lines = [
+        f"Residual standard error: {shown('sigma')} on {counted(model.df_resid, 'degree')} "
+        f"of freedom, mean squared error: {shown('mse')}",
+        f"{r2}: {shown('r2')}, adjusted: {shown('adj_r2')}",
+    ]
+    if model.df_model and model.df_resid:
+        lines.append(
+            f"F: {shown('fvalue')} on {model.df_model:,} and {model._df_tests:,.0f} degrees of "
+            f"freedom, p: {p_value(of_response(model, model.f_pvalue, at))}"
+        )
+    return [*lines, f"Log-likelihood: {shown('loglik')}, AIC: {shown('aic')}, BIC: {shown('bic')}"]
+
+
+def _fixed(correlation: float) -> str:
+    return "NaN" if np.isnan(correlation) else f"{correlation:z.4f}"
