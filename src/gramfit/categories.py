@@ -63,7 +63,7 @@ class Part(NamedTuple):
 def gather_by_code(
     reader: Reader, refuse_missing: bool, threads: int
 ) -> tuple[Design, Sums, dict[str, int]]:
-    """The design with its levels, the sums of its `all_columns` and responses, and what was missing."""
+    """Read the source once; the result is a `gathering.Gathered`."""
     layout = Layout(reader.design)
     min_rows = max(reader.request.min_rows, plan(len(layout.values), False, threads)[0])
     total = Total(layout)
@@ -254,7 +254,7 @@ def _expand(layout: Layout, design: Design, dense: Sums, totals: Mapping[Job, Ce
 
 
 def _as_doubles(values: NDArray[Any]) -> Floats:
-    return np.require(values, np.float64, "CA")
+    return np.require(values, np.float64, ["C", "A"])
 
 
 def _scaled(values: Floats, exponents: Any) -> Floats:

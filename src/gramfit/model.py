@@ -268,7 +268,7 @@ class Model(Frozen):
                 The result then has the columns fit, lower and upper.
             level: The interval's coverage.
             weights: The precision of each new observation, for a prediction interval: a column's
-                name or an array. A weighted model looks for its own column of weights.
+                name, an array or one number. By default, a weighted model's own column.
         """
         return predict(self, data, interval, level, weights)
 
@@ -346,7 +346,7 @@ class Model(Frozen):
     def _cautions(self) -> list[str]:
         """The notes that are also warnings."""
         cautions = [
-            f"column {name!r} has only the level {levels[0]!r} in the rows used, so it has no effect"
+            f"column {name!r} has only the level {levels[0]!r} in the rows used"
             for name, levels in self._design.levels.items()
             if len(levels) == 1
         ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -33,9 +34,7 @@ def predict(model: Model, data: Any, interval: str | None, level: float, weights
     if type(data) is np.ndarray and interval is weights is None:
         result = _predict_array(model, data)
     if result is None:
-        if isinstance(weights, float | int):
-            raise GramfitError("weights must be a column's name, or an array with one for each row")
-        source = open_with(data, {"weights": weights})
+        source = open_with(data, {} if isinstance(weights, Real) else {"weights": weights})
         result = Predictor(model, source, interval, level, weights).predict_all()
     return result[..., 0] if design.flat else result
 
@@ -61,7 +60,13 @@ class Predictor:
         if weights is not None and interval != "prediction":
             raise GramfitError('weights apply only to interval="prediction"')
         design, solution = model._design, model._solution
-        weight_name = _weight_column(model, source, weights) if interval == "prediction" else None
+        self._weight, weight_name = 1.0, None
+        if isinstance(weights, Real):
+            self._weight = float(weights)
+            if not 0 < self._weight < np.inf:
+                raise GramfitError(f"one weight for all rows must be above zero, not {weights}")
+        elif interval == "prediction":
+            weight_name = _weight_column(model, source, weights)
         if weight_name != design.weights:
             design = replace(design, weights=weight_name)
         self._model, self._solution, self._interval = model, solution, interval
@@ -113,7 +118,7 @@ class Predictor:
         if self._interval == "confidence":
             return error
         if rows.weights is None:
-            return np.hypot(error, sigma)
+            return np.hypot(error, sigma / np.sqrt(self._weight))
         weights = rows.weights.astype(np.float64)
         if (bad := (weights < 0) | np.isinf(weights)).any():
             raise rows.fault(int(bad.argmax()))

@@ -186,19 +186,19 @@ class Design:
         """For each term, the factors that lose their reference level.
 
         A factor loses it when the rest of its term is empty or lies within an earlier term.
-        Without an intercept, the first such factor keeps it.
+        Without an intercept, the first categorical factor keeps it regardless.
         """
         contrasts: list[set[Factor]] = [set() for _ in self.terms]
-        has_constant = self.intercept
+        may_lose = self.intercept
         for position, term in enumerate(self.terms):
             for factor in term:
                 if not factor.categorical:
                     continue
                 margin = set(term) - {factor}
-                if not margin or any(map(margin.issubset, self.terms[:position])):
-                    if has_constant:
-                        contrasts[position].add(factor)
-                    has_constant = True
+                has_margin = not margin or any(map(margin.issubset, self.terms[:position]))
+                if has_margin and may_lose:
+                    contrasts[position].add(factor)
+                may_lose = True
         return contrasts
 
     def _columns_of(self, term: Term, contrasts: set[Factor]) -> list[Column]:

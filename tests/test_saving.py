@@ -1,0 +1,119 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gramfit
+from gramfit import GramfitError, saving
+
+KEPT = Path(__file__).parent / "saved"
+DATA = {
+    "k": np.arange(1.0, 9),
+    "y": [3, 1, 4, 2, 7, 5, 9, 8],
+    "구": ["가", "나", "나", "가", "가", "나", "가", "나"],
+    "w": [1, 2, 1, 2, 1, 2, 1, 0.5],
+}
+FORMULA = "y ~ I(k ** 2) + 구"
+
+
+@pytest.fixture
+def path(tmp_path):
+    gramfit.fit(DATA, FORMULA, weights="w").save(tmp_path / "model.json")
+    return tmp_path / "model.json"
+
+
+def tall(n_responses):
+    values = np.random.default_rng(0).normal(size=(5000, 20 + n_responses))
+    return values[:, :20], values[:, 20:]
+
+
+@pytest.mark.filterwarnings("ignore::gramfit.GramfitWarning")
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        (DATA, FORMULA),
+        (DATA | {"k": np.r_[np.nan, 2:9]}, "y + w ~ log(k) + C(w, ref=2) + 구"),
+        (DATA, "y ~ 1"),
+        (np.ldexp(DATA["k"], 600), DATA["y"]),
+        tall(1),
+        tall(3),
+    ],
+)
+def test_round_trips_keep_every_bit(tmp_path, arguments):
+    for saved in (gramfit.fit(*arguments), gramfit.moments(*arguments)):
+        saved.save(tmp_path / "saved.json")
+        loaded = gramfit.load(tmp_path / "saved.json")
+        assert loaded._design == saved._design
+        if isinstance(saved, gramfit.Moments):
+            assert loaded.cov.tobytes() == saved.cov.tobytes()
+            saved, loaded = saved.fit(), loaded.fit()
+        assert loaded.to_dict() == saved.to_dict()
+        before, after = (model.predict(arguments[0], "confidence") for model in (saved, loaded))
+        assert before.tobytes() == after.tobytes()
+
+
+def test_files_of_version_1_still_load():
+    fresh = gramfit.fit(DATA, FORMULA, weights="w")
+    kept = gramfit.load(KEPT / "model-1.json"), gramfit.load(KEPT / "moments-1.json").fit()
+    for model in kept:
+        assert model.terms == ["Intercept", "I(k ** 2)", "구[T.나]"]
+        np.testing.assert_allclose(
+            model.predict(DATA, "prediction"), fresh.predict(DATA, "prediction"), rtol=1e-13
+        )
+
+
+def test_a_saved_formula_predicts_without_formulaic(path):
+    code = (
+        "import sys, gramfit; sys.modules['formulaic'] = None;"
+        f"print(gramfit.load(sys.argv[1]).predict({ {'k': 2, '구': '나'}!a})[0])"
+    )
+    printed = subprocess.run([sys.executable, "-c", code, path], capture_output=True).stdout
+    assert float(printed) == gramfit.load(path).predict(DATA)[1]
+
+
+def test_reformatting_does_no_harm(path):
+    before = gramfit.load(path).to_dict()
+    text = json.dumps(json.loads(path.read_text()), indent=4, sort_keys=True, ensure_ascii=False)
+    path.write_text(text, encoding="utf-8-sig", newline="\r\n")
+    assert gramfit.load(path).to_dict() == before
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda text: text[:-200], "is damaged"),
+        (lambda text: text.replace("2.0", "3.0"), "damaged.*checksum"),
+        (lambda text: text.replace('"kind": "model"', '"kind": "moments"'), "is damaged"),
+        (lambda text: text.replace('"version": 1', '"version": 2'), "version 2.*upgrade"),
+        (lambda text: "", "not a file that gramfit saved"),
+        (lambda text: "x,y\n1,2\n", "not a file that gramfit saved"),
+        (lambda text: '{"coef": [1]}', "not a file that gramfit saved"),
+    ],
+)
+def test_damaged_and_foreign_files_are_refused(path, change, message):
+    path.write_text(change(path.read_text()))
+    with pytest.raises(GramfitError, match=message):
+        gramfit.load(path)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"power"', '"print"', "'print' is not a function that formulas allow"),
+        ('"power"', '"log"', "a factor is invalid"),
+        ('"levels": {"구": ["가", ', '"levels": {"구": ["가", "다", ', "does not fit the terms"),
+    ],
+)
+def test_a_right_checksum_is_not_trusted(path, old, new, message):
+    content = json.dumps(json.loads(path.read_text())["content"], ensure_ascii=False)
+    saving.write(path, "model", json.loads(content.replace(old, new)))
+    with pytest.raises(GramfitError, match=message):
+        gramfit.load(path)
+
+
+def test_a_missing_file_is_named(tmp_path):
+    with pytest.raises(GramfitError, match=r"cannot read .*nothing\.json"):
+        gramfit.load(tmp_path / "nothing.json")
