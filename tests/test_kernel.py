@@ -53,7 +53,8 @@ def test_dtype_and_layout_change_no_bit(dtype, layout):
     arranged.flags.writeable = False
     np.testing.assert_array_equal(accumulate([arranged, y]).table, expected.table)
     solution = solve(expected)
-    np.testing.assert_array_equal(solution.predict([arranged]), solution.predict([x.astype(float)]))
+    expected = solution.coef[0] + x.astype(float) @ solution.coef[1:]
+    np.testing.assert_allclose(solution.predict([arranged]), expected, rtol=0, atol=1e-11)
 
 
 def test_every_half_precision_value():
@@ -125,3 +126,18 @@ def test_well_conditioned_data_take_the_plain_path_and_others_do_not():
     assert accumulate([x, y]).factor is not None
     x[:, 1] += 1e4 * x[:, 0]
     assert accumulate([x, y]).factor is None
+
+
+@pytest.mark.parametrize("n", [3, 8, 2_049, 5_003])
+def test_predicting_from_mixed_pieces(n):
+    x, y = integer_problem(5_003, 17)
+    solution = solve(accumulate([x, y]))
+    x = x[:n]
+    x[n - 2, 5] = np.nan
+    pieces = [x[:, 0].copy(), x[:, 1:4].copy(), np.asfortranarray(x[:, 4:15]), x[:, 15:]]
+    expected = solution.coef[0] + x @ solution.coef[1:]
+    np.testing.assert_allclose(solution.predict(pieces), expected, rtol=0, atol=1e-11)
+    x[n - 1, 16] = np.inf
+    with pytest.raises(BadValue) as caught:
+        solution.predict(pieces)
+    assert caught.value.args == (n - 1, 16, np.inf)

@@ -65,7 +65,7 @@ def gather_by_code(
 ) -> tuple[Design, Sums, dict[str, int]]:
     """Read the source once; the result is a `gathering.Gathered`."""
     layout = Layout(reader.design)
-    min_rows = max(reader.request.min_rows, plan(len(layout.values), False, threads)[0])
+    min_rows = max(reader.request.min_rows, plan(len(layout.values), None, threads)[0])
     total = Total(layout)
     for part in reader.scan(lambda rows: layout.sum_block(rows, refuse_missing), threads, min_rows):
         total.add(part)

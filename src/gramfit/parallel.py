@@ -4,6 +4,7 @@ Results come back in the order of their tasks, and tasks are cut without regard 
 count, so a result has the same bits on any number of threads.
 """
 
+import math
 import operator
 import os
 import threading
@@ -35,6 +36,15 @@ def thread_count(threads: int | None = None) -> int:
             f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}"
         )
     return operator.index(threads)
+
+
+def count_tasks(n_values: int) -> int:
+    """Into how many tasks to cut a pass over values in memory: a power of two, to share out evenly.
+
+    More data get both more tasks, for more threads, and longer ones, for less time in Python.
+    """
+    per_task = min(max(math.isqrt(n_values << 17), 2**18), 2**23)
+    return 1 << max(0, (n_values // per_task).bit_length() - 1)
 
 
 def ordered_map(

@@ -11,7 +11,7 @@ import numpy as np
 from gramfit.design import Reader, Rows, label_positions, open_with
 from gramfit.design.names import unused_name
 from gramfit.errors import GramfitError
-from gramfit.parallel import ordered_map, thread_count
+from gramfit.parallel import count_tasks, ordered_map, thread_count
 from gramfit.sums import BadValue
 
 if TYPE_CHECKING:
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
     Floats = NDArray[np.float64]
 
-VALUES_PER_TASK = 1 << 19
 # Looking coefficients up adds them in float64, which loses up to this factor in accuracy.
 MAX_LOOKUP_CONDITION = 1e6
 
@@ -174,11 +173,10 @@ def _predict_array(model: Model, x: NDArray[Any]) -> Floats | None:
     if not 0 < x.size == len(x) * len(design.terms):
         return None
     try:
-        if x.size < 2 * VALUES_PER_TASK:
+        if (count := count_tasks(x.size)) == 1:
             return solution.predict([x])
         result = np.empty((len(x), len(design.responses)), order="F")
-        step = max(1, VALUES_PER_TASK // len(design.terms))
-        tasks = (slice(start, start + step) for start in range(0, len(x), step))
+        tasks = (slice(len(x) * i // count, len(x) * (i + 1) // count) for i in range(count))
         for _ in ordered_map(
             lambda at: solution.predict([x[at]], result[at]), tasks, thread_count()
         ):

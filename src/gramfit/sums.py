@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gramfit._core import gram
-from gramfit.parallel import ordered_map
+from gramfit.parallel import count_tasks, ordered_map
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -192,13 +193,16 @@ def merged(parts: Iterable[Sums]) -> Sums | None:
     return total
 
 
-def plan(n_columns: int, is_view: bool, threads: int) -> tuple[int, int, int]:
-    """(rows to ask for in a block, threads across blocks, threads for `accumulate`)."""
-    if not is_view:  # several rows a column, or no block would be well-conditioned
+def plan(n_columns: int, n_viewed_rows: int | None, threads: int) -> tuple[int, int, int]:
+    """(rows to ask for in a block, threads across blocks, threads for `accumulate`).
+
+    `n_viewed_rows` is the length of data whose blocks cost no copy, or None for any others.
+    """
+    if n_viewed_rows is None:  # several rows a column, or no block would be well-conditioned
         return min(8 * n_columns, 2 * n_columns + 4096), threads, 1
     if n_columns >= WIDE:
         return 65536, 1, threads
-    return max(2**19 // max(n_columns, 1), 192 * n_columns), threads, 1
+    return max(n_viewed_rows // count_tasks(n_viewed_rows * n_columns), 192 * n_columns), threads, 1
 
 
 def accumulate(
@@ -229,13 +233,9 @@ def _checked(accumulator: gram.Accumulator, exact: bool, first_row: int = 0) -> 
 
 def _accumulate_wide(whole: gram.Accumulator, exact: bool, threads: int) -> Sums:
     """Sum slices of the rows on threads, and judge their total once."""
-    n_rows, entries = len(whole.columns[0]), whole.height * whole.width
-    work = MAX_CALL_WORK / 8 if exact else MAX_CALL_WORK
-    most_rows = min(8192, max(512, int(2 * work / entries)))
-    n_slices = 2 * -(-n_rows // (2 * most_rows)) if n_rows >= 1024 else 1
-    slices = [(n_rows * i // n_slices, n_rows * (i + 1) // n_slices) for i in range(n_slices)]
-    sums = None if exact or n_rows < whole.height else _plain_total(whole, slices, threads)
+    sums = None if exact or len(whole.columns[0]) < whole.height else _plain_total(whole, threads)
     if sums is None:
+        slices = _slices(whole, MAX_CALL_WORK / 3)
         sums = merged(
             ordered_map(lambda rows: _checked(whole.slice(*rows), True, rows[0]), slices, threads)
         )
@@ -243,18 +243,32 @@ def _accumulate_wide(whole: gram.Accumulator, exact: bool, threads: int) -> Sums
     return sums
 
 
-def _plain_total(
-    whole: gram.Accumulator, slices: list[tuple[int, int]], threads: int
-) -> Sums | None:
+def _slices(whole: gram.Accumulator, most_work: float) -> list[tuple[int, int]]:
+    """An even number of runs of rows, each long enough to pay for a table of its own."""
+    n_rows = len(whole.columns[0])
+    most_rows = min(max(4096, 3 * whole.height), 2 * most_work / (whole.height * whole.width))
+    count = 2 * math.ceil(n_rows / (2 * max(most_rows, 512))) if n_rows >= 1024 else 1
+    return [(n_rows * i // count, n_rows * (i + 1) // count) for i in range(count)]
+
+
+def _plain_total(whole: gram.Accumulator, threads: int) -> Sums | None:
     shift = whole.choose_shift()
     counts = np.zeros(2 + whole.width, np.int64)
     sums = Sums(np.zeros((2, whole.height, whole.width)), np.zeros_like(counts[2:]), counts, 0.0)
-    for part in ordered_map(lambda rows: whole.slice(*rows).plain_products(shift), slices, threads):
+
+    def sum_slice(rows: tuple[int, int]) -> tuple[Floats, Integers, float] | None:
+        return whole.slice(*rows).plain_products(shift, None if rows[0] else sums.table[0])
+
+    for index, part in enumerate(ordered_map(sum_slice, _slices(whole, MAX_CALL_WORK), threads)):
         if part is None:
             return None
-        with np.errstate(over="ignore", invalid="ignore"):
-            sums.table[0] += part[0]
+        if index:  # the first slice was summed in place
+            with np.errstate(over="ignore", invalid="ignore"):
+                sums.table[0] += part[0]
         sums.counts += part[1]
         sums.log_weights += part[2]
-    sums.factor = whole.accept(sums.table, sums.exponents, shift)
+    del part
+    sums.factor = whole.accept(
+        sums.table, sums.exponents, shift, lambda work, tasks: [*ordered_map(work, tasks, threads)]
+    )
     return None if sums.factor is None else sums

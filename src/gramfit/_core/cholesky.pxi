@@ -3,12 +3,25 @@
 # The matrix is row-major, n_pivots × width, with regressors first. It becomes [R | effects], where
 # RᵀR = XᵀX and Rᵀ·effects = Xᵀy. Needs tiles.pxi and rules.pxi.
 
+cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport copysign, sqrt
 
 cdef enum:
-    PANEL_ROWS = 192
-    STRIP_VECTORS = 8
+    PANEL_ROWS = 240
+    STRIP_VECTORS = 5  # a band is a whole number of strips
+    MAX_SERIAL_BANDS = 3
+
+cdef struct Panel:  # the rows from `start` to `stop`, which are factorised together
+    double* matrix
+    Py_ssize_t n_pivots
+    Py_ssize_t width
+    Py_ssize_t start
+    Py_ssize_t stop
+    double* reciprocals  # of the pivots
+    Pack pack
+
+ctypedef void (*BandStep)(Panel*, Py_ssize_t) noexcept nogil
 
 
 cdef inline int check_interrupt() except -1 nogil:
@@ -18,20 +31,20 @@ cdef inline int check_interrupt() except -1 nogil:
 
 
 cdef inline Py_ssize_t cholesky_work_size(Py_ssize_t n_pivots, Py_ssize_t width) noexcept nogil:
-    return width * (2 + (PACK_STRIDE if n_pivots > PANEL_ROWS else 0))
+    return width * (1 + (PACK_STRIDE if n_pivots > PANEL_ROWS else 0))
 
 
-cdef inline bint eliminate_strip(
-    int n_vectors, int n_lanes, double* matrix, Py_ssize_t stride,
-    Py_ssize_t first_row, Py_ssize_t stop_row, Py_ssize_t left, double* reciprocals,
-) noexcept nogil:
-    """Finish the panel's rows in one strip of columns; the strips to its left are finished."""
+cdef inline bint eliminate_strip(int n_vectors, int n_lanes, Panel* panel, Py_ssize_t left) noexcept nogil:
+    """Finish the panel's rows in one strip of columns; the pivots to its left are finished."""
+    cdef double* matrix = panel.matrix
+    cdef double* reciprocals = panel.reciprocals
+    cdef Py_ssize_t stride = panel.width, first_row = panel.start
     cdef vec[<int> STRIP_VECTORS] strip
     cdef vec multiple
     cdef double* row
     cdef Py_ssize_t i, above
     cdef int v
-    for i in range(first_row, min(stop_row, left + n_vectors * n_lanes)):
+    for i in range(first_row, min(panel.stop, left + n_vectors * n_lanes)):
         row = matrix + i * stride
         for v in range(n_vectors):
             strip[v] = vload_first(row + left + v * LANES, n_lanes)
@@ -53,36 +66,83 @@ cdef inline bint eliminate_strip(
     return True
 
 
-cdef int factorise(double* matrix, Py_ssize_t n_pivots, Py_ssize_t width, double* work) except -1 nogil:
-    """False unless every pivot is positive."""
-    cdef double* reciprocals = work + cholesky_work_size(n_pivots, width) - 2 * width
-    cdef double* no_shift = reciprocals + width
-    cdef Pack panel = Pack(work, NULL, NULL, PANEL_ROWS)
-    cdef Table rest
-    cdef Py_ssize_t start = 0, stop, left, n_lanes
-    memset(no_shift, 0, width * sizeof(double))
-    while True:
-        stop = min(start + PANEL_ROWS, n_pivots)
-        left = start
-        while left + STRIP_VECTORS * LANES <= width:
-            if not eliminate_strip(STRIP_VECTORS, LANES, matrix, width, start, stop, left, reciprocals):
-                return False
-            left += STRIP_VECTORS * LANES
-        while left < width:
-            n_lanes = min(width - left, <Py_ssize_t> LANES)
-            if not eliminate_strip(1, n_lanes, matrix, width, start, stop, left, reciprocals):
-                return False
-            left += LANES
-        if stop == n_pivots:
-            return True
-        # What the panel explains of the rest is the cross-products of its rows: the same tiles.
+cdef bint eliminate_columns(Panel* panel, Py_ssize_t left, Py_ssize_t right) noexcept nogil:
+    while left + STRIP_VECTORS * LANES <= right:
+        if not eliminate_strip(STRIP_VECTORS, LANES, panel, left):
+            return False
+        left += STRIP_VECTORS * LANES
+    while left < right:
+        if not eliminate_strip(1, min(right - left, <Py_ssize_t> LANES), panel, left):
+            return False
+        left += LANES
+    return True
+
+
+cdef void finish_band(Panel* panel, Py_ssize_t band) noexcept nogil:
+    """Finish the panel's rows in one band of the columns after its pivots, and pack them."""
+    cdef double[<int> BAND_COLUMNS] no_shift
+    cdef Py_ssize_t skipped = band * BAND_COLUMNS, left = panel.stop + skipped
+    cdef Py_ssize_t right = min(left + BAND_COLUMNS, panel.width)
+    eliminate_columns(panel, left, right)
+    if panel.stop < panel.n_pivots:
+        memset(no_shift, 0, sizeof(no_shift))
         pack_row_major(
-            matrix + start * width + stop, width, PANEL_ROWS, width - stop, no_shift, work, PACK_STRIDE
+            panel.matrix + panel.start * panel.width + left, panel.width, PANEL_ROWS, right - left,
+            no_shift, <double*> packed(&panel.pack, skipped), PACK_STRIDE,
         )
-        rest = Table(matrix + stop * width + stop, NULL, NULL, n_pivots - stop, width - stop, width)
-        add_tiles(SUBTRACT, &panel, &rest, rest.height, Lookahead(NULL, 0, 0))
-        start = stop
-        check_interrupt()
+
+
+cdef void update_band(Panel* panel, Py_ssize_t band) noexcept nogil:
+    """What the panel explains of the later rows is the cross-products of its own: the same tiles."""
+    cdef Py_ssize_t done = panel.stop, width = panel.width
+    cdef Table rest = Table(
+        panel.matrix + done * width + done, NULL, NULL, panel.n_pivots - done, width - done, width
+    )
+    cdef Lookahead nothing = Lookahead(NULL, 0, 0)
+    add_band(SUBTRACT, band, &panel.pack, &rest, rest.height, &nothing)
+
+
+@cython.final
+@cython.internal
+cdef class BandTask:
+    """One step of a panel as a Python function of the band, for threads to share."""
+
+    cdef BandStep step
+    cdef Panel* panel
+
+    def __call__(self, Py_ssize_t band):
+        with nogil:
+            self.step(self.panel, band)
+
+
+cdef int for_each_band(BandStep step, Panel* panel, PyObject* spread) except -1 nogil:
+    cdef Py_ssize_t n_bands = count_bands(panel.width - panel.stop), band
+    if spread and n_bands > MAX_SERIAL_BANDS:
+        with gil:
+            task = BandTask()
+            task.step, task.panel = step, panel
+            (<object> spread)(task, reversed(range(n_bands)))  # the longest first
+    else:
+        for band in range(n_bands):
+            step(panel, band)
+    return 0
+
+
+cdef int factorise(
+    double* matrix, Py_ssize_t n_pivots, Py_ssize_t width, double* work, PyObject* spread
+) except -1 nogil:
+    """False unless every pivot is positive. `spread(function, tasks)`, if given, runs on threads."""
+    cdef double* reciprocals = work + cholesky_work_size(n_pivots, width) - width
+    cdef Panel panel = Panel(matrix, n_pivots, width, 0, 0, reciprocals, Pack(work, NULL, NULL, PANEL_ROWS))
+    while panel.stop < n_pivots:
+        panel.start, panel.stop = panel.stop, min(panel.stop + PANEL_ROWS, n_pivots)
+        if not eliminate_columns(&panel, panel.start, panel.stop):
+            return False
+        for_each_band(finish_band, &panel, spread)
+        if panel.stop < n_pivots:
+            for_each_band(update_band, &panel, spread)
+            check_interrupt()
+    return True
 
 
 cdef inline double dot(const double* a, const double* b, Py_ssize_t n) noexcept nogil:
@@ -135,8 +195,8 @@ cdef double weakness(
     """
     cdef const double* row
     cdef double* x = work
-    cdef double estimate = 0, entry, size
-    cdef Py_ssize_t step, i, j
+    cdef double estimate = 0, size
+    cdef Py_ssize_t step, i
     memset(x, 0, n * sizeof(double))
     for step in range(2):
         for i in range(n):
@@ -144,9 +204,8 @@ cdef double weakness(
             if step == 0:
                 x[i] += copysign(sqrt(squares[i]), x[i])
                 estimate = max(estimate, squares[i] / (row[i] * row[i]))
-            entry = x[i] = x[i] / row[i]
-            for j in range(i + 1, n):
-                x[j] -= entry * row[j]
+            x[i] /= row[i]
+            subtract_plain_multiple(x + i + 1, x[i], row + i + 1, n - i - 1)
         size = dot(x, x, n)
         if size == 0:  # every column is constant
             break
@@ -160,7 +219,8 @@ cdef double weakness(
 
 
 cdef int plain_suffices(
-    const Table* table, Py_ssize_t n_regressors, const double* squares, double* factor, double* work
+    const Table* table, Py_ssize_t n_regressors, const double* squares,
+    double* factor, double* work, PyObject* spread,
 ) except -1 nogil:
     """Factorise the table into `factor`, and say whether plain rounding errors are harmless.
 
@@ -173,7 +233,7 @@ cdef int plain_suffices(
         memcpy(factor + i * width + i, table.hi + square_at(table, i + 1), (width - i) * sizeof(double))
         if squares[i] == 0:
             factor[i * width + i] = 1
-    if not factorise(factor, n_regressors, width, work):
+    if not factorise(factor, n_regressors, width, work, spread):
         return False
     if weakness(factor, n_regressors, width, squares, work) > MAX_WEAKNESS:
         return False

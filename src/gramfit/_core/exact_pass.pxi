@@ -129,7 +129,7 @@ cdef void exact_pass(
         else:
             prepare_pack(False, &reader.pack, table, frame.shift)
             add_products(EXACT, &reader.pack, table, look_ahead(reader, start, stop))
-    centre(table, frame.shift)
+    centre(table, frame.shift, True)
 
 
 cdef bint sum_exactly(

@@ -1,3 +1,4 @@
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -24,8 +25,16 @@ class Accumulator:
     ) -> tuple[_Floats, _Integers, _Integers, float, _Floats | None] | range: ...
     def slice(self, start: int, stop: int) -> Accumulator: ...
     def choose_shift(self) -> _Floats: ...
-    def plain_products(self, shift: _Floats) -> tuple[_Floats, _Integers, float] | None: ...
-    def accept(self, entries: _Floats, exponents: _Integers, shift: _Floats) -> _Floats | None: ...
+    def plain_products(
+        self, shift: _Floats, products: _Floats | None
+    ) -> tuple[_Floats, _Integers, float] | None: ...
+    def accept(
+        self,
+        entries: _Floats,
+        exponents: _Integers,
+        shift: _Floats,
+        spread: Callable[[Callable[[int], None], Iterable[int]], object],
+    ) -> _Floats | None: ...
 
 def merge(
     entries: _Floats, exponents: _Integers, other: _Floats, other_exponents: _Integers

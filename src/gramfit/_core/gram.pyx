@@ -4,8 +4,6 @@ A chunk of rows is summed in plain float64. If its own conditioning shows that t
 matter, it is summed again, compensated, while it is still in memory.
 """
 
-cimport cython
-
 include "arrays.pxi"
 include "pack.pxi"
 include "table.pxi"
@@ -135,7 +133,7 @@ cdef class Accumulator:
             memset(table.exponents, 0, table.width * sizeof(int64_t))
             sample_shift(&self.reader, start, stop, shift)
             if plain_pass(&self.reader, start, stop, shift, table) and accept_plain(
-                table, self.n_regressors, shift, self.squares, factor, self.work
+                table, self.n_regressors, shift, self.squares, factor, self.work, NULL
             ):
                 return TOOK_PLAIN
         return TOOK_EXACT if sum_exactly(&self.reader, start, stop, &self.frame, table) else BAD_VALUE
@@ -154,10 +152,13 @@ cdef class Accumulator:
         sample_shift(&self.reader, 0, self.reader.columns.n_rows, doubles(shift))
         return shift
 
-    def plain_products(self, cnp.ndarray shift):
-        """(products, counts, log_weights), or None if plain arithmetic will not do."""
+    def plain_products(self, cnp.ndarray shift, cnp.ndarray products):
+        """(products, counts, log_weights), or None if plain arithmetic will not do.
+
+        `products` is the matrix to fill, or None for a new one.
+        """
         cdef Py_ssize_t size = self.height * self.width
-        products = buffer_of(size)[:size].reshape(self.height, self.width)
+        products = (buffer_of(size)[:size] if products is None else products).reshape(self.height, self.width)
         counts = new_integers(MISSING + self.width)
         cdef Table table = Table(doubles(products), NULL, NULL, self.height, self.width, self.width)
         cdef const double* offsets = doubles(shift)
@@ -168,7 +169,7 @@ cdef class Accumulator:
         memcpy(integers(counts), self.reader.counts, (MISSING + self.width) * sizeof(int64_t))
         return (products, counts, self.reader.log_weights) if trusted else None
 
-    def accept(self, cnp.ndarray entries, cnp.ndarray exponents, cnp.ndarray shift):
+    def accept(self, cnp.ndarray entries, cnp.ndarray exponents, cnp.ndarray shift, spread):
         """Centre the summed products in place. Their factor, or None if they must be retaken."""
         factor = new_zeros(3, 1, self.n_regressors, self.width - 1)
         cdef Table table = table_of(entries, exponents)
@@ -177,7 +178,7 @@ cdef class Accumulator:
         cdef bint accepted
         with nogil:
             accepted = accept_plain(
-                &table, self.n_regressors, offsets, self.squares, factor_data, self.work
+                &table, self.n_regressors, offsets, self.squares, factor_data, self.work, <PyObject*> spread
             )
         return factor if accepted else None
 
@@ -196,4 +197,4 @@ def centre_products(cnp.ndarray entries, cnp.ndarray exponents, cnp.ndarray shif
     cdef Table table = table_of(entries, exponents)
     if shift.shape[0] != table.width:
         raise ValueError("expected a shift for each column")
-    centre(&table, doubles(shift))
+    centre(&table, doubles(shift), True)

@@ -4,6 +4,7 @@ from libc.math cimport fabs
 
 cdef enum:
     SAMPLE_ROWS = 32
+    MAX_EXACTLY_CENTRED = 256  # columns; with more, the low parts cost more than they are worth
 
 # Within these magnitudes nothing overflows or underflows, here or in the solver, without scaling.
 cdef double MAX_SHIFT = ldexp(1, 150)
@@ -88,7 +89,7 @@ cdef bint plain_pass(
 
 cdef int accept_plain(
     Table* table, Py_ssize_t n_regressors, const double* shift,
-    double* squares, double* factor, double* work,
+    double* squares, double* factor, double* work, PyObject* spread,
 ) except -1 nogil:
     """Centre what plain_pass summed; false if it must be summed again, exactly.
 
@@ -102,5 +103,5 @@ cdef int accept_plain(
             return False
     if not is_moderate(table.hi[0], MAX_TOTAL_WEIGHT):
         return False
-    centre(table, shift)
-    return plain_suffices(table, n_regressors, squares, factor, work)
+    centre(table, shift, table.width <= MAX_EXACTLY_CENTRED)
+    return plain_suffices(table, n_regressors, squares, factor, work, spread)

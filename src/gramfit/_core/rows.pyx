@@ -8,6 +8,7 @@ cimport cython
 include "arrays.pxi"
 include "pack.pxi"
 include "lookahead.pxi"
+include "direct.pxi"
 
 from gramfit._core.vector cimport vproduct_error as real_product_error, vsqrt as real_sqrt
 
@@ -32,6 +33,15 @@ cdef struct Map:
     Py_ssize_t n_inputs
     Py_ssize_t n_outputs
     Py_ssize_t band  # output j depends on the inputs up to j + band
+    bint exact
+
+cdef struct Job:
+    const Map* map
+    const Columns* inputs
+    double* out
+    Py_ssize_t out_stride
+    Py_ssize_t pack_rows
+    double* pack  # followed by room for a shift and for strips
 
 cdef struct Window:  # some rows of the pack, and of the output
     const double* values
@@ -106,10 +116,10 @@ cdef void exact_output(const Map* map, Py_ssize_t j, const Window* window) noexc
         row += TILE_VECTORS * LANES
 
 
-cdef void map_window(const Map* map, bint exact, const Window* window, Lookahead ahead) noexcept nogil:
+cdef void map_window(const Map* map, const Window* window, Lookahead ahead) noexcept nogil:
     cdef Py_ssize_t j = map.n_outputs
     while j > 0:
-        if exact:
+        if map.exact:
             j -= 1
             exact_output(map, j, window)
         elif j >= TILE_OUTPUTS:
@@ -130,6 +140,43 @@ cdef bint has_infinity(const Window* window, Py_ssize_t n_columns) noexcept nogi
     return vany(vequal(largest, vsplat(INFINITY)))
 
 
+cdef Py_ssize_t map_packed(const Job* job, Py_ssize_t start, Py_ssize_t stop, bint compute) noexcept nogil:
+    """Returns the start of the first pack that holds an infinity, or `stop`."""
+    cdef const Map* map = job.map
+    cdef Py_ssize_t stride = job.pack_rows + DOUBLES_PER_LINE
+    cdef double* zeros = job.pack + stride * map.n_inputs
+    cdef const double* shift = <const double*> zeros if map.exact else map.centre
+    cdef Lookahead ahead = Lookahead(<const char**> (zeros + map.n_inputs), 0, 0)
+    cdef Window window = Window(job.pack, stride, NULL, job.out_stride, 0)
+    memset(job.pack, 0, (stride + 1) * map.n_inputs * sizeof(double))
+    while start < stop:
+        window.out, window.n_rows = job.out + start, min(job.pack_rows, stop - start)
+        if not pack_rows(job.inputs, start, window.n_rows, shift, job.pack, stride):
+            if has_infinity(&window, map.n_inputs):
+                return start
+        start += window.n_rows
+        if compute:
+            ahead.n_strips = 0
+            if start < stop:
+                plan_strips(&ahead, job.inputs, start, job.pack_rows)
+            map_window(map, &window, ahead)
+    return stop
+
+
+cdef Py_ssize_t map_directly(const Job* job, Py_ssize_t n_rows) noexcept nogil:
+    """As map_packed, for one output and at least a vector of rows."""
+    cdef const Map* map = job.map
+    cdef Py_ssize_t start, stop = 0
+    while stop < n_rows:
+        start = min(stop, n_rows - LANES)  # a ragged end overlaps the rows before it
+        stop = start + min((n_rows - start) // LANES * LANES, <Py_ssize_t> DIRECT_ROWS)
+        if not direct_output(job.inputs, start, stop - start, map.centre, map.matrix, map.level[0], job.out + start):
+            start = map_packed(job, start, stop, False)
+            if start < stop:
+                return start
+    return n_rows
+
+
 @cython.final
 cdef class AffineMap:
     """level + (x - centre) @ matrix. `matrix` and `level` have a plane of high and one of low parts.
@@ -138,15 +185,13 @@ cdef class AffineMap:
     """
 
     cdef Map map
-    cdef bint exact
     cdef tuple arrays
 
     def __cinit__(
         self, cnp.ndarray matrix, cnp.ndarray centre, cnp.ndarray level, bint exact, Py_ssize_t band
     ):
         self.arrays = (matrix, centre, level)
-        self.exact = exact
-        self.map = Map(doubles(matrix), doubles(level), doubles(centre), matrix.shape[1], matrix.shape[2], band)
+        self.map = Map(doubles(matrix), doubles(level), doubles(centre), matrix.shape[1], matrix.shape[2], band, exact)
         if centre.size != self.map.n_inputs or level.size != 2 * self.map.n_outputs:
             raise ValueError("the centre and the level do not match the matrix")
 
@@ -159,7 +204,7 @@ cdef class AffineMap:
         cdef Columns inputs
         keep_alive = []
         describe(columns, &inputs, keep_alive)
-        cdef Py_ssize_t n_rows = out.shape[0], start = 0
+        cdef Py_ssize_t n_rows = out.shape[0]
         if (out.ndim != 2 or cnp.PyArray_TYPE(out) != cnp.NPY_FLOAT64 or not cnp.PyArray_ISBEHAVED(out)
                 or out.shape[1] != map.n_outputs or (out.size > out.shape[1] and out.strides[0] != 8)):
             raise ValueError("expected a float64 output with contiguous columns")
@@ -168,24 +213,11 @@ cdef class AffineMap:
 
         cdef Py_ssize_t batch = PACK_BYTES // (8 * max(1, map.n_inputs)) // MIN_PACK_ROWS * MIN_PACK_ROWS
         batch = min(max(batch, <Py_ssize_t> MIN_PACK_ROWS), <Py_ssize_t> MAX_PACK_ROWS)
-        cdef Py_ssize_t stride = min(batch, round_up(n_rows, TILE_VECTORS * LANES)) + DOUBLES_PER_LINE
-        cdef double* values = scratch(keep_alive, (stride + 1 + MAX_STRIPS_PER_COLUMN) * map.n_inputs)
-        cdef double* zeros = values + stride * map.n_inputs
-        cdef Lookahead ahead = Lookahead(<const char**> (zeros + map.n_inputs), 0, 0)
-        cdef Window window = Window(values, stride, <double*> cnp.PyArray_DATA(out), out.strides[1] // 8, 0)
-        cdef const double* shift = <const double*> zeros if self.exact else map.centre
-        cdef bint finite
+        batch = min(batch, round_up(n_rows, TILE_VECTORS * LANES))
+        cdef Job job = Job(map, &inputs, <double*> cnp.PyArray_DATA(out), out.strides[1] // 8, batch, NULL)
+        job.pack = scratch(keep_alive, (batch + DOUBLES_PER_LINE + 1 + MAX_STRIPS_PER_COLUMN) * map.n_inputs)
+        cdef bint direct = map.n_outputs == 1 and not map.exact and n_rows >= LANES and is_direct(&inputs)
+        cdef Py_ssize_t stop
         with nogil:
-            memset(values, 0, (stride + 1) * map.n_inputs * sizeof(double))
-            while start < n_rows:
-                window.n_rows = min(batch, n_rows - start)
-                finite = pack_rows(&inputs, start, window.n_rows, shift, values, stride)
-                if not finite and has_infinity(&window, map.n_inputs):
-                    break
-                start += window.n_rows
-                ahead.n_strips = 0
-                if start < n_rows:
-                    plan_strips(&ahead, &inputs, start, batch)
-                map_window(map, self.exact, &window, ahead)
-                window.out += window.n_rows
-        return range(start, start + window.n_rows) if start < n_rows else None
+            stop = map_directly(&job, n_rows) if direct else map_packed(&job, 0, n_rows, True)
+        return range(stop, min(stop + batch, n_rows)) if stop < n_rows else None

@@ -137,8 +137,7 @@ cdef double largest_singular_value(const Problem* problem) noexcept nogil:
 
 cdef int back_substitute_rows(const Table* factor, Table* x, bint triangular) except -1 nogil:
     """x = R⁻¹x in the factor's precision, with zeros for aliased rows. `triangular` describes x."""
-    cdef Py_ssize_t i, below, skip, n, j, at, source
-    cdef double multiple
+    cdef Py_ssize_t i, below, skip, n, at, source
     for i in reversed(range(x.height)):
         at = i * x.width
         if factor.hi[i * factor.width + i] == 0:
@@ -153,9 +152,7 @@ cdef int back_substitute_rows(const Table* factor, Table* x, bint triangular) ex
                     x.hi + source, x.lo + source, n,
                 )
             else:
-                multiple = factor.hi[i * factor.width + below]
-                for j in range(n):
-                    x.hi[at + skip + j] -= multiple * x.hi[source + j]
+                subtract_plain_multiple(x.hi + at + skip, factor.hi[i * factor.width + below], x.hi + source, n)
         source = i * factor.width + i
         scale_row(x.hi + at, x.lo + at, x.width, dd_of(factor.hi[source], factor.lo[source] if factor.lo else 0))
         if x.height >= INTERRUPTIBLE and x.width > 1 and i % 16 == 0:
@@ -246,7 +243,7 @@ def solve(
         factor = new_zeros(3, 1, p, width)
         matrix = doubles(factor)
         with nogil:
-            plain = plain_suffices(&problem.matrix, p, problem.squares, matrix, problem.work)
+            plain = plain_suffices(&problem.matrix, p, problem.squares, matrix, problem.work, NULL)
     if not plain:
         factor = new_zeros(3, 2, p, width)
     coef, slopes = new_zeros(2, intercept + p, n_responses), new_zeros(3, 2, p, n_responses)

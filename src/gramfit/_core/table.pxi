@@ -59,18 +59,27 @@ cdef void subtract_multiple(
         hi[j], lo[j] = entry.hi, entry.lo
 
 
+cdef inline void subtract_plain_multiple(
+    double* values, double factor, const double* other, Py_ssize_t n
+) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(n):
+        values[j] -= factor * other[j]
+
+
 cdef void subtract_outer(Table* table, dd weight, const double* hi, const double* lo) noexcept nogil:
-    """Subtract weight * v[i] * v[j] from the entries below row 0, where v = (hi, lo)."""
-    cdef Py_ssize_t i, at
+    """Subtract weight * v[i] * v[j] from the entries below row 0; in float64 if v has no `lo`."""
+    cdef Py_ssize_t i, at, n
     for i in range(1, table.width):
         at = square_at(table, i)
-        subtract_multiple(
-            table.hi + at, table.lo + at, dd_mul(weight, dd_of(hi[i], lo[i])), hi + i, lo + i,
-            table.width - i if i < full_rows(table) else 1,
-        )
+        n = table.width - i if i < full_rows(table) else 1
+        if lo:
+            subtract_multiple(table.hi + at, table.lo + at, dd_mul(weight, dd_of(hi[i], lo[i])), hi + i, lo + i, n)
+        else:
+            subtract_plain_multiple(table.hi + at, weight.hi * hi[i], hi + i, n)
 
 
-cdef void centre(Table* table, const double* shift) noexcept nogil:
+cdef void centre(Table* table, const double* shift, bint exactly) noexcept nogil:
     """Turn the cross-products of [1, x - shift] into means and centred cross-products."""
     cdef dd weight = get(table, 0)
     cdef Py_ssize_t j
@@ -78,7 +87,7 @@ cdef void centre(Table* table, const double* shift) noexcept nogil:
         return
     for j in range(1, table.width):
         put(table, j, dd_div(get(table, j), weight))
-    subtract_outer(table, weight, table.hi, table.lo)
+    subtract_outer(table, weight, table.hi, table.lo if exactly else NULL)
     for j in range(1, table.width):
         put(table, j, dd_add(get(table, j), dd_of(shift[j], 0)))
 

@@ -47,19 +47,6 @@ cdef inline void prefetch_strips(const Tile* tile, Py_ssize_t row) noexcept nogi
     prefetch(tile.other_strip + 8 * row)
 
 
-cdef inline vec lane_totals(int count, const vec* vectors) noexcept nogil:
-    """Lane i of the result is the sum of the lanes of vectors[i], for count <= LANES."""
-    cdef vec[<int> LANES] level
-    cdef int i, step
-    for i in range(LANES):
-        level[i] = vectors[i] if i < count else vsplat(0)
-    for step in range(3 if LANES == 8 else LANES // 2):
-        count = (count + 1) // 2
-        for i in range(LANES // 2):
-            level[i] = vfold(level[2 * i], level[2 * i + 1], step) if i < count else vsplat(0)
-    return level[0]
-
-
 cdef inline void plain_tile(
     bint subtract, bint diagonal, int width, const Pack* pack, const Tile* tile, Table* table
 ) noexcept nogil:
@@ -92,7 +79,7 @@ cdef inline void plain_tile(
             for group in range((width + LANES - 1) // LANES):
                 j = group * LANES
                 count = min(width - j, <int> LANES)
-                totals = lane_totals(count, &sums[i][j])
+                totals = vtotals(&sums[i][j], count)
                 a = vload_first(out + j, count)
                 vstore_first(out + j, a - totals if subtract else a + totals, count)
             out += table.stride
@@ -144,7 +131,7 @@ cdef inline void exact_tile(
         for j in range(width):
             if i < tile.n_out_rows and (j >= i or not diagonal):
                 total = sums[i][j] - vsplat(2 * a_bounds[i] * b_bounds[j])
-                total = lane_totals(2, [total, errors[i][j]])  # lane 0 adds up exactly
+                total = vtotals([total, errors[i][j]], 2)  # lane 0 adds up exactly
                 at = (tile.out_row + i) * table.stride + tile.left + j
                 put(table, at, dd_add(get(table, at), dd_of(vlane(total, 0), vlane(total, 1))))
 
@@ -162,53 +149,57 @@ cdef inline void add_tile(
         exact_tile(arithmetic == EXACT_SPLIT, False, width, pack, tile, table)
 
 
-cdef inline void add_tiles(
-    Arithmetic arithmetic, const Pack* pack, Table* table, Py_ssize_t n_lead, Lookahead ahead
-) noexcept nogil:
-    """Add the products of the first `n_lead` columns with all later ones to the table.
+cdef inline Py_ssize_t count_bands(Py_ssize_t width) noexcept nogil:
+    return (width + BAND_COLUMNS - 1) // BAND_COLUMNS
 
-    A band of columns stays in L2 while each group of `size` columns, held in L1, crosses it.
+
+cdef inline void add_band(
+    Arithmetic arithmetic, Py_ssize_t band, const Pack* pack, Table* table, Py_ssize_t n_lead,
+    Lookahead* ahead,
+) noexcept nogil:
+    """Add the products of the first `n_lead` columns with one band of columns to the table.
+
+    The band stays in L2 while each group of `size` columns, held in L1, crosses it.
     """
     cdef int size = PLAIN_TILE if arithmetic < EXACT else EXACT_TILE
-    cdef Py_ssize_t width = table.width, band_start = 0, band_stop, upcoming
+    cdef Py_ssize_t start = band * BAND_COLUMNS, stop = min(start + BAND_COLUMNS, table.width)
+    cdef Py_ssize_t upcoming
     cdef Tile tile
-    while band_start < width:
-        band_stop = min(band_start + BAND_COLUMNS, width)
-        tile.top = 0
-        while tile.top < min(n_lead, band_stop):
-            tile.left = max(tile.top, band_start)
-            tile.out_row, tile.n_out_rows = tile.top, n_lead - tile.top
-            upcoming = tile.top + size
-            while tile.left < band_stop:
-                if ahead.n_strips and width <= 2 * BAND_COLUMNS:
-                    tile.strip = next_strip(&ahead)
-                    tile.other_strip = next_strip(&ahead)
-                else:  # the pack itself has outgrown L2, so fetch its next group of columns
-                    tile.strip = tile.other_strip = <const char*> packed(pack, upcoming)
-                    upcoming = min(upcoming + 1, tile.top + 2 * size - 1)
-                # Each width is compiled on its own, so that a ragged edge costs only its columns.
-                if width - tile.left >= size:
-                    add_tile(arithmetic, size, pack, &tile, table)
-                elif width - tile.left == 1:
-                    add_tile(arithmetic, 1, pack, &tile, table)
-                elif size > 2 and width - tile.left == 2:
-                    add_tile(arithmetic, 2, pack, &tile, table)
-                elif size > 3 and width - tile.left == 3:
-                    add_tile(arithmetic, 3, pack, &tile, table)
-                elif size > 4:
-                    add_tile(arithmetic, 4, pack, &tile, table)
-                tile.left += size
-            tile.top += size
-        band_start = band_stop
+    tile.top = 0
+    while tile.top < min(n_lead, stop):
+        tile.left = max(tile.top, start)
+        tile.out_row, tile.n_out_rows = tile.top, n_lead - tile.top
+        upcoming = tile.top + size
+        while tile.left < stop:
+            if ahead.n_strips and count_bands(table.width) <= 2:
+                tile.strip = next_strip(ahead)
+                tile.other_strip = next_strip(ahead)
+            else:  # the pack itself has outgrown L2, so fetch its next group of columns
+                tile.strip = tile.other_strip = <const char*> packed(pack, upcoming)
+                upcoming = min(upcoming + 1, tile.top + 2 * size - 1)
+            # Each width is compiled on its own, so that a ragged edge costs only its columns.
+            if stop - tile.left >= size:
+                add_tile(arithmetic, size, pack, &tile, table)
+            elif stop - tile.left == 1:
+                add_tile(arithmetic, 1, pack, &tile, table)
+            elif size > 2 and stop - tile.left == 2:
+                add_tile(arithmetic, 2, pack, &tile, table)
+            elif size > 3 and stop - tile.left == 3:
+                add_tile(arithmetic, 3, pack, &tile, table)
+            elif size > 4:
+                add_tile(arithmetic, 4, pack, &tile, table)
+            tile.left += size
+        tile.top += size
 
 
 cdef inline void add_products(
     Arithmetic arithmetic, const Pack* pack, Table* table, Lookahead ahead
 ) noexcept nogil:
     """Add to every entry of the table the product of its two packed columns."""
-    cdef Py_ssize_t n_lead = full_rows(table), j
+    cdef Py_ssize_t n_lead = full_rows(table), band, j
     cdef Tile square
-    add_tiles(arithmetic, pack, table, n_lead, ahead)
+    for band in range(count_bands(table.width)):
+        add_band(arithmetic, band, pack, table, n_lead, &ahead)
     for j in range(n_lead, table.width):
         square = Tile(j, j, n_lead, 1, <const char*> packed(pack, j), <const char*> packed(pack, j))
         add_tile(arithmetic, 1, pack, &square, table)

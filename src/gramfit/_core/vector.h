@@ -139,6 +139,18 @@ PRIMITIVE double vsum(vec v) {
     return v[0];
 }
 
+/* Lane i of the result is the sum of the lanes of vectors[i], for a constant count <= LANES. */
+PRIMITIVE vec vtotals(const vec *vectors, int count) {
+    vec level[LANES], zero = {0};
+    for (int i = 0; i < LANES; i++) level[i] = i < count ? vectors[i] : zero;
+    for (int step = 0; step < __builtin_ctz(LANES); step++) {
+        count = (count + 1) / 2;
+        for (int i = 0; i < LANES / 2; i++)
+            level[i] = i < count ? vfold(level[2 * i], level[2 * i + 1], step) : zero;
+    }
+    return level[0];
+}
+
 /* The power of two at or below |v|, and its exponent; for normal numbers. */
 PRIMITIVE vec vpower_of_two(vec v) { return (vec)((vbits)v & 0x7FF0000000000000); }
 PRIMITIVE vec vexponent(vec v) {

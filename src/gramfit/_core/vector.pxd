@@ -40,5 +40,5 @@ cdef extern from "vector.h" nogil:
     vec vfirst(vec v, long long count)
 
     double vsum(vec v)
-    vec vfold(vec a, vec b, int step)
+    vec vtotals(const vec* vectors, int count)
     void vtranspose(vec* lanes_by_lanes)
