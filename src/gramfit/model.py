@@ -20,10 +20,13 @@ from gramfit.solution import Solution, solve
 if TYPE_CHECKING:
     import os
 
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
     from numpy.typing import NDArray
 
     from gramfit.design import Design
     from gramfit.report.tables import Report
+    from gramfit.report.typeset import Explanation
     from gramfit.sources.levels import Level
     from gramfit.sums import Sums
 
@@ -277,6 +280,39 @@ class Model(Frozen):
         from gramfit.report.summary import summarise
 
         return summarise(self, level, notes)
+
+    def explain(self) -> Explanation:
+        """The derivation of the coefficients in this model's numbers, as text or as LaTeX."""
+        from gramfit.report.derivation import explain
+
+        return explain(self)
+
+    def plot(
+        self,
+        data: Any = None,
+        y: Any = None,
+        *,
+        kind: str = "fit",
+        ax: Axes | None = None,
+        level: float = 0.95,
+        weights: Any = None,
+        response: str | None = None,
+        threads: int | None = None,
+    ) -> Figure:
+        """Draw the model with matplotlib. Large data are sampled or binned in one pass.
+
+        Args:
+            data: The rows to show. "coefficients", "correlation" and "cost" need none.
+            y, weights: Their values, if the data do not hold them, as after `fit(X, y)`.
+            kind: "fit", "means", "diagnostics" or one of its panels ("residuals", "qq", "scale",
+                "leverage"), "coefficients", "correlation" or "cost".
+            ax: Where to draw, in place of a new figure. "diagnostics" takes four axes.
+            level: The coverage of bands and intervals.
+            response: Which to show, if there are several.
+        """
+        from gramfit.report.plots import Subject, draw
+
+        return draw(Subject.of_model(self, data, y, weights, level, response, threads), kind, ax)
 
     def to_dict(self) -> dict[str, Any]:
         """Every figure under its attribute's name, ready for strict JSON: None where not finite."""

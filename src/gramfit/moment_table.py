@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
     from numpy.typing import NDArray
 
+    from gramfit.descent import Descent
     from gramfit.sums import Sums
 
     Floats = NDArray[np.float64]
@@ -135,6 +136,29 @@ class Moments(Frozen):
             warn(caution)
             notes += (caution,)
         return solved(design, sums, check_ridge(ridge), self._missing, notes)
+
+    def descend(
+        self,
+        x: Any = None,
+        *,
+        y: Any = None,
+        step: float | None = None,
+        max_steps: int = 100_000,
+        tolerance: float = 1e-10,
+    ) -> Descent:
+        """Approach `fit(x, y=y)` by gradient descent, and warn if it is not reached.
+
+        Args:
+            step: The step size, on standardised columns; by default one that never overshoots.
+            tolerance: Stop this near to the minimum, in standardised coefficients.
+        """
+        from gramfit.descent import descend
+
+        design = self._sub_design(x, y, None)
+        if len(design.responses) > 1:
+            raise GramfitError("gradient descent takes one response; name it with y")
+        model = self.fit([term.name for term in design.terms], y=design.responses[0].name)
+        return descend(model, step, max_steps, tolerance)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the moments as JSON, from which `gramfit.load` restores them bit for bit."""

@@ -32,9 +32,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         run = fitting.fit if arguments.command == "fit" else getattr(commands, arguments.command)
         # A bar would be drawn over rows that are streaming to the same terminal.
         streams = arguments.command == "predict" and not arguments.output and sys.stdout.isatty()
-        with terminal.Remarks() as remarks, nullcontext() if streams else progress.shown():
+        with terminal.remarks() as remarks, nullcontext() if streams else progress.shown():
             run(arguments, remarks)
-        sys.stdout.flush()
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:

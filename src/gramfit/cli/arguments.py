@@ -105,7 +105,7 @@ def _add_reading(parser: argparse.ArgumentParser) -> None:
     add("--skip", type=int, metavar="N", help="the number of lines above the table")
     add("--footer", type=int, metavar="N", help="the number of lines below the table")
     add("--encoding", help="the file's encoding, such as cp949 (default: utf-8)")
-    add("--na", **_COLUMNS | {"metavar": "TEXT"}, help="more markers of a missing value")
+    add("--na", action="extend", nargs="+", metavar="TEXT", help="more markers of a missing value")
     add("--text", **_COLUMNS, help="columns to read as categories")
     add("--numeric", **_COLUMNS, help="columns to read as numbers")
     add("--date-format", metavar="PATTERN", help="how dates are written, such as %%d/%%m/%%Y")

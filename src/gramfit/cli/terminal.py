@@ -5,18 +5,21 @@ import io
 import re
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from gramfit.errors import GramfitWarning
 from gramfit.report.tables import printable
 
 # How our own symbols are spelled on a terminal that lacks them. Anything else is escaped.
-_SPELLINGS = {
-    **dict(zip("₀₁₂₃₄₅₆₇₈₉", "0123456789", strict=True)),
-    **{"β": "b", "θ": "theta", "λ": "lambda", "∂": "d", "Σ": "sum", "²": "^2", "ᵀ": "'"},
-    **{"−": "-", "×": "*", "…": "...", "√": "sqrt"},
-}
+_SPELLINGS = dict(
+    zip(
+        "₀₁₂₃₄₅₆₇₈₉β∂ᵀ−×θλΣ²…",
+        [*"0123456789bd'-*", "theta", "lambda", "sum ", "^2", "..."],
+        strict=True,
+    )
+)
 # A keyword as a message spells it for Python, unless quoted or followed by its flag already.
 _KEYWORD = re.compile(
     r"""(?<!\w)'[^']*'|(?<![\w-])(missing|weights|cluster|lags|se|ridge|interval|min_rows|window"""
@@ -42,29 +45,32 @@ def print_json(values: dict[str, Any]) -> None:
     print(json.dumps(values, allow_nan=False))
 
 
-class Remarks(warnings.catch_warnings):  # type: ignore[type-arg]
-    """Collects warnings and notes, and tells each once if the command succeeds."""
+class Remarks:
+    """Warnings and notes, each to be told once."""
 
-    def __enter__(self) -> "Remarks":
-        super().__enter__()
-        self._kinds: dict[str, str] = {}
-        warnings.simplefilter("always", GramfitWarning)
-        warnings.showwarning = self._warned
-        return self
-
-    def __exit__(self, *failure: Any) -> None:
-        super().__exit__(*failure)
-        if failure[0] is None:
-            sys.stdout.flush()
-            for message, kind in self._kinds.items():
-                tell(kind, message)
+    def __init__(self) -> None:
+        self.kinds: dict[str, str] = {}
 
     def note(self, notes: Iterable[str]) -> None:
         for note in notes:
-            self._kinds.setdefault(note, "note")
+            self.kinds.setdefault(note, "note")
 
-    def _warned(self, message: Warning | str, *_: Any, **__: Any) -> None:
-        self._kinds[str(message)] = "warning"
+    def warn(self, message: Warning | str, *_: Any, **__: Any) -> None:
+        self.kinds[str(message)] = "warning"
+
+
+@contextmanager
+def remarks() -> Iterator[Remarks]:
+    """Collect remarks, and tell them after the results. A failure leaves only its own message."""
+    collected = Remarks()
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", GramfitWarning)
+        warnings.filterwarnings("ignore", "Glyph")  # one warning of ours stands for them all
+        warnings.showwarning = collected.warn
+        yield collected
+    sys.stdout.flush()
+    for message, kind in collected.kinds.items():
+        tell(kind, message)
 
 
 def _as_flag(match: re.Match[str]) -> str:

@@ -85,6 +85,10 @@ class Rows:
             used &= codes >= 0
         return used
 
+    def column(self, name: str) -> NDArray[Any]:
+        """One of the numeric data columns."""
+        return self._data()[name]
+
     def cells(self, term: Term) -> tuple[NDArray[np.int32], ...]:
         """Each row's cell, as an index into a table with one axis for each category of `term`."""
         return tuple(self.codes[name] for name in term.categories)

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gramfit.design.names import counted, listed
+from gramfit.design.names import Names, counted, listed
+from gramfit.errors import GramfitError
 from gramfit.report.tables import Report, Table, number, p_value, percent
 
 if TYPE_CHECKING:
@@ -38,6 +39,15 @@ def correlations(moments: Moments) -> Report:
 def of_response(model: Model, figure: Any, at: int) -> Any:
     """One response's part of a model's figure."""
     return figure if model._design.flat else figure[..., at][()]
+
+
+def response_position(model: Model, response: str | None) -> int:
+    """Which response is meant. It need not be named if there is only one."""
+    if response is not None:
+        return Names(model.responses, "response").find(response)
+    if len(model.responses) > 1:
+        raise GramfitError(f"choose one of {listed(model.responses)} with response=")
+    return 0
 
 
 def _heading(model: Model) -> list[str]:

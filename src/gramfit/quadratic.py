@@ -1,0 +1,68 @@
+"""The cost of one response as a quadratic in the coefficients, read from a model's sums."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from gramfit.model import Model
+
+    Floats = NDArray[np.float64]
+
+
+class Quadratic(NamedTuple):
+    """The weighted moments of the regressors that are not aliased, then of the response."""
+
+    # The regressors' positions in the model's columns.
+    kept: NDArray[np.intp]
+    weight: float
+    mean: Floats
+    # The square root of each column's centred sum of squares, and the cosines between columns.
+    # Kept apart, they do not overflow where the cross-products would.
+    norm: Floats
+    corr: Floats
+
+    @classmethod
+    def of(cls, model: Model, response: int = 0, with_aliased: bool = False) -> Quadratic:
+        sums, kept = model._sums, np.flatnonzero(model._solution.kept | with_aliased)
+        p, table = len(model._design.columns), sums.table[0]
+        columns = 1 + np.append(kept, p + response)
+        products = np.zeros((len(columns), len(columns)))
+        products[:-1] = np.triu(table[np.ix_(columns[:-1], columns)])
+        # The table of a fit may keep the squares of all its responses in one last row.
+        products[-1, -1] = table[min(columns[-1], len(table) - 1), columns[-1]]
+        products += np.triu(products, 1).T
+        roots = np.sqrt(products.diagonal())
+        divisors = np.where(roots > 0, roots, 1)
+        norm = np.ldexp(roots, sums.exponents[0] + sums.exponents[columns])
+        corr = products / np.outer(divisors, divisors)
+        return cls(kept, sums.weight, sums.mean[columns - 1], norm, corr)
+
+    @property
+    def centred(self) -> Floats:
+        """Σ w (a − mean a)(b − mean b), for each pair of columns."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            return self.corr * np.outer(self.norm, self.norm)
+
+    @property
+    def raw(self) -> Floats:
+        """Σ w a b, for each pair of columns, with a column of ones first."""
+        mean = np.append(1, self.mean)
+        with np.errstate(over="ignore", invalid="ignore"):
+            about_mean, of_means = np.pad(self.centred, (1, 0)), self.weight * np.outer(mean, mean)
+            raw = about_mean + of_means
+            # Where the two parts cancel, as for indicators of different levels, the sum is zero.
+            return np.where(np.abs(raw) < 1e-13 * np.abs(of_means), 0, raw)
+
+    def about_zero(self) -> Quadratic:
+        """The same columns without centring, as a model without an intercept sees them."""
+        offset = self.mean * np.sqrt(self.weight)
+        norm = np.hypot(self.norm, offset)
+        divisors = np.where(norm > 0, norm, 1)
+        spread, offset = self.norm / divisors, offset / divisors
+        corr = self.corr * np.outer(spread, spread) + np.outer(offset, offset)
+        return self._replace(mean=np.zeros_like(self.mean), norm=norm, corr=corr)

@@ -1,0 +1,198 @@
+"""The points with their line or plane, and the mean of y beside the line."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gramfit.errors import GramfitError
+from gramfit.report.plots import canvas
+from gramfit.report.plots.canvas import COLOURS, GREY, VERMILION, short
+from gramfit.report.plots.sampling import Means, Sample
+from gramfit.report.summary import of_response
+from gramfit.report.tables import number, percent, width
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from numpy.typing import NDArray
+
+    from gramfit.report.plots.subject import Subject
+
+    Floats = NDArray[np.float64]
+
+MAX_TITLE_WIDTH = 64
+# The means are taken at each value of x if it has no more than this many, and otherwise in bins.
+MAX_VALUES, N_BINS = 60, 25
+
+
+def draw_fit(subject: Subject, ax: Any) -> Figure:
+    if curves := subject.along_one_variable():
+        return _draw_curves(curves, ax)
+    if len(subject.variables) == 2 and not subject.design.categories and not subject.key_names:
+        return _draw_plane(subject, ax)
+    return _draw_observed(subject, ax)
+
+
+def draw_means(subject: Subject, ax: Any) -> Figure:
+    curves = subject.along_one_variable()
+    subject = curves or subject
+    means = Means(subject, "x0" if curves else "fitted", MAX_VALUES, N_BINS)
+    [ax] = canvas.panels(ax)
+    most = max(table[3].max() for table in means.tables.values())
+    for at, (x, y, _, count) in means.tables.items():
+        style = canvas.dots(1, at) | {"s": 14 + 86 * count / most, "zorder": 3}
+        ax.scatter(x, y, **style)
+        if curves:
+            _curve(ax, subject, at, x, band=False)
+    y_name = short(subject.y_name)
+    x_name = short(subject.variables[0]) if curves else f"Fitted {y_name}"
+    if not curves:
+        _diagonal(ax)
+    elif subject.is_date(subject.variables[0]):
+        _as_dates(ax)
+    where = "in bins of about equal count" if means.binned else "at each value"
+    caption = [
+        f"all {means.n_rows:,} rows, averaged {where}",
+        "a larger dot holds more rows",
+        subject.omitted(len(subject.series)),
+    ]
+    canvas.label(ax, "The fit estimates the mean, E[Y|X]", caption, x=x_name, y=f"Mean {y_name}")
+    line = canvas.pyplot().Line2D([], [], color=VERMILION if curves else GREY)
+    entries = [(canvas.swatch(0), "Mean of the rows"), (line, "Fit")]
+    _legend(ax, subject, list(means.tables), entries, lines=bool(curves))
+    return canvas.figure_of(ax)
+
+
+def _draw_curves(subject: Subject, ax: Any) -> Figure:
+    sample = Sample(subject)
+    [ax] = canvas.panels(ax)
+    banded = False
+    for at, points in sample.points.items():
+        ax.scatter(points["x0"], points["y"], **canvas.dots(sample.n_shown, at))
+        line, band = _curve(ax, subject, at, points["x0"], band=True)
+        banded |= band is not None
+    [variable] = subject.variables
+    if subject.is_date(variable):
+        _as_dates(ax)
+    bands = f"{percent(subject.level)} confidence band"
+    caption = [sample.caption, subject.omitted(len(subject.series))]
+    caption += [f"shaded: {bands}s"] if banded and subject.key_names else [_r2(subject)]
+    canvas.label(ax, _title(subject), caption, x=short(variable), y=short(subject.y_name))
+    entries = [(canvas.swatch(0), "Observed"), (line, "Fit"), *[(band, bands)] * banded]
+    _legend(ax, subject, list(sample.points), entries, lines=True)
+    return canvas.figure_of(ax)
+
+
+def _curve(ax: Axes, subject: Subject, at: int, x: Floats, band: bool) -> tuple[Any, Any]:
+    """Draw one series' fit over the range of x. Gives the line, and the band if it has one."""
+    model, key = subject.series[at]
+    grid = np.linspace(x.min(), x.max(), 200)
+    data = {name: [level] * len(grid) for name, level in key.items()} | {subject.variables[0]: grid}
+    colour = COLOURS[at] if key else VERMILION
+    fit = of_response(model, model.predict(data), subject.response)
+    [line] = ax.plot(grid, fit, color=colour, linewidth=2, zorder=2.5)
+    if not band or model.ridge or not model.df_resid:
+        return line, None
+    limits = of_response(model, model.predict(data, "confidence", subject.level), subject.response)
+    return line, ax.fill_between(grid, *limits.T[1:], color=colour, alpha=0.2, lw=0, zorder=0.5)
+
+
+def _draw_plane(subject: Subject, ax: Any) -> Figure:
+    if ax is not None and getattr(ax, "name", None) != "3d":
+        raise GramfitError('a plane needs axes made with projection="3d"')
+    sample, model = Sample(subject), subject.series[0].model
+    [points] = sample.points.values()
+    grid = np.meshgrid(*(np.linspace(points[x].min(), points[x].max(), 13) for x in ("x0", "x1")))
+    data = {name: values.ravel() for name, values in zip(subject.variables, grid, strict=True)}
+    heights = of_response(model, model.predict(data), subject.response).reshape(grid[0].shape)
+
+    ax = ax or canvas.new_figure((7.5, 7)).add_subplot(projection="3d")
+    ax.computed_zorder = False  # so that the plane lies between the points under and over it
+    above = points["y"] > points["fitted"]
+    for side, zorder, colour in ((~above, 1, COLOURS[5]), (above, 3, COLOURS[0])):
+        style = canvas.dots(sample.n_shown)
+        style.update(color=colour, depthshade=False, alpha=max(style["alpha"], 0.55))
+        ax.scatter(*(points[name][side] for name in ("x0", "x1", "y")), zorder=zorder, **style)
+    mesh = {"edgecolor": (VERMILION, 0.7), "linewidth": 0.5, "shade": False, "zorder": 2}
+    ax.plot_surface(*grid, heights, color=(COLOURS[4], 0.25), **mesh)
+    ax.view_init(elev=20, azim=_facing(heights))
+    names = map(short, [*subject.variables, subject.y_name])
+    canvas.label_3d(ax, _title(subject), [sample.caption, _r2(subject)], *names)
+    entries = [(canvas.swatch(0), "Above the fit"), (canvas.swatch(0), "Below the fit")]
+    entries[1][0].set_color(COLOURS[5])
+    canvas.legend(ax, entries, loc="upper right")
+    return canvas.figure_of(ax)
+
+
+def _facing(heights: Floats) -> float:
+    """A direction of view from which the plane rises away and to the side, never edge-on."""
+    along_x, along_y = (
+        heights[:, -1].mean() - heights[:, 0].mean(),
+        np.diff(heights[[0, -1]], axis=0).mean(),
+    )
+    downhill = np.degrees(np.arctan2(-along_y, -along_x))
+    corners = np.array([-150, -120, -60, -30, 30, 60, 120, 150])
+    turn = np.abs((corners - downhill + 180) % 360 - 180)
+    return float(corners[np.argmin(np.abs(turn - 60) + 20 * (corners > 0))])
+
+
+def _draw_observed(subject: Subject, ax: Any) -> Figure:
+    sample = Sample(subject)
+    [ax] = canvas.panels(ax)
+    for at, points in sample.points.items():
+        ax.scatter(points["fitted"], points["y"], **canvas.dots(sample.n_shown, at))
+    name = short(subject.y_name)
+    caption = [sample.caption, subject.omitted(len(subject.series)), _r2(subject)]
+    canvas.label(ax, "Observed against fitted", caption, x=f"Fitted {name}", y=f"Observed {name}")
+    entries = [(canvas.swatch(0), "Rows"), (_diagonal(ax), "Observed = fitted")]
+    _legend(ax, subject, list(sample.points), entries, lines=False)
+    return canvas.figure_of(ax)
+
+
+def _diagonal(ax: Axes) -> Any:
+    middle = float(np.mean(ax.get_xlim()))
+    return ax.axline((middle, middle), slope=1, color=GREY, linewidth=1.5)
+
+
+def _legend(ax: Axes, subject: Subject, drawn: list[int], entries: list[Any], lines: bool) -> None:
+    """The names of the series that were drawn or, with only one model, these entries."""
+    if subject.key_names:
+        canvas.series_legend(ax, subject, drawn, lines)
+    else:
+        canvas.legend(ax, entries)
+
+
+def _as_dates(ax: Axes) -> None:
+    """Dates are read as days since 1970, which is how matplotlib counts them too."""
+    from matplotlib.dates import ConciseDateFormatter
+
+    ax.xaxis_date()
+    ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
+
+
+def _title(subject: Subject) -> str:
+    """The fitted equation if it is short, and otherwise what is fitted on what."""
+    model, y = subject.series[0].model, short(subject.y_name, 28)
+    if not subject.key_names:
+        symbols = [""] * subject.design.intercept + [f" × {c.name}" for c in subject.design.columns]
+        terms = [
+            f"{'−' if value < 0 else '+'} {number(abs(value), 4)}{symbol}"
+            for value, symbol in zip(
+                of_response(model, model.coef, subject.response), symbols, strict=True
+            )
+            if not np.isnan(value)
+        ]
+        right = " ".join(terms).removeprefix("+ ")
+        equation = f"{y} = {'−' + right[2:] if right.startswith('−') else right}"
+        if terms and width(equation) <= MAX_TITLE_WIDTH:
+            return short(equation, MAX_TITLE_WIDTH)
+    limit = 28 // len(subject.variables)
+    return f"{y} on {' and '.join(short(name, limit) for name in subject.variables)}"
+
+
+def _r2(subject: Subject) -> str:
+    model = subject.series[0].model
+    r2 = of_response(model, model.r2, subject.response)
+    return "" if subject.key_names or np.isnan(r2) else f"R² = {r2:.3f}"

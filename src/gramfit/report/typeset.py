@@ -1,0 +1,146 @@
+"""Prose and equations, written once and set as text, Markdown or LaTeX.
+
+Equations hold only symbols and numbers. Users' names appear in prose alone, marked as `Name`.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from gramfit.report.tables import Table, printable
+
+INDENT = "    "
+
+_SYMBOLS = {
+    "β": r"\beta ",
+    "θ": r"\theta ",
+    "λ": r"\lambda ",
+    "∂": r"\partial ",
+    "Σ": r"\sum ",
+    "−": "-",
+    "×": r"\times ",
+    "…": r"\cdots ",
+    "²": "^2",
+    "ᵀ": r"^\top ",
+}
+_SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
+_UNSUBSCRIPTS = str.maketrans("₀₁₂₃₄₅₆₇₈₉", "0123456789")
+_LATEX_SPECIALS = {
+    **{mark: "\\" + mark for mark in "#$%&_{}"},
+    "\\": r"\textbackslash{}",
+    "^": r"\textasciicircum{}",
+    "~": r"\textasciitilde{}",
+}
+
+
+class Name(str):
+    """A user's text. No format reads markup in it."""
+
+
+class Math(str):
+    """Symbols within a sentence."""
+
+
+class Matrix(NamedTuple):
+    rows: Sequence[Sequence[str]]
+
+
+class Prose(tuple[str, ...]):
+    """A paragraph of plain words, `Name` and `Math`."""
+
+    def __new__(cls, *pieces: str) -> Prose:
+        return super().__new__(cls, pieces)
+
+    def set(self, name: Callable[[str], str], math: Callable[[str], str]) -> str:
+        return "".join(
+            name(printable(piece))
+            if isinstance(piece, Name)
+            else math(piece)
+            if isinstance(piece, Math)
+            else piece
+            for piece in self
+        )
+
+
+class Equations(tuple[str | tuple[str | Matrix, ...], ...]):
+    """Displayed lines. A line is a string, or strings and matrices side by side."""
+
+    def __new__(cls, *lines: str | tuple[str | Matrix, ...]) -> Equations:
+        return super().__new__(cls, lines)
+
+    def text(self) -> str:
+        rows = [row for line in self for row in _side_by_side(line)]
+        return "\n".join(INDENT + row for row in rows)
+
+    def latex(self) -> str:
+        lines = ["".join(map(_latex, [line] if isinstance(line, str) else line)) for line in self]
+        return "\\begin{aligned}\n&" + " \\\\\n&".join(lines) + "\n\\end{aligned}"
+
+
+class Explanation:
+    """A derivation. It prints as text, and a notebook typesets it."""
+
+    def __init__(self, parts: Sequence[Prose | Equations]) -> None:
+        self._parts = parts
+
+    def __str__(self) -> str:
+        return "\n\n".join(
+            part.set(str, str) if isinstance(part, Prose) else part.text() for part in self._parts
+        )
+
+    __repr__ = __str__
+
+    def latex(self) -> str:
+        """A fragment for a document that uses the amsmath package."""
+        return self._with_math(lambda name: rf"\texttt{{{_latex_text(name)}}}", r"\[", r"\]")
+
+    _repr_latex_ = latex
+
+    def _repr_markdown_(self) -> str:
+        return self._with_math(_markdown_name, "$$", "$$")
+
+    def _with_math(self, name: Callable[[str], str], opening: str, closing: str) -> str:
+        return "\n\n".join(
+            part.set(name, lambda math: f"${_latex(math).strip()}$")
+            if isinstance(part, Prose)
+            else f"{opening}\n{part.latex()}\n{closing}"
+            for part in self._parts
+        )
+
+
+def subscripted(symbol: str, index: int) -> str:
+    return symbol + str(index).translate(_SUBSCRIPTS)
+
+
+def _side_by_side(line: str | tuple[str | Matrix, ...]) -> list[str]:
+    if isinstance(line, str):
+        return [line]
+    height = max(len(part.rows) for part in line if isinstance(part, Matrix))
+    columns = []
+    for part in line:
+        if isinstance(part, Matrix):
+            columns.append([f"[ {row} ]" for row in Table([], part.rows, 0).text().split("\n")])
+        else:
+            columns.append([part if at == height // 2 else " " * len(part) for at in range(height)])
+    return [" ".join(row) for row in zip(*columns, strict=True)]
+
+
+def _latex(math: str | Matrix) -> str:
+    if isinstance(math, Matrix):
+        body = r" \\ ".join(" & ".join(map(_latex, row)) for row in math.rows)
+        return rf"\begin{{bmatrix}}{body}\end{{bmatrix}}"
+    math = re.sub(r"(?<=\d)e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", math)
+    math = re.sub(r"\b(cov|var|mean)\b", r"\\operatorname{\1}", math)
+    math = re.sub("[₀-₉]+", lambda digits: f"_{{{digits[0].translate(_UNSUBSCRIPTS)}}}", math)
+    return math.translate(str.maketrans(_SYMBOLS))
+
+
+def _latex_text(name: str) -> str:
+    return name.translate(str.maketrans(_LATEX_SPECIALS))
+
+
+def _markdown_name(name: str) -> str:
+    """Markdown reads nothing into character references, and MathJax passes over <code>."""
+    return f"<code>{''.join(c if c.isalnum() else f'&#{ord(c)};' for c in name)}</code>"
