@@ -8,7 +8,7 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport copysign, sqrt
 
 cdef enum:
-    PANEL_ROWS = 240
+    PANEL_ROWS = 160
     STRIP_VECTORS = 5  # a band is a whole number of strips
     MAX_SERIAL_BANDS = 3
 

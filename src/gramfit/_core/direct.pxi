@@ -2,8 +2,9 @@
 # packing it would take longer than reading it. Needs pack.pxi.
 
 cdef enum:
-    DIRECT_ROWS = 2048  # the output of these rows stays in L1
+    DIRECT_ROWS = 4096  # the output of these rows stays in L1
     DIRECT_COLUMNS = 5  # columns read side by side
+    DIRECT_PREFETCH = 128  # doubles ahead
 
 
 cdef bint is_direct(const Columns* columns) noexcept nogil:
@@ -30,7 +31,7 @@ cdef inline void add_columns(
     while row < n_rows:
         total = vload(sums + row)
         for j in range(count):
-            prefetch(columns[j] + row + COLUMN_PREFETCH // 2)
+            prefetch(columns[j] + row + DIRECT_PREFETCH)
             total = vfma(factors[j], vload(columns[j] + row) - offsets[j], total)
         vstore(sums + row, total)
         row += LANES

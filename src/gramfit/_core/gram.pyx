@@ -27,7 +27,7 @@ cdef enum Outcome:
 
 cdef inline Py_ssize_t choose_pack_rows(Py_ssize_t width) noexcept nogil:
     """Long columns pay for a tile's last step; short ones let a dozen of them stay in L1."""
-    return PACK_ROWS // 4 if 8 <= width <= 16 else PACK_ROWS
+    return PACK_ROWS if width > 16 else PACK_ROWS // 4 if width >= 8 else PACK_ROWS // 2
 
 
 @cython.final

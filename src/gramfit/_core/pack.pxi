@@ -9,7 +9,7 @@ from libc.stdlib cimport llabs
 cdef enum:
     STAGED_ROWS = 32  # row-major input of another dtype becomes float64 this many rows at a time
     REALIGNED_ITEMS = 128
-    COLUMN_PREFETCH = 512  # how many doubles ahead of the copy to ask for memory
+    COLUMN_PREFETCH = 768  # how many doubles ahead of the copy to ask for memory
     ROW_PREFETCH = 1024
 
 cdef struct Piece:  # one array, 1-D or 2-D
