@@ -77,7 +77,7 @@ def test_values_and_names_mix():
 @pytest.mark.parametrize("y", [Y, Y[:, None], np.c_[Y, Y**2]])
 @pytest.mark.parametrize("weights", [None, DATA["w"]])
 def test_small_arrays_get_the_result_of_the_general_path(y, weights):
-    short, general = (gramfit.fit(X, y, weights=weights, threads=t) for t in (None, 1))
+    short, general = (gramfit.fit(x, y, weights=weights) for x in (X, X.tolist()))
     assert short._design == general._design
     assert short.to_dict() == general.to_dict()
     assert short.coef.shape == (4, *y.shape[1:])

@@ -7,7 +7,7 @@ from oracle import ExactFit, digits
 import gramfit
 from gramfit import GramfitError, GramfitWarning
 
-VALUES = np.random.default_rng(0).normal(size=(50, 4)) + [1e9, 0, 5, 0]
+VALUES = np.random.default_rng(0).normal(size=(50, 4)) + np.array([1e9, 0, 5, 0])
 DATA = dict(zip("abcy", VALUES.T, strict=True))
 
 

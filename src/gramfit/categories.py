@@ -203,7 +203,7 @@ class Total:
         total = _merged(self._waiting[job], self.layout.exponents(job, self.dense))
         self._waiting[job] = [total]
         for name, codes in zip(job.categories, total.codes, strict=True):
-            self._seen[name].update(np.unique(codes).tolist())
+            self._seen[name].update(np.flatnonzero(np.bincount(codes)).tolist())
 
 
 def _merged(parts: list[CellSums], exponents: NDArray[np.int64]) -> CellSums:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gramfit.design import choose
-from gramfit.design.terms import array_design
+from gramfit.design.arrays import design_of_arrays
 from gramfit.errors import GramfitError
 from gramfit.gathering import gather
 from gramfit.model import Model, check_ridge, solved
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 # Up to this many values, an array is one block, and describing it would cost more than summing it.
 SMALL_ARRAY = 1 << 19
-REAL_KINDS = "fiub"
 
 
 def fit(
@@ -93,28 +92,14 @@ def _fit_small_arrays(
     x: NDArray[Any], y: NDArray[Any], weights: Any, intercept: bool, ridge: float
 ) -> Model | None:
     """The fit of small, clean arrays. None leaves anything else to the general path to explain."""
-    if not (0 < x.size < SMALL_ARRAY and 0 < y.size < SMALL_ARRAY):
+    design = design_of_arrays(x, y, weights, intercept)
+    if design is None or x.size + y.size > SMALL_ARRAY:
         return None
-    if not (0 < x.ndim < 3 and 0 < y.ndim < 3 and len(x) == len(y)):
-        return None
-    if x.dtype.kind not in REAL_KINDS or y.dtype.kind not in REAL_KINDS:
-        return None
-    if weights is not None and not (
-        type(weights) is np.ndarray
-        and weights.shape == (len(y),)
-        and weights.dtype.kind in REAL_KINDS
-    ):
-        return None
-    n_columns, n_responses = x.size // len(x), y.size // len(y)
-    if n_columns + n_responses >= WIDE:
+    n_responses = len(design.responses)
+    if len(design.terms) + n_responses >= WIDE:
         return None
     try:
         sums = accumulate([x, y], weights, n_responses)
     except BadValue:
         return None
-    if sums.n_dropped:
-        return None
-    design = array_design(
-        n_columns, x.dtype, n_responses if y.ndim == 2 else None, intercept, weights is not None
-    )
-    return solved(design, sums, ridge)
+    return None if sums.n_dropped else solved(design, sums, ridge)

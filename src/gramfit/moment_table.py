@@ -105,8 +105,8 @@ class Moments(Frozen):
         first, second = (self, other) if self.n or not other.n else (other, self)
         _check_alike(first._design, second._design, compare_kinds=second.n > 0)
         design = _joined(first._design, second._design) if second.n else first._design
-        sums = _select(first._sums, first._design, design, design.all_columns)
-        sums += _select(second._sums, second._design, design, design.all_columns)
+        ours = _select(first._sums, first._design, design, design.all_columns)
+        sums = ours + _select(second._sums, second._design, design, design.all_columns)
         missing = Counter(self._missing) + Counter(other._missing)
         return Moments(
             design, sums, dict(missing), tuple(dict.fromkeys(self._notes + other._notes))

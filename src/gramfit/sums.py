@@ -157,14 +157,10 @@ class Sums:
         """The sums of these columns of a square table, in this order; -1 is a column of zeros."""
         positions = np.concatenate([[0], np.asarray(columns, dtype=np.intp) + 1])
         present = np.concatenate([[True], positions[1:] > 0])
-        first, second = (
-            np.minimum.outer(positions, positions),
-            np.maximum.outer(positions, positions),
-        )
-        table = np.where(np.triu(np.outer(present, present)), self.table[:, first, second], 0.0)
+        table = gram.take(self.table, self.exponents, np.where(present, positions, -1))
         counts = np.concatenate([self.counts[:2], self.missing[positions] * present])
         exponents = self.exponents[positions] * present
-        return Sums(np.ascontiguousarray(table), exponents, counts, self.log_weights)
+        return Sums(table, exponents, counts, self.log_weights)
 
     def copy(self) -> Sums:
         return Sums(self.table.copy(), self.exponents.copy(), self.counts.copy(), self.log_weights)

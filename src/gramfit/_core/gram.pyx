@@ -198,3 +198,22 @@ def centre_products(cnp.ndarray entries, cnp.ndarray exponents, cnp.ndarray shif
     if shift.shape[0] != table.width:
         raise ValueError("expected a shift for each column")
     centre(&table, doubles(shift), True)
+
+
+def take(cnp.ndarray entries, cnp.ndarray exponents, cnp.ndarray positions):
+    """The square table of the columns at these positions; -1 is a column of zeros."""
+    cdef Table table = table_of(entries, exponents)
+    cdef Py_ssize_t width = positions.shape[0], i, j, at
+    cdef const int64_t* source = integers(positions)
+    if table.height != table.width or positions.max() >= table.width:
+        raise ValueError("the table does not hold these columns")
+    result = new_zeros(3, 2, width, width)
+    cdef double* taken = doubles(result)
+    with nogil:
+        for i in range(width):
+            for j in range(i, width):
+                if source[i] >= 0 and source[j] >= 0:
+                    at = min(source[i], source[j]) * table.stride + max(source[i], source[j])
+                    taken[i * width + j] = table.hi[at]
+                    taken[(width + i) * width + j] = table.lo[at]
+    return result

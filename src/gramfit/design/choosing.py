@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
+from gramfit.design.arrays import design_of_arrays
 from gramfit.design.expressions import columns_of, renamed
 from gramfit.design.names import Names, listed, unused_name
 from gramfit.design.terms import Design, Factor, Term, check_size, coarsest, variables_of
@@ -35,6 +36,8 @@ def choose(
     """
     labels = labels or {}
     source = open_with(data, {"y": y, "weights": weights, **labels})
+    if x is None and not labels and (known := design_of_arrays(data, y, weights, bool(intercept))):
+        return source, known, []
     chooser = _Chooser(source)
     reserved = [at for role, given in labels.items() for at in chooser.positions(role, given)]
     weight_name = None

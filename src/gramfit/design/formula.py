@@ -19,6 +19,7 @@ MAX_LENGTH = 100_000
 # The most products that one operator may expand to.
 MAX_EXPANSION = 100_000
 
+_QUOTING = "put backticks round a name that has spaces or symbols"
 _QUOTED_OR_CARET = re.compile(r"""`[^`]*`|"[^"]*"|'[^']*'|\^""")
 _PLACEHOLDER = re.compile(r"_gramfit_\d+_")
 _LONE_DOT = re.compile(r"(?<![\w.])\.(?![\w.])")
@@ -73,9 +74,11 @@ def _parse(text: str, dot: tuple[str, ...]) -> Formula:
     try:
         return parser.parse(text, dot)
     except (GramfitError, errors.FormulaicError) as error:
-        problem = parser.restored(str(error).partition("\n\n")[0])
+        problem = parser.restored(str(error).partition("\n\n")[0]).replace("``", "`")
+        if problem.startswith("Missing operator"):
+            problem += f" To keep it whole, {_QUOTING}"
     except SyntaxError as error:
-        problem = f"{error.msg}; put backticks round a name that has spaces or symbols"
+        problem = f"{error.msg}; {_QUOTING}"
     except (RecursionError, MemoryError):
         problem = "it is too long or too deeply nested; give x as a list of columns"
     raise GramfitError(f"in the formula {text!r:.200}: {problem}")

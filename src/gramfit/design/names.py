@@ -30,6 +30,11 @@ class Names:
             raise GramfitError(f"{len(found)} {self.noun}s are named {found[0]!r}; rename them")
         raise GramfitError(f"{name!r} could mean any of {listed(found)}; give the exact name")
 
+    def find_all(self, names: list[str]) -> Sequence[int]:
+        if names == self.names[: len(names)] and len(self._exact) == len(self.names):
+            return range(len(names))
+        return list(map(self.find, names))
+
     def _matches(self, name: str) -> list[int]:
         if name in self._exact:
             if len(self._exact) == len(self.names):

@@ -38,9 +38,8 @@ class Reader:
     ) -> None:
         self.design, self.source = design, source
         self.responses = design.responses if responses else ()
-        factors = [f for term in design.terms for f in term if not f.categorical]
         # The numeric data columns in each block, in order.
-        self.numbers = variables_of([*factors, *self.responses])
+        self.numbers = list(dict.fromkeys(design.numeric_variables + variables_of(self.responses)))
         self.is_plain = design.is_plain and design.weights not in self.numbers
         if design.weights is not None and design.weights not in self.numbers:
             self.numbers.append(design.weights)
@@ -112,7 +111,7 @@ class Reader:
         else:
             by_name = design.unnamed_width == n_own or not wanted
         if by_name:
-            where.update((name, own.find(name)) for name in wanted)
+            where.update(zip(wanted, own.find_all(wanted), strict=True))
             _refuse_shared(where, source)
         elif len(design.variables) == n_own == len(wanted):
             where.update(zip(design.variables, range(n_own), strict=True))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import accumulate, pairwise, product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -42,20 +42,23 @@ class Factor(NamedTuple):
 class Term(tuple[Factor, ...]):
     """A product of factors: one column, or one for each cell (combination of levels)."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Term, (tuple(self),)
+
     @property
     def name(self) -> str:
         return ":".join([factor.name for factor in self])
 
-    @property
+    @cached_property
     def key(self) -> frozenset[tuple[str, bool]]:
         """Equal for the same term in two designs, whatever the order of factors and their types."""
         return frozenset([(factor.name, factor.categorical) for factor in self])
 
-    @property
+    @cached_property
     def numeric(self) -> tuple[Factor, ...]:
         return tuple([factor for factor in self if not factor.categorical])
 
-    @property
+    @cached_property
     def categories(self) -> tuple[str, ...]:
         """The data columns whose levels make the cells."""
         return tuple([str(factor.expression) for factor in self if factor.categorical])
@@ -98,7 +101,12 @@ class Design:
         names = [str(f.expression) for term in self.terms for f in term if f.categorical]
         return list(dict.fromkeys(names))
 
-    @property
+    @cached_property
+    def numeric_variables(self) -> list[str]:
+        """The data columns that the terms read as numbers."""
+        return variables_of(f for term in self.terms for f in term if not f.categorical)
+
+    @cached_property
     def response_terms(self) -> list[Term]:
         return [Term([factor]) for factor in self.responses]
 
@@ -167,11 +175,11 @@ class Design:
 
     def keys(self, columns: Iterable[Column]) -> list[Hashable]:
         """What identifies each of these columns, then each response, from one design to another."""
+        labels = {n: [(n, str(level)) for level in found] for n, found in self.levels.items()}
         keys: list[Hashable] = []
         for _, term, cell in (*columns, *(Column("", term) for term in self.response_terms)):
             levels = zip(term.categories, cell, strict=True)
-            names = [(name, str(self.levels[name][code])) for name, code in levels]
-            keys.append((term.key, frozenset(names)))
+            keys.append((term.key, frozenset([labels[name][code] for name, code in levels])))
         return keys
 
     def shape_of(self, term: Term) -> tuple[int, ...]:
@@ -202,7 +210,7 @@ class Design:
         return contrasts
 
     def _columns_of(self, term: Term, contrasts: set[Factor]) -> list[Column]:
-        if not term.categories:
+        if not self.categories or not term.categories:
             return [Column(term.name, term)]
         choices: list[list[tuple[str, int | None]]] = []
         for factor in term:
@@ -260,16 +268,3 @@ def check_size(terms: Sequence[Term], n_levels: Mapping[str, int]) -> None:
         raise GramfitError(
             f"the model has {sum(widths):,} columns{cause}; the limit is {MAX_COLUMNS:,}"
         )
-
-
-@lru_cache(maxsize=32)
-def array_design(
-    n_columns: int, dtype: np.dtype[Any], n_responses: int | None, intercept: bool, weighted: bool
-) -> Design:
-    """The design that `choose` gives for plain arrays. `n_responses` is None for a 1-D y."""
-    stored = coarsest([np.empty(0, dtype)])
-    terms = tuple(Term([Factor(f"x{i}", f"x{i}", dtype=stored)]) for i in range(n_columns))
-    names = ["y"] if n_responses is None else [f"y{i}" for i in range(n_responses)]
-    responses = tuple(Factor(name, name) for name in names)
-    weights = "weights" if weighted else None
-    return Design(terms, responses, intercept, weights, n_responses is None, n_columns)

@@ -1,0 +1,52 @@
+"""The design of the commonest call, `fit(X, y)` on plain arrays, made once for each shape."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from gramfit.design.terms import MAX_COLUMNS, Design, Factor, Term, coarsest
+from gramfit.sources.columns import REAL_KINDS
+
+
+def design_of_arrays(x: Any, y: Any, weights: Any, intercept: bool) -> Design | None:
+    """What `choose` would work out. None for anything else, or anything it would refuse."""
+    if type(x) is not np.ndarray or type(y) is not np.ndarray:
+        return None
+    x_shape, y_shape = x.shape, y.shape
+    if not x_shape or x_shape[:1] != y_shape[:1]:
+        return None
+    if weights is not None and not (
+        type(weights) is np.ndarray
+        and weights.shape == x_shape[:1]
+        and weights.dtype.kind in REAL_KINDS
+    ):
+        return None
+    return _design(x_shape[1:], x.dtype, y_shape[1:], y.dtype, weights is not None, intercept)
+
+
+@lru_cache(maxsize=32)
+def _design(
+    x_row: tuple[int, ...],
+    x_type: np.dtype[Any],
+    y_row: tuple[int, ...],
+    y_type: np.dtype[Any],
+    weighted: bool,
+    intercept: bool,
+) -> Design | None:
+    """`x_row` and `y_row` are the shapes of one row."""
+    for row, dtype in [(x_row, x_type), (y_row, y_type)]:
+        if dtype.kind not in REAL_KINDS or len(row) > 1 or (row and not 0 < row[0] <= MAX_COLUMNS):
+            return None
+    regressors = _factors([f"x{i}" for i in range(x_row[0] if x_row else 1)], x_type)
+    responses = _factors([f"y{i}" for i in range(y_row[0])] if y_row else ["y"], y_type)
+    terms = tuple(Term([factor]) for factor in regressors)
+    weights = "weights" if weighted else None
+    return Design(terms, responses, intercept, weights, not y_row, len(terms))
+
+
+def _factors(names: list[str], dtype: np.dtype[Any]) -> tuple[Factor, ...]:
+    stored = coarsest([np.empty(0, dtype)])
+    return tuple(Factor(name, name, dtype=stored) for name in names)
