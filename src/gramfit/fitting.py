@@ -29,6 +29,9 @@ def fit(
     weights: Any = None,
     intercept: bool = True,
     ridge: float = 0.0,
+    se: str = "classic",
+    cluster: Any = None,
+    lags: int | None = None,
     missing: str = "drop",
     threads: int | None = None,
 ) -> Model:
@@ -44,26 +47,39 @@ def fit(
         weights: A column's name or an array. Weights are precisions; zero removes a row.
         intercept: Whether to fit a constant term.
         ridge: The penalty on the sum of squared slopes (scikit-learn's alpha).
+        se: The standard errors: "classic"; "HC0" to "HC3", for unequal variances; or "HAC" (Newey
+            and West's), for serial correlation too. All but the first take a second pass.
+        cluster: A column's name or an array, for errors that allow correlation within its groups.
+        lags: How many lags "HAC" allows for; by default 4 (n / 100) ** (2 / 9).
         missing: "drop" leaves out rows with missing values, with a warning; "raise" refuses them.
         threads: How many threads to use; by default OMP_NUM_THREADS, or every usable CPU.
     """
     if type(ridge) is not float or ridge:
         ridge = check_ridge(ridge)
-    if type(data) is type(y) is np.ndarray and x is threads is None and missing == "drop":
+    robust = None
+    if se != "classic" or cluster is not None or lags is not None:
+        from gramfit.inference.robust import RobustFit
+
+        robust = RobustFit(data, se, cluster, lags, ridge)
+    elif type(data) is type(y) is np.ndarray and x is threads is None and missing == "drop":
         model = _fit_small_arrays(data, y, weights, bool(intercept), ridge)
         if model is not None:
             return model
     if y is None:
         raise GramfitError("y is needed: give a column's name, an array of values or a formula")
-    source, design, notes = choose(data, y, x, weights=weights, intercept=intercept)
+    labels = None if cluster is None else {"cluster": cluster}
+    source, design, notes = choose(data, y, x, weights=weights, intercept=intercept, labels=labels)
     if not design.responses:
         raise GramfitError(f'the formula {y!r} has no response; write it as "y ~ x"')
-    design, sums, missing_counts = gather(source, design, missing, threads, cross_responses=False)
+    design, sums, missing_counts = (robust.gather if robust else gather)(
+        source, design, missing, threads
+    )
     if design.categories and sums.n:
         sums = coded(sums, design, design)
     if sums.n:
         warn_of_dropped(sums, missing_counts)
-    return solved(design, sums, ridge, missing_counts, (*source.notes, *notes))
+    model = solved(design, sums, ridge, missing_counts, (*source.notes, *notes))
+    return robust.finish(model, source, threads) if robust else model
 
 
 def moments(

@@ -27,7 +27,7 @@ class Gathered(NamedTuple):
 
 
 def gather(
-    source: Source, design: Design, missing: str, threads: int | None, cross_responses: bool
+    source: Source, design: Design, missing: str, threads: int | None, cross_responses: bool = False
 ) -> Gathered:
     """Read the source once. `cross_responses` keeps the responses' products with each other."""
     refuse = refuses_missing(missing)
@@ -42,7 +42,9 @@ def gather(
     n_responses = len(design.responses)
     width = len(design.terms) + n_responses
     is_view = design.is_plain and source.is_view(reader.request)
-    min_rows, across, within = plan(width, source.n_rows if is_view else None, thread_count(threads))
+    min_rows, across, within = plan(
+        width, source.n_rows if is_view else None, thread_count(threads)
+    )
     if not is_view:
         min_rows = max(min_rows, reader.request.min_rows)
 

@@ -15,7 +15,7 @@ from gramfit.design.names import counted, listed
 from gramfit.errors import GramfitError, warn
 from gramfit.frozen import Frozen, read_only
 from gramfit.prediction import predict
-from gramfit.solution import Solution, solve
+from gramfit.solution import Solution, lengths, solve
 
 if TYPE_CHECKING:
     import os
@@ -25,6 +25,10 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from gramfit.design import Design
+    from gramfit.inference.diagnosis import Diagnosis
+    from gramfit.inference.f_tests import Anova, Comparison, FTest
+    from gramfit.inference.inflation import Inflation
+    from gramfit.inference.sandwich import Sandwich
     from gramfit.report.tables import Report
     from gramfit.report.typeset import Explanation
     from gramfit.sources.levels import Level
@@ -43,7 +47,7 @@ _REPORTED = (
     *("responses", "terms", "coef", "stderr", "tvalues", "pvalues", "conf_int", "cov"),
     *("intercept", "slopes", "aliased", "reference_levels", "rank", "n", "n_dropped", "missing"),
     *("df_model", "df_resid", "rss", "mse", "sigma", "r2", "adj_r2", "fvalue", "f_pvalue"),
-    *("loglik", "aic", "bic", "weights", "ridge", "notes"),
+    *("loglik", "aic", "bic", "weights", "ridge", "se", "cluster", "n_clusters", "lags", "notes"),
 )
 
 
@@ -60,6 +64,8 @@ class Model(Frozen):
     _solution: Solution
     _missing: Mapping[str, int]
     _notes: tuple[str, ...]
+    # None for classical errors.
+    _sandwich: Sandwich | None
     ridge: float
 
     def __init__(
@@ -70,6 +76,7 @@ class Model(Frozen):
         ridge: float = 0.0,
         missing: Mapping[str, int] = _NONE_MISSING,
         notes: tuple[str, ...] = (),
+        sandwich: Sandwich | None = None,
     ) -> None:
         self.__dict__.update(
             _design=design,
@@ -78,11 +85,12 @@ class Model(Frozen):
             ridge=ridge,
             _missing=missing,
             _notes=notes,
+            _sandwich=sandwich,
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
         parts = self._design, self._sums, self._solution
-        return Model, (*parts, self.ridge, self.missing, self._notes)
+        return Model, (*parts, self.ridge, self.missing, self._notes, self._sandwich)
 
     def __repr__(self) -> str:
         responses, columns = listed(self.responses), counted(len(self.terms), "term")
@@ -103,6 +111,25 @@ class Model(Frozen):
     def weights(self) -> str | None:
         """The name of the column of weights."""
         return self._design.weights
+
+    @property
+    def se(self) -> str:
+        """The kind of standard error: "classic", "HC0" to "HC3", "HAC" or "cluster"."""
+        return self._sandwich.se if self._sandwich else "classic"
+
+    @property
+    def cluster(self) -> str | None:
+        """The name of the column of clusters."""
+        return self._sandwich.cluster if self._sandwich else None
+
+    @property
+    def n_clusters(self) -> int | None:
+        return self._sandwich.n_clusters if self._sandwich else None
+
+    @property
+    def lags(self) -> int | None:
+        """How many lags HAC errors allow for."""
+        return self._sandwich.lags if self._sandwich else None
 
     @property
     def reference_levels(self) -> dict[str, Level]:
@@ -179,7 +206,8 @@ class Model(Frozen):
     def cov(self) -> Floats:
         """The covariance matrix of `coef`."""
         with np.errstate(all="ignore"):
-            roots = self._solution.unwhiten * self._sigma[:, None, None]
+            roots, sandwich = self._solution.unwhiten, self._sandwich
+            roots = roots @ sandwich.roots if sandwich else roots * self._sigma[:, None, None]
             cov = (roots @ roots.transpose(0, 2, 1)).transpose(1, 2, 0)
         undefined = np.isnan(self._solution.coef)
         return self._shaped(np.where(undefined | undefined[:, None], np.nan, cov))
@@ -275,6 +303,49 @@ class Model(Frozen):
         """
         return predict(self, data, interval, level, weights)
 
+    def anova(self) -> Anova:
+        """The sequential (type I) analysis of variance: what each term adds to those before it."""
+        from gramfit.inference.f_tests import anova
+
+        return anova(self)
+
+    def test(self, hypothesis: Any, values: Any = None) -> FTest:
+        """The F test of a linear hypothesis, with the model's kind of standard error.
+
+        Args:
+            hypothesis: Equations in the terms, such as "a = b, c = 0", or a matrix with a row for
+                each restriction and a column for each term.
+            values: What `matrix @ coef` is tested against; by default, zeros.
+        """
+        from gramfit.inference.f_tests import linear_test
+
+        return linear_test(self, hypothesis, values)
+
+    def compare(self, other: Model) -> Comparison:
+        """The F test between two nested models of the same rows, with the larger one's errors."""
+        from gramfit.inference.f_tests import compare
+
+        return compare(self, other)
+
+    def vif(self) -> Inflation:
+        """The variance inflation factor of each coefficient, and the GVIF of each term."""
+        from gramfit.inference.inflation import inflation
+
+        return inflation(self)
+
+    def diagnose(
+        self, data: Any, y: Any = None, *, weights: Any = None, cluster: Any = None
+    ) -> Diagnosis:
+        """Each row's residual, leverage and influence, with Durbin-Watson and Breusch-Pagan tests.
+
+        Args:
+            data: The rows that were fitted.
+            y, weights, cluster: Their values, if the data do not hold them, as after `fit(X, y)`.
+        """
+        from gramfit.inference.diagnosis import diagnose
+
+        return diagnose(self, data, y, weights, cluster)
+
     def summary(self, level: float = 0.95, *, notes: bool = True) -> Report:
         """The coefficients and the quality of the fit, to print or to show in a notebook."""
         from gramfit.report.summary import summarise
@@ -339,7 +410,7 @@ class Model(Frozen):
     @property
     def _df_tests(self) -> float:
         """The degrees of freedom of t, and of the denominator of F."""
-        return self._df
+        return self.n_clusters - 1 if self.n_clusters else self._df
 
     @property
     def _sigma(self) -> Floats:
@@ -348,7 +419,16 @@ class Model(Frozen):
 
     @property
     def _stderr(self) -> Floats:
-        return np.full_like(self._solution.coef, np.nan) if self.ridge else self._solution.stderr
+        solution = self._solution
+        if self._sandwich:
+            return np.where(np.isnan(solution.coef), np.nan, self._errors_of(solution.unwhiten))
+        return np.full_like(solution.coef, np.nan) if self.ridge else solution.stderr
+
+    def _errors_of(self, whitened: Floats) -> Floats:
+        """The standard error of each whitened combination of the coefficients."""
+        if not self._sandwich:
+            return np.outer(lengths(whitened), self._sigma)
+        return np.column_stack([lengths(whitened @ root) for root in self._sandwich.roots])
 
     @property
     def _tvalues(self) -> Floats:
@@ -358,6 +438,10 @@ class Model(Frozen):
 
     @property
     def _fvalue(self) -> Floats:
+        if self._sandwich and self.df_model:
+            from gramfit.inference.f_tests import f_of_effects
+
+            return f_of_effects(self, np.flatnonzero(self._solution.kept), self._solution.effects)
         residual, explained, _ = self._solution.squares
         df_model = math.nan if self.ridge or not self.df_model else self.df_model
         with np.errstate(all="ignore"):

@@ -75,7 +75,7 @@ class Predictor:
         self._shape = (3, len(design.responses)) if interval else (len(design.responses),)
         self._lookup = None
         if design.categories and not interval and solution.condition <= MAX_LOOKUP_CONDITION:
-            self._lookup = _Lookup(model)
+            self._lookup = Lookup(model)
 
     def __call__(self, block: Block) -> Floats:
         if self._lookup:
@@ -113,7 +113,7 @@ class Predictor:
     def _error(self, x: list[NDArray[Any]], rows: Rows) -> Floats:
         """The standard error of each row's mean response, or of a new observation."""
         sigma = self._solution.sigma
-        error = np.sqrt(self._solution.leverage(x))[:, None] * sigma
+        error = self._model._errors_of(self._solution.whiten(x))
         if self._interval == "confidence":
             return error
         if rows.weights is None:
@@ -125,7 +125,7 @@ class Predictor:
             return np.hypot(error, sigma / np.sqrt(weights)[:, None])
 
 
-class _Lookup:
+class Lookup:
     """Predicts with one coefficient for each row and term, however many levels the term has."""
 
     def __init__(self, model: Model) -> None:

@@ -21,6 +21,7 @@ from gramfit.design.expressions import CALLABLE, MAX_DEPTH, Expression
 from gramfit.design.terms import check_size
 from gramfit.errors import GramfitError
 from gramfit.files import replacing
+from gramfit.inference.sandwich import KINDS, Sandwich
 from gramfit.model import Model, json_ready
 from gramfit.moment_table import Moments
 from gramfit.solution import Solution
@@ -196,6 +197,7 @@ def _decode_moments(saved: Json) -> Moments:
 
 def _encode_model(model: Model) -> Json:
     arrays = ("exponents", "coef", "slopes", "squares", "factor", "means", "condition")
+    sandwich = model._sandwich
     return {
         # These two are for people and other programs; `load` does not use them.
         "terms": model.terms,
@@ -203,6 +205,7 @@ def _encode_model(model: Model) -> Json:
         "ridge": model.ridge,
         **_encode_shared(model),
         "solution": {name: encode_array(getattr(model._solution, name)) for name in arrays},
+        "sandwich": sandwich and sandwich._asdict() | {"roots": encode_array(sandwich.roots)},
     }
 
 
@@ -221,7 +224,18 @@ def _decode_model(saved: Json) -> Model:
         decode_array(parts["means"], (2, 1 + p + m)),
         float(decode_array(parts["condition"], ())),
     )
-    return Model(design, sums, solution, float(saved["ridge"]), *_decode_remarks(saved))
+    sandwich = _decode_sandwich(saved.get("sandwich"), design.intercept + p, m)
+    return Model(design, sums, solution, float(saved["ridge"]), *_decode_remarks(saved), sandwich)
+
+
+def _decode_sandwich(saved: Json | None, width: int, m: int) -> Sandwich | None:
+    if saved is None:
+        return None
+    sandwich = Sandwich(**saved)._replace(roots=decode_array(saved["roots"], (m, width, width)))
+    counts = (sandwich.n_clusters, sandwich.lags)
+    is_valid = sandwich.se in KINDS and all(isinstance(count, int | None) for count in counts)
+    require(is_valid, "its standard errors are invalid")
+    return sandwich
 
 
 _DECODERS: dict[str, Callable[[Json], Any]] = {"model": _decode_model, "moments": _decode_moments}

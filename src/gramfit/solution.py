@@ -105,21 +105,21 @@ class Solution:
 
     @property
     def rss(self) -> Floats:
-        return _unscaled(self.squares[0], 2 * self._response_units)
+        return _unscaled(self.squares[0], 2 * self.response_units)
 
     @property
     def ess(self) -> Floats:
-        return _unscaled(self.squares[1], 2 * self._response_units)
+        return _unscaled(self.squares[1], 2 * self.response_units)
 
     @property
     def tss(self) -> Floats:
-        return _unscaled(self.squares[2], 2 * self._response_units)
+        return _unscaled(self.squares[2], 2 * self.response_units)
 
     @property
     def log_rss(self) -> Floats:
         """log(rss), which is finite even where rss overflows."""
         with np.errstate(divide="ignore"):
-            return np.log(self.squares[0]) + np.log(4) * self._response_units
+            return np.log(self.squares[0]) + np.log(4) * self.response_units
 
     @property
     def r2(self) -> Floats:
@@ -128,12 +128,12 @@ class Solution:
 
     @property
     def sigma(self) -> Floats:
-        return _unscaled(self._scaled_sigma, self._response_units)
+        return _unscaled(self._scaled_sigma, self.response_units)
 
     @property
     def effects(self) -> Floats:
         """(p, m): the square of row i is what regressor i explains after those before it."""
-        return _unscaled(self.factor[0, :, self.n_regressors :], self._response_units)
+        return _unscaled(self.factor[0, :, self.n_regressors :], self.response_units)
 
     @property
     def triangle(self) -> Floats:
@@ -153,7 +153,7 @@ class Solution:
 
     @cached_property
     def stderr(self) -> Floats:
-        norms = np.hypot.reduce(self.unwhiten, axis=1, initial=0.0)
+        norms = lengths(self.unwhiten)
         with np.errstate(over="ignore"):
             return np.where(np.isnan(self.coef), np.nan, np.outer(norms, self.sigma))
 
@@ -182,8 +182,21 @@ class Solution:
         whitened = self.whiten(regressors)
         return np.einsum("ij,ij->i", whitened, whitened)
 
+    def whiten_combinations(self, rows: Floats, low_parts: Floats | None = None) -> Floats:
+        """rows @ T, for rows aligned with `coef`, without the cancellation of a float64 product."""
+        whitened = _applied(self._combination_whitening, [rows], len(self.coef))
+        if low_parts is not None:
+            whitened += _applied(self._combination_whitening, [low_parts], len(self.coef))
+        return whitened
+
+    def estimate_combinations(self, rows: Floats) -> Floats:
+        """rows @ coef, likewise."""
+        linear = self._linear(self._data_slopes, self._centres[:, self.n_regressors :])
+        return _applied(linear, [rows], self.coef.shape[1])
+
     @property
-    def _response_units(self) -> NDArray[np.int64]:
+    def response_units(self) -> NDArray[np.int64]:
+        """The roots of `squares` are in units of 2 ** these."""
         return self.exponents[0] + self.exponents[1 + self.n_regressors :]
 
     @property
@@ -230,12 +243,42 @@ class Solution:
     def _whitening(self) -> AffineMap:
         return self._whitening_map(exact=self.condition > MAX_PLAIN_CANCELLATION)
 
+    @cached_property
+    def _combination_whitening(self) -> AffineMap:
+        return self._linear(*self._whitening_parts(), band=0)
+
     def _whitening_map(self, exact: bool) -> AffineMap:
+        matrix, level = self._whitening_parts()
+        return _affine(matrix, self._centres[:, : self.n_regressors], level, exact, band=0)
+
+    def _whitening_parts(self) -> tuple[Floats, Floats]:
         p, first = self.n_regressors, int(self.intercept)
         matrix, level = np.zeros((2, p, first + p)), np.zeros((2, first + p))
         matrix[:, :, first:] = self._inverse
         level[0, :first] = np.ldexp(self.means[0, 0] ** -0.5, -self.exponents[0])
-        return _affine(matrix, self._centres[:, :p], level, exact, band=0)
+        return matrix, level
+
+    def _linear(self, matrix: Floats, level: Floats, band: int | None = None) -> AffineMap:
+        """level + (x - centre) @ matrix, as a linear map of [1, x]."""
+        zeros = np.zeros_like(level)
+        if self.intercept:  # the first row is the value at the origin, and what rounding left of it
+            matrix = np.concatenate([level[:, None], matrix], axis=1)
+            centre = np.hstack([[[-1.0], [0.0]], self._centres[:, : self.n_regressors]])
+            origin, first_row = [np.zeros((1, centre.shape[1]))], zeros.copy()
+            for plane in range(2):
+                rest = _affine(matrix, centre, -first_row, exact=True)
+                first_row[plane] = _applied(rest, origin, level.shape[1])[0]
+            matrix[:, 0] = first_row
+        return _affine(matrix, np.zeros(matrix.shape[:2]), zeros, exact=True, band=band)
+
+
+def lengths(rows: Floats) -> Floats:
+    """The norm of each row, even where its square is beyond float64."""
+    with np.errstate(over="ignore", under="ignore"):
+        norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))
+        if (extreme := (norms < 1e-140) | np.isinf(norms)).any():
+            norms[extreme] = np.hypot.reduce(rows[extreme], axis=1, initial=0.0)
+    return norms
 
 
 def _unscaled(values: Floats, exponents: NDArray[np.int64]) -> Floats:

@@ -1,0 +1,75 @@
+"""Variance inflation: how much of each regressor, and each term, the others explain."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gramfit._core import solver
+from gramfit.inference.results import Result
+from gramfit.report.tables import Table
+from gramfit.solution import solve
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from gramfit.model import Model
+
+    Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Inflation(Result):
+    """`vif` is aligned with the model's `terms`; it is NaN for the intercept and aliased terms.
+
+    `gvif` (Fox and Monette's) and `df` take each of `groups`, such as a category, as a whole.
+    """
+
+    terms: list[str]
+    vif: Floats
+    groups: list[str]
+    gvif: Floats
+    df: NDArray[np.int64]
+
+    def _parts(self) -> list[str | Table]:
+        if self.df.max(initial=1) == 1:
+            table = Table(["", "VIF"], list(zip(self.groups, self.gvif, strict=True)))
+        else:
+            with np.errstate(all="ignore"):
+                adjusted = self.gvif ** (0.5 / self.df)
+            rows = list(zip(self.groups, self.gvif, self.df, adjusted, strict=True))
+            table = Table(["", "GVIF", "Df", "GVIF^(1/(2 Df))"], rows)
+        return ["Variance inflation factors", table]
+
+
+def inflation(model: Model) -> Inflation:
+    design, solution = model._design, model._solution
+    if model.ridge:  # the factors describe the regressors, whatever the penalty
+        solution = solve(model._sums, len(design.responses), design.intercept, 0.0, design.dtypes)
+    kept = solution.kept
+    # Column j of R has the length of regressor j, and row j of R⁻¹ the reciprocal of what the
+    # others leave of it. For several regressors, lengths become volumes.
+    columns, rows = solution.factor[0, :, : len(kept)].T, solver.invert(solution.factor)[0]
+    lengths = np.linalg.norm(columns, axis=1) * np.linalg.norm(rows, axis=1)
+    vif = np.where(kept, lengths**2, np.nan)
+    groups = [span.start + np.flatnonzero(kept[span]) for span in design.spans]
+
+    def generalised(at: NDArray[np.intp]) -> float:
+        if len(at) < 2:
+            return float(vif[at[0]]) if len(at) else np.nan
+        with np.errstate(over="ignore"):
+            return float(np.exp(2 * (_log_volume(columns[at]) + _log_volume(rows[at]))))
+
+    return Inflation(
+        model.terms,
+        np.concatenate([np.full(int(design.intercept), np.nan), vif]),
+        [term.name for term in design.terms],
+        np.array([generalised(at) for at in groups]),
+        np.array([len(at) for at in groups], np.int64),
+    )
+
+
+def _log_volume(vectors: Floats) -> float:
+    return float(np.log(np.abs(np.diagonal(np.linalg.qr(vectors.T, mode="r")))).sum())

@@ -1,0 +1,136 @@
+"""Whether one model lies within another, on the same rows, judged from their moments alone."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gramfit.design import Term
+from gramfit.design.names import listed
+from gramfit.design.terms import variables_of
+from gramfit.errors import GramfitError
+from gramfit.model import Model
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+# Two fits of the same rows agree far more closely than this, in units of each column's spread.
+TOLERANCE = 1e-10
+
+
+def ordered(first: Model, second: Any) -> tuple[Model, Model]:
+    """The smaller model, then the larger."""
+    if not isinstance(second, Model):
+        raise GramfitError(f"compare needs another Model, not this {type(second).__name__}")
+    return (first, second) if first.rank <= second.rank else (second, first)
+
+
+def added_coefficients(small: Model, large: Model) -> NDArray[np.intp] | None:
+    """The coefficients that are zero in the smaller model; None if it is nested in another way.
+
+    Columns are matched by their moments, so those of arrays need not be in the same places.
+    """
+    ours, theirs = _Profile(small), _Profile(large)
+    _check_rows(small, large, ours, theirs)
+    q = large._solution.n_regressors
+    named = {column.name: at for at, column in enumerate(large._design.columns)}
+    matches: dict[int, int] = {}
+    strangers = []
+    for at in np.flatnonzero(small._solution.kept).tolist():
+        column = small._design.columns[at]
+        alike = np.flatnonzero(ours.is_like(at, theirs, slice(q))).tolist()
+        if alike:
+            matches[at] = named[column.name] if named.get(column.name) in alike else alike[0]
+        elif column.name in named and large._design.unnamed_width is None:
+            raise _other_rows(f"their values of {column.name!r} differ")
+        elif not _lies_within(column.term, large):
+            strangers.append(column.name)
+    lacks_intercept = small._design.intercept and not large._design.intercept
+    if lacks_intercept and not _lies_within(Term(), large):
+        strangers.insert(0, "Intercept")
+    if strangers:
+        raise GramfitError(
+            f"the models are not nested: the larger lacks {listed(strangers)}; "
+            "compare their aic or bic instead"
+        )
+    here, there = list(matches), list(matches.values())
+    if not _close(ours.corr[np.ix_(here, here)], theirs.corr[np.ix_(there, there)]).all():
+        raise _other_rows("their shared regressors differ")
+    if np.any(small._solution.rss < large._solution.rss * (1 - 1e-8)):
+        raise GramfitError("the models are not nested: the smaller one fits better")
+    if small.rank == large.rank:
+        raise GramfitError("the models are the same, so there is nothing to test")
+
+    first = int(large._design.intercept)
+    is_added = ~np.isnan(large._solution.coef[:, 0])
+    is_added[: first * small._design.intercept] = False
+    is_added[first + np.array(there, np.intp)] = False
+    added = np.flatnonzero(is_added)
+    return added if len(added) == large.rank - small.rank else None
+
+
+class _Profile:
+    """The mean and spread of each column, and the regressors' correlations with every column."""
+
+    def __init__(self, model: Model) -> None:
+        sums, p = model._sums, model._solution.n_regressors
+        table = sums.table[0]
+        columns = np.arange(1, table.shape[1])
+        norms = np.sqrt(np.maximum(table[np.minimum(columns, len(table) - 1), columns], 0))
+        self.mean = sums.mean
+        self.spread = np.ldexp(norms / np.sqrt(table[0, 0]), sums.exponents[1:])
+        products = np.zeros((len(columns), len(columns)))
+        products[:p] = np.triu(table[1 : 1 + p, 1:], 1)
+        norms[norms == 0] = 1
+        self.corr = (products + products.T) / norms / norms[:, None]
+        self.with_responses = self.corr[:, p:]
+
+    def is_like(self, at: int | slice, other: _Profile, others: slice) -> NDArray[np.bool_]:
+        spread, mean = self.spread[at], self.mean[at]
+        alike = _close(spread, other.spread[others], spread)
+        alike &= _close(mean, other.mean[others], spread + 1e-5 * np.abs(mean))
+        return alike & _close(self.with_responses[at], other.with_responses[others]).all(axis=1)
+
+
+def _check_rows(small: Model, large: Model, ours: _Profile, theirs: _Profile) -> None:
+    if small.n != large.n:
+        raise _other_rows(f"one used {small.n:,} rows and the other {large.n:,}")
+    a, b = small._sums, large._sums
+    logs = small.n + abs(a.log_weights)
+    if not (_close(a.weight, b.weight, a.weight) and _close(a.log_weights, b.log_weights, logs)):
+        raise _other_rows("their weights differ")
+    m = len(small.responses)
+    responses = slice(-m, None)
+    if len(large.responses) != m or not ours.is_like(responses, theirs, responses).all():
+        if small.responses == large.responses:
+            raise _other_rows(f"their values of {listed(small.responses)} differ")
+        raise GramfitError(
+            f"the models have different responses: {listed(small.responses)} "
+            f"and {listed(large.responses)}"
+        )
+
+
+def _lies_within(term: Term, large: Model) -> bool:
+    """Whether the larger model has the term, perhaps recoded or split by more categories."""
+    design = large._design
+    numeric, categories = {factor.name for factor in term.numeric}, set(term.categories)
+    for other in design.terms:
+        splits = other.categories and categories <= set(other.categories)
+        if splits and numeric == {factor.name for factor in other.numeric}:
+            return True
+        # Any function of a column is a combination of that column's levels.
+        if not other.numeric and set(variables_of(term)) <= set(other.categories):
+            return True
+    return False
+
+
+def _close(a: Any, b: Any, scale: Any = 1.0) -> Any:
+    return np.abs(a - b) <= TOLERANCE * scale
+
+
+def _other_rows(difference: str) -> GramfitError:
+    return GramfitError(
+        f"the models were not fitted to the same rows: {difference}; if rows were dropped, "
+        "fit both from one gramfit.moments(...)"
+    )
