@@ -178,7 +178,7 @@ class Solution:
         return _applied(self._whitening, regressors, len(self.coef))
 
     def leverage(self, regressors: list[NDArray[Any]]) -> Floats:
-        """‖z‖² of each row: the variance of its fit over sigma². Times its weight, its hat value."""
+        """‖z‖² of each row: the variance of its fit over sigma², and its hat value over w."""
         whitened = self.whiten(regressors)
         return np.einsum("ij,ij->i", whitened, whitened)
 

@@ -34,13 +34,16 @@ cdef inline Py_ssize_t cholesky_work_size(Py_ssize_t n_pivots, Py_ssize_t width)
     return width * (1 + (PACK_STRIDE if n_pivots > PANEL_ROWS else 0))
 
 
-cdef inline bint eliminate_strip(int n_vectors, int n_lanes, Panel* panel, Py_ssize_t left) noexcept nogil:
+cdef inline bint eliminate_strip(
+    int n_vectors, int n_lanes, Panel* panel, Py_ssize_t left
+) noexcept nogil:
     """Finish the panel's rows in one strip of columns; the pivots to its left are finished."""
     cdef double* matrix = panel.matrix
     cdef double* reciprocals = panel.reciprocals
     cdef Py_ssize_t stride = panel.width, first_row = panel.start
     cdef vec[<int> STRIP_VECTORS] strip
-    cdef vec multiple
+    cdef vec multiple, entries
+    cdef const double* finished
     cdef double* row
     cdef Py_ssize_t i, above
     cdef int v
@@ -49,11 +52,11 @@ cdef inline bint eliminate_strip(int n_vectors, int n_lanes, Panel* panel, Py_ss
         for v in range(n_vectors):
             strip[v] = vload_first(row + left + v * LANES, n_lanes)
         for above in range(first_row, i):
-            multiple = vsplat(-matrix[above * stride + i])
+            finished = matrix + above * stride
+            multiple = vsplat(-finished[i])
             for v in range(n_vectors):
-                strip[v] = vfma(
-                    multiple, vload_first(matrix + above * stride + left + v * LANES, n_lanes), strip[v]
-                )
+                entries = vload_first(finished + left + v * LANES, n_lanes)
+                strip[v] = vfma(multiple, entries, strip[v])
         if i >= left:  # the pivot is in this strip
             for v in range(n_vectors):
                 strip[v] -= vfirst(strip[v], i - left - v * LANES)
@@ -93,7 +96,7 @@ cdef void finish_band(Panel* panel, Py_ssize_t band) noexcept nogil:
 
 
 cdef void update_band(Panel* panel, Py_ssize_t band) noexcept nogil:
-    """What the panel explains of the later rows is the cross-products of its own: the same tiles."""
+    """What the panel explains of later rows is the cross-products of its own: the same tiles."""
     cdef Py_ssize_t done = panel.stop, width = panel.width
     cdef Table rest = Table(
         panel.matrix + done * width + done, NULL, NULL, panel.n_pivots - done, width - done, width
@@ -131,9 +134,11 @@ cdef int for_each_band(BandStep step, Panel* panel, PyObject* spread) except -1 
 cdef int factorise(
     double* matrix, Py_ssize_t n_pivots, Py_ssize_t width, double* work, PyObject* spread
 ) except -1 nogil:
-    """False unless every pivot is positive. `spread(function, tasks)`, if given, runs on threads."""
+    """False unless every pivot is positive. `spread(step, bands)`, if given, uses threads."""
     cdef double* reciprocals = work + cholesky_work_size(n_pivots, width) - width
-    cdef Panel panel = Panel(matrix, n_pivots, width, 0, 0, reciprocals, Pack(work, NULL, NULL, PANEL_ROWS))
+    cdef Panel panel = Panel(
+        matrix, n_pivots, width, 0, 0, reciprocals, Pack(work, NULL, NULL, PANEL_ROWS)
+    )
     while panel.stop < n_pivots:
         panel.start, panel.stop = panel.stop, min(panel.stop + PANEL_ROWS, n_pivots)
         if not eliminate_columns(&panel, panel.start, panel.stop):
@@ -156,7 +161,9 @@ cdef inline double dot(const double* a, const double* b, Py_ssize_t n) noexcept 
     return rest + vsum(total) if n >= LANES else rest
 
 
-cdef void back_substitute(const double* factor, Py_ssize_t stride, Py_ssize_t n, double* x) noexcept nogil:
+cdef void back_substitute(
+    const double* factor, Py_ssize_t stride, Py_ssize_t n, double* x
+) noexcept nogil:
     """x = R⁻¹x for the first n rows, with 0 where the pivot is 0."""
     cdef const double* row
     cdef Py_ssize_t i
@@ -178,7 +185,9 @@ cdef inline double regress_column(
     return explained
 
 
-cdef inline double scaled_square(const double* x, const double* squares, Py_ssize_t n) noexcept nogil:
+cdef inline double scaled_square(
+    const double* x, const double* squares, Py_ssize_t n
+) noexcept nogil:
     cdef double total = 0
     cdef Py_ssize_t i
     for i in range(n):
@@ -228,9 +237,11 @@ cdef int plain_suffices(
     whose square is 0 is constant: it has no error, and gets a pivot of 1.
     """
     cdef Py_ssize_t width = table.width - 1, i, j
-    cdef double residual, size
+    cdef double explained, residual, size
     for i in range(n_regressors):
-        memcpy(factor + i * width + i, table.hi + square_at(table, i + 1), (width - i) * sizeof(double))
+        memcpy(
+            factor + i * width + i, table.hi + square_at(table, i + 1), (width - i) * sizeof(double)
+        )
         if squares[i] == 0:
             factor[i * width + i] = 1
     if not factorise(factor, n_regressors, width, work, spread):
@@ -238,7 +249,8 @@ cdef int plain_suffices(
     if weakness(factor, n_regressors, width, squares, work) > MAX_WEAKNESS:
         return False
     for j in range(n_regressors, width):
-        residual = table.hi[square_at(table, j + 1)] - regress_column(factor, width, n_regressors, j, work)
+        explained = regress_column(factor, width, n_regressors, j, work)
+        residual = table.hi[square_at(table, j + 1)] - explained
         size = squares[j] + scaled_square(work, squares, n_regressors)
         if not size <= residual * MAX_WEAKNESS_WITH_RESPONSE:
             return False

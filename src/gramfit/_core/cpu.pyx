@@ -3,7 +3,7 @@
 cdef extern from *:
     """
     #ifdef __x86_64__
-    #define HAS(feature) __builtin_cpu_supports(feature) /* false unless the OS saves the registers */
+    #define HAS(feature) __builtin_cpu_supports(feature) /* asks the operating system too */
     #else
     #define HAS(feature) 0
     #endif

@@ -55,7 +55,7 @@ cdef void add_rows(
     """As add_columns, with the vectors along each row."""
     cdef Py_ssize_t distance = max(<Py_ssize_t> ROW_PREFETCH, LANES * row_stride), row = 0, j
     cdef vec[<int> LANES] totals
-    cdef vec offset, factor
+    cdef vec offset, factor, values
     cdef int i, n_last = n_columns % LANES
     while row < n_rows:
         for i in range(LANES):
@@ -72,7 +72,8 @@ cdef void add_rows(
             for i in range(LANES):
                 if i < n_last:
                     prefetch(rows + distance + j * LANES + i * LANES)
-                totals[i] = vfma(factor, vload_first(rows + i * row_stride + j, n_last) - offset, totals[i])
+                values = vload_first(rows + i * row_stride + j, n_last)
+                totals[i] = vfma(factor, values - offset, totals[i])
         vstore(sums + row, vload(sums + row) + vtotals(totals, LANES))
         rows += LANES * row_stride
         row += LANES
@@ -96,7 +97,10 @@ cdef bint direct_output(
         rows = piece.data + first_row * piece.row_stride
         if is_row_major(piece):
             j = done + n_grouped
-            add_rows(<const double*> rows, piece.row_stride // 8, piece.n_columns, centre + j, weights + j, n_rows, sums)
+            add_rows(
+                <const double*> rows, piece.row_stride // 8, piece.n_columns,
+                centre + j, weights + j, n_rows, sums,
+            )
             add_column_group(n_grouped, group, centre + done, weights + done, n_rows, sums)
             done, n_grouped = j + piece.n_columns, 0
             continue

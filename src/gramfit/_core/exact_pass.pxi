@@ -106,7 +106,8 @@ cdef inline void prepare_pack(
                 low = value - raw
                 low = vand(is_used, (raw - (value - low)) + (offset - low))
                 product = value * roots[v]
-                lows[v] = vproduct_error(value, roots[v], product) + (value * root_lows[v] + low * roots[v])
+                low = value * root_lows[v] + low * roots[v]
+                lows[v] = vproduct_error(value, roots[v], product) + low
                 value = product
             column[v] = value
             squares = vfma(value, value, squares)
@@ -137,15 +138,15 @@ cdef bint sum_exactly(
 ) noexcept nogil:
     """Fill the table with these rows' moments. False on an infinity or a negative weight."""
     cdef Py_ssize_t j
-    cdef double off_centre
+    cdef double cancelled
     cdef bint again = False
     if not survey(reader, start, stop, frame):
         return False
     choose_frame(frame, table)
     exact_pass(reader, start, stop, frame, is_weighted(reader), table)
     for j in range(1, table.width):
-        off_centre = table.hi[j] - frame.shift[j]
-        again |= table.hi[0] * off_centre * off_centre > MAX_CANCELLATION * table.hi[square_at(table, j)]
+        cancelled = table.hi[0] * (table.hi[j] - frame.shift[j]) ** 2
+        again |= cancelled > MAX_CANCELLATION * table.hi[square_at(table, j)]
     if again:
         memcpy(frame.shift, table.hi, table.width * sizeof(double))
         exact_pass(reader, start, stop, frame, True, table)

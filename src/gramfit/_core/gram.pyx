@@ -67,9 +67,9 @@ cdef class Accumulator:
         cdef Py_ssize_t row = round_up(self.width + MISSING, DOUBLES_PER_LINE)
         cdef Py_ssize_t pack_size = self.width * PACK_STRIDE
         cdef Py_ssize_t work_size = max(4 * row, cholesky_work_size(self.n_regressors, row))
-        reader.pack.values = scratch(
-            self.keep_alive, 2 * pack_size + work_size + (5 + MAX_STRIPS_PER_COLUMN + 2 * LANES) * row
-        )
+        cdef Py_ssize_t n_small_rows = 5 + 2 * LANES + MAX_STRIPS_PER_COLUMN
+        cdef Py_ssize_t size = 2 * pack_size + work_size + n_small_rows * row
+        reader.pack.values = scratch(self.keep_alive, size)
         reader.pack.low_parts = reader.pack.values + pack_size
         self.work = reader.pack.low_parts + pack_size
         self.squares = self.work + work_size
@@ -136,7 +136,9 @@ cdef class Accumulator:
                 table, self.n_regressors, shift, self.squares, factor, self.work, NULL
             ):
                 return TOOK_PLAIN
-        return TOOK_EXACT if sum_exactly(&self.reader, start, stop, &self.frame, table) else BAD_VALUE
+        if sum_exactly(&self.reader, start, stop, &self.frame, table):
+            return TOOK_EXACT
+        return BAD_VALUE
 
     # With hundreds of columns, judging a chunk costs too much to do on every thread's share of the
     # rows. The rest are the steps of one plain chunk, for threads to share the middle one.
@@ -158,7 +160,10 @@ cdef class Accumulator:
         `products` is the matrix to fill, or None for a new one.
         """
         cdef Py_ssize_t size = self.height * self.width
-        products = (buffer_of(size)[:size] if products is None else products).reshape(self.height, self.width)
+        if products is None:
+            products = buffer_of(size)[:size].reshape(self.height, self.width)
+        elif products.size != size:
+            raise ValueError("the matrix does not match the columns")
         counts = new_integers(MISSING + self.width)
         cdef Table table = Table(doubles(products), NULL, NULL, self.height, self.width, self.width)
         cdef const double* offsets = doubles(shift)
@@ -178,12 +183,15 @@ cdef class Accumulator:
         cdef bint accepted
         with nogil:
             accepted = accept_plain(
-                &table, self.n_regressors, offsets, self.squares, factor_data, self.work, <PyObject*> spread
+                &table, self.n_regressors, offsets, self.squares, factor_data, self.work,
+                <PyObject*> spread,
             )
         return factor if accepted else None
 
 
-def merge(cnp.ndarray entries, cnp.ndarray exponents, cnp.ndarray other, cnp.ndarray other_exponents):
+def merge(
+    cnp.ndarray entries, cnp.ndarray exponents, cnp.ndarray other, cnp.ndarray other_exponents
+):
     """Add the rows behind the second table to the first, in place."""
     cdef Table total = table_of(entries, exponents), part = table_of(other, other_exponents)
     if total.height != part.height or total.width != part.width:

@@ -152,16 +152,17 @@ cdef void convert(
     cdef long double[<int> REALIGNED_ITEMS] buffer
     cdef char* native = <char*> buffer
     cdef Py_ssize_t batch
+    cdef int size = piece.item_size
     if piece.is_aligned and not piece.is_swapped:
         convert_native(piece, items, stride, count, out)
         return
     while count > 0:
         batch = min(count, <Py_ssize_t> REALIGNED_ITEMS)
-        if piece.item_size == 8 and piece.is_swapped: realign(8, True, items, stride, batch, native)
-        elif piece.item_size == 4 and piece.is_swapped: realign(4, True, items, stride, batch, native)
-        elif piece.item_size == 8: realign(8, False, items, stride, batch, native)
-        else: realign(piece.item_size, piece.is_swapped, items, stride, batch, native)
-        convert_native(piece, native, piece.item_size, batch, out)
+        if size == 8 and piece.is_swapped: realign(8, True, items, stride, batch, native)
+        elif size == 4 and piece.is_swapped: realign(4, True, items, stride, batch, native)
+        elif size == 8: realign(8, False, items, stride, batch, native)
+        else: realign(size, piece.is_swapped, items, stride, batch, native)
+        convert_native(piece, native, size, batch, out)
         items += batch * stride
         out += batch
         count -= batch
@@ -300,7 +301,8 @@ cdef bint pack_rows(
                 total += pack_column(<const double*> column, n_rows, shift[j], out + j * stride)
         elif is_packable(piece, piece.column_stride):
             total += pack_row_major(
-                <const double*> rows, piece.row_stride // 8, n_rows, piece.n_columns, shift, out, stride
+                <const double*> rows, piece.row_stride // 8, n_rows, piece.n_columns,
+                shift, out, stride,
             )
         else:
             total += pack_staged(piece, rows, n_rows, columns.staging, shift, out, stride)

@@ -16,7 +16,9 @@ cdef inline bint is_moderate(double value, double limit) noexcept nogil:
     return value == 0 or 1 / limit <= fabs(value) <= limit
 
 
-cdef void sample_shift(Reader* reader, Py_ssize_t start, Py_ssize_t stop, double* shift) noexcept nogil:
+cdef void sample_shift(
+    Reader* reader, Py_ssize_t start, Py_ssize_t stop, double* shift
+) noexcept nogil:
     """Shift each column by the value nearest its mean among the first rows in use.
 
     A value from the data, not the mean itself: constants then cancel, and integers stay integers.

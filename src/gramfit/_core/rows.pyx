@@ -65,6 +65,7 @@ cdef inline void plain_outputs(
     cdef Py_ssize_t n_inputs = min(map.n_inputs, first + count + map.band), row = 0, i, line
     cdef vec[4][<int> TILE_VECTORS] sums
     cdef vec weight
+    cdef const double* values
     cdef int j, v
     while row < window.n_rows:
         for j in range(count):
@@ -74,12 +75,11 @@ cdef inline void plain_outputs(
             if i < ahead.n_strips:
                 for line in range(TILE_VECTORS * LANES // DOUBLES_PER_LINE):
                     prefetch(ahead.strips[i] + 8 * row + CACHE_LINE * line)
+            values = window.values + i * window.stride + row
             for j in range(count):
                 weight = vsplat(map.matrix[i * map.n_outputs + first + j])
                 for v in range(TILE_VECTORS):
-                    sums[j][v] = vfma(
-                        weight, vload(window.values + i * window.stride + row + v * LANES), sums[j][v]
-                    )
+                    sums[j][v] = vfma(weight, vload(values + v * LANES), sums[j][v])
         for j in range(count):
             for v in range(TILE_VECTORS):
                 store_rows(
@@ -97,16 +97,18 @@ cdef void exact_output(const Map* map, Py_ssize_t j, const Window* window) noexc
     cdef const double* low_weights = weights + map.n_inputs * map.n_outputs
     cdef dd[<int> TILE_VECTORS] sums
     cdef dd weight, value
+    cdef const double* values
     cdef int v
     while row < window.n_rows:
         for v in range(TILE_VECTORS):
             sums[v] = dd_of(vsplat(map.level[j]), vsplat(map.level[map.n_outputs + j]))
         for i in range(n_inputs):
-            weight = dd_of(vsplat(weights[i * map.n_outputs]), vsplat(low_weights[i * map.n_outputs]))
+            weight = dd_of(
+                vsplat(weights[i * map.n_outputs]), vsplat(low_weights[i * map.n_outputs])
+            )
+            values = window.values + i * window.stride + row
             for v in range(TILE_VECTORS):
-                value = two_sum(
-                    vload(window.values + i * window.stride + row + v * LANES), vsplat(-map.centre[i])
-                )
+                value = two_sum(vload(values + v * LANES), vsplat(-map.centre[i]))
                 sums[v] = dd_add_product(sums[v], weight, value)
         for v in range(TILE_VECTORS):
             store_rows(
@@ -140,7 +142,9 @@ cdef bint has_infinity(const Window* window, Py_ssize_t n_columns) noexcept nogi
     return vany(vequal(largest, vsplat(INFINITY)))
 
 
-cdef Py_ssize_t map_packed(const Job* job, Py_ssize_t start, Py_ssize_t stop, bint compute) noexcept nogil:
+cdef Py_ssize_t map_packed(
+    const Job* job, Py_ssize_t start, Py_ssize_t stop, bint compute
+) noexcept nogil:
     """Returns the start of the first pack that holds an infinity, or `stop`."""
     cdef const Map* map = job.map
     cdef Py_ssize_t stride = job.pack_rows + DOUBLES_PER_LINE
@@ -170,16 +174,29 @@ cdef Py_ssize_t map_directly(const Job* job, Py_ssize_t n_rows) noexcept nogil:
     while stop < n_rows:
         start = min(stop, n_rows - LANES)  # a ragged end overlaps the rows before it
         stop = start + min((n_rows - start) // LANES * LANES, <Py_ssize_t> DIRECT_ROWS)
-        if not direct_output(job.inputs, start, stop - start, map.centre, map.matrix, map.level[0], job.out + start):
+        if not direct_output(
+            job.inputs, start, stop - start, map.centre, map.matrix, map.level[0], job.out + start
+        ):
             start = map_packed(job, start, stop, False)
             if start < stop:
                 return start
     return n_rows
 
 
+cdef Py_ssize_t choose_pack_rows(Py_ssize_t n_inputs) noexcept:
+    cdef Py_ssize_t n_rows = PACK_BYTES // (8 * max(1, n_inputs)) // MIN_PACK_ROWS * MIN_PACK_ROWS
+    return min(max(n_rows, <Py_ssize_t> MIN_PACK_ROWS), <Py_ssize_t> MAX_PACK_ROWS)
+
+
+cdef bint is_output(cnp.ndarray out, Py_ssize_t n_outputs) noexcept:
+    if out.ndim != 2 or cnp.PyArray_TYPE(out) != cnp.NPY_FLOAT64 or not cnp.PyArray_ISBEHAVED(out):
+        return False
+    return out.shape[1] == n_outputs and (out.shape[0] < 2 or n_outputs == 0 or out.strides[0] == 8)
+
+
 @cython.final
 cdef class AffineMap:
-    """level + (x - centre) @ matrix. `matrix` and `level` have a plane of high and one of low parts.
+    """level + (x - centre) @ matrix. `matrix` and `level` hold high parts, then low parts.
 
     `band` promises zeros: output j depends only on the inputs up to j + band.
     """
@@ -191,7 +208,10 @@ cdef class AffineMap:
         self, cnp.ndarray matrix, cnp.ndarray centre, cnp.ndarray level, bint exact, Py_ssize_t band
     ):
         self.arrays = (matrix, centre, level)
-        self.map = Map(doubles(matrix), doubles(level), doubles(centre), matrix.shape[1], matrix.shape[2], band, exact)
+        self.map = Map(
+            doubles(matrix), doubles(level), doubles(centre),
+            matrix.shape[1], matrix.shape[2], band, exact,
+        )
         if centre.size != self.map.n_inputs or level.size != 2 * self.map.n_outputs:
             raise ValueError("the centre and the level do not match the matrix")
 
@@ -204,20 +224,21 @@ cdef class AffineMap:
         cdef Columns inputs
         keep_alive = []
         describe(columns, &inputs, keep_alive)
-        cdef Py_ssize_t n_rows = out.shape[0]
-        if (out.ndim != 2 or cnp.PyArray_TYPE(out) != cnp.NPY_FLOAT64 or not cnp.PyArray_ISBEHAVED(out)
-                or out.shape[1] != map.n_outputs or (out.size > out.shape[1] and out.strides[0] != 8)):
+        if not is_output(out, map.n_outputs):
             raise ValueError("expected a float64 output with contiguous columns")
+        cdef Py_ssize_t n_rows = out.shape[0], stop
         if inputs.n_columns != map.n_inputs or (inputs.n_pieces and inputs.n_rows != n_rows):
             raise ValueError("the arrays do not match the map")
 
-        cdef Py_ssize_t batch = PACK_BYTES // (8 * max(1, map.n_inputs)) // MIN_PACK_ROWS * MIN_PACK_ROWS
-        batch = min(max(batch, <Py_ssize_t> MIN_PACK_ROWS), <Py_ssize_t> MAX_PACK_ROWS)
-        batch = min(batch, round_up(n_rows, TILE_VECTORS * LANES))
-        cdef Job job = Job(map, &inputs, <double*> cnp.PyArray_DATA(out), out.strides[1] // 8, batch, NULL)
-        job.pack = scratch(keep_alive, (batch + DOUBLES_PER_LINE + 1 + MAX_STRIPS_PER_COLUMN) * map.n_inputs)
-        cdef bint direct = map.n_outputs == 1 and not map.exact and n_rows >= LANES and is_direct(&inputs)
-        cdef Py_ssize_t stop
+        cdef Job job = Job(
+            map, &inputs, <double*> cnp.PyArray_DATA(out), out.strides[1] // 8,
+            min(choose_pack_rows(map.n_inputs), round_up(n_rows, TILE_VECTORS * LANES)), NULL,
+        )
+        cdef Py_ssize_t per_input = job.pack_rows + DOUBLES_PER_LINE + 1 + MAX_STRIPS_PER_COLUMN
+        job.pack = scratch(keep_alive, per_input * map.n_inputs)
         with nogil:
-            stop = map_directly(&job, n_rows) if direct else map_packed(&job, 0, n_rows, True)
-        return range(stop, min(stop + batch, n_rows)) if stop < n_rows else None
+            if map.n_outputs == 1 and not map.exact and n_rows >= LANES and is_direct(&inputs):
+                stop = map_directly(&job, n_rows)
+            else:
+                stop = map_packed(&job, 0, n_rows, True)
+        return range(stop, min(stop + job.pack_rows, n_rows)) if stop < n_rows else None

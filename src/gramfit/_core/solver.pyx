@@ -31,10 +31,17 @@ cdef struct Problem:
 
 cdef Table planes_of(cnp.ndarray array):
     """An array of one plane (plain) or two (high and low parts) as a table."""
-    cdef Table table = Table(doubles(array), NULL, NULL, array.shape[1], array.shape[2], array.shape[2])
+    cdef Table table = Table(
+        doubles(array), NULL, NULL, array.shape[1], array.shape[2], array.shape[2]
+    )
     if array.shape[0] == 2:
         table.lo = table.hi + table.height * table.width
     return table
+
+
+cdef inline dd factor_entry(const Table* factor, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
+    cdef Py_ssize_t at = row * factor.width + column
+    return dd_of(factor.hi[at], factor.lo[at] if factor.lo else 0)
 
 
 cdef void set_up(
@@ -89,7 +96,7 @@ cdef double factorise_exactly(Problem* problem) except -1 nogil:
     cdef Table* factor = &problem.factor
     cdef Py_ssize_t width = factor.width, i, above, at, source, n
     cdef double* slopes = problem.work
-    cdef double noise, inverse_square = 0
+    cdef double noise, size, inverse_square = 0
     cdef dd pivot
     for i in range(problem.n_regressors):
         at, n = i * width + i, width - i
@@ -108,7 +115,8 @@ cdef double factorise_exactly(Problem* problem) except -1 nogil:
         for above in range(i):
             noise += fabs(slopes[above]) * problem.tolerances[above]
         if factor.hi[at] > noise * noise:
-            inverse_square += (problem.squares[i] + scaled_square(slopes, problem.squares, i)) / factor.hi[at]
+            size = problem.squares[i] + scaled_square(slopes, problem.squares, i)
+            inverse_square += size / factor.hi[at]
             pivot = dd_sqrt(get(factor, at))
             put(factor, at, pivot)
             scale_row(factor.hi + at + 1, factor.lo + at + 1, n - 1, pivot)
@@ -152,9 +160,10 @@ cdef int back_substitute_rows(const Table* factor, Table* x, bint triangular) ex
                     x.hi + source, x.lo + source, n,
                 )
             else:
-                subtract_plain_multiple(x.hi + at + skip, factor.hi[i * factor.width + below], x.hi + source, n)
-        source = i * factor.width + i
-        scale_row(x.hi + at, x.lo + at, x.width, dd_of(factor.hi[source], factor.lo[source] if factor.lo else 0))
+                subtract_plain_multiple(
+                    x.hi + at + skip, factor.hi[i * factor.width + below], x.hi + source, n
+                )
+        scale_row(x.hi + at, x.lo + at, x.width, factor_entry(factor, i, i))
         if x.height >= INTERRUPTIBLE and x.width > 1 and i % 16 == 0:
             check_interrupt()
     return 0
@@ -176,40 +185,58 @@ cdef int find_slopes(Problem* problem) except -1 nogil:
     return back_substitute_rows(factor, slopes, False)
 
 
-cdef void finish_response(
-    Problem* problem, const Table* moments, bint intercept, Py_ssize_t r, double* coef, double* squares
-) noexcept nogil:
-    """Write response r's coefficients, in the data's units, and its three sums of squares."""
-    cdef Table* factor = &problem.factor
+cdef inline double times_power_of_two(double value, int64_t exponent) noexcept nogil:
+    return ldexp(value, exponent) if exponent else value
+
+
+cdef double clear_unresolved(Problem* problem, Py_ssize_t r) noexcept nogil:
+    """Zero the slopes that are only the solver's error. Returns the size of all the terms."""
     cdef Table* slopes = &problem.slopes
-    cdef Py_ssize_t p = problem.n_regressors, m = problem.n_responses, column = 1 + p + r, i, at
-    cdef dd total = get(&problem.matrix, square_at(&problem.matrix, column))
-    cdef dd explained = dd_of(0, 0), level = get(moments, column), effect, slope
-    cdef double terms = sqrt(problem.squares[p + r]), level_terms = fabs(level.hi), residual
-    cdef int64_t exponent
+    cdef Py_ssize_t p = problem.n_regressors, i
+    cdef double* terms = problem.work
+    cdef double size = sqrt(problem.squares[p + r])
     for i in range(p):
-        terms += fabs(slopes.hi[i * m + r]) * sqrt(problem.squares[i])
+        terms[i] = fabs(slopes.hi[i * slopes.width + r]) * sqrt(problem.squares[i])
+        size += terms[i]
     for i in range(p):
-        at = i * factor.width + p + r
-        effect = dd_of(factor.hi[at], factor.lo[at] if factor.lo else 0)
-        if fabs(slopes.hi[i * m + r]) * sqrt(problem.squares[i]) <= ZERO_RESOLUTION * terms and not problem.penalties[i]:
-            put(slopes, i * m + r, dd_of(0, 0))
-        slope = get(slopes, i * m + r)
+        if terms[i] <= ZERO_RESOLUTION * size and not problem.penalties[i]:
+            put(slopes, i * slopes.width + r, dd_of(0, 0))
+    return size
+
+
+cdef void write_squares(Problem* problem, Py_ssize_t r, double size, double* out) noexcept nogil:
+    """Response r's residual, explained and total sums of squares."""
+    cdef Py_ssize_t p = problem.n_regressors, m = problem.n_responses, i
+    cdef dd total = get(&problem.matrix, square_at(&problem.matrix, 1 + p + r))
+    cdef dd explained = dd_of(0, 0), effect, slope, penalty
+    for i in range(p):
+        effect = factor_entry(&problem.factor, i, p + r)
         explained = dd_add_product(explained, effect, effect)
         if problem.penalties[i]:  # the factor's residual includes the penalty
-            explained = dd_add_product(explained, dd_mul(slope, dd_of(problem.penalties[i], 0)), slope)
-        level = dd_sub_product(level, slope, get(moments, 1 + i))
-        level_terms += fabs(slope.hi * moments.hi[1 + i])
-        exponent = moments.exponents[column] - moments.exponents[1 + i]
-        coef[(intercept + i) * m + r] = (
-            NAN if factor.hi[i * factor.width + i] == 0 else ldexp(slope.hi, exponent) if exponent else slope.hi
-        )
-    if intercept:
-        coef[r] = ldexp(level.hi, moments.exponents[column]) if fabs(level.hi) > ZERO_RESOLUTION * level_terms else 0
-    residual = dd_sub(total, explained).hi
-    if residual <= (RESIDUAL_RESOLUTION * terms) ** 2:
+            slope, penalty = get(&problem.slopes, i * m + r), dd_of(problem.penalties[i], 0)
+            explained = dd_add_product(explained, dd_mul(slope, penalty), slope)
+    cdef double residual = dd_sub(total, explained).hi
+    if residual <= (RESIDUAL_RESOLUTION * size) ** 2:
         residual, explained = 0, total
-    squares[r], squares[m + r], squares[2 * m + r] = residual, explained.hi, total.hi
+    out[r], out[m + r], out[2 * m + r] = residual, explained.hi, total.hi
+
+
+cdef void write_coefficients(
+    Problem* problem, const Table* moments, bint intercept, Py_ssize_t r, double* out
+) noexcept nogil:
+    """Response r's coefficients, in the data's units."""
+    cdef Py_ssize_t p = problem.n_regressors, m = problem.n_responses, i
+    cdef int64_t unit = moments.exponents[1 + p + r]
+    cdef dd level = get(moments, 1 + p + r), slope
+    cdef double size = fabs(level.hi), value
+    for i in range(p):
+        slope = get(&problem.slopes, i * m + r)
+        level = dd_sub_product(level, slope, get(moments, 1 + i))
+        size += fabs(slope.hi * moments.hi[1 + i])
+        value = times_power_of_two(slope.hi, unit - moments.exponents[1 + i])
+        out[(intercept + i) * m + r] = value if factor_entry(&problem.factor, i, i).hi else NAN
+    if intercept and fabs(level.hi) > ZERO_RESOLUTION * size:
+        out[r] = times_power_of_two(level.hi, unit)
 
 
 def solve(
@@ -252,14 +279,16 @@ def solve(
     cdef double* coef_data = doubles(coef)
     cdef double* squares_data = doubles(squares)
     cdef double condition = sqrt(MAX_WEAKNESS)
-    memcpy(doubles(means), moments.hi, (moments.width if intercept else 1) * sizeof(double))
-    memcpy(doubles(means) + moments.width, moments.lo, (moments.width if intercept else 1) * sizeof(double))
+    cdef size_t means_size = (moments.width if intercept else 1) * sizeof(double)
+    memcpy(doubles(means), moments.hi, means_size)
+    memcpy(doubles(means) + moments.width, moments.lo, means_size)
     with nogil:
         if not plain:
             condition = factorise_exactly(&problem) * largest_singular_value(&problem)
         find_slopes(&problem)
         for r in range(n_responses):
-            finish_response(&problem, &moments, intercept, r, coef_data, squares_data)
+            write_squares(&problem, r, clear_unresolved(&problem, r), squares_data)
+            write_coefficients(&problem, &moments, intercept, r, coef_data)
     return coef, slopes, squares, factor, means, condition
 
 

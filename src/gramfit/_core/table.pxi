@@ -67,14 +67,18 @@ cdef inline void subtract_plain_multiple(
         values[j] -= factor * other[j]
 
 
-cdef void subtract_outer(Table* table, dd weight, const double* hi, const double* lo) noexcept nogil:
+cdef void subtract_outer(
+    Table* table, dd weight, const double* hi, const double* lo
+) noexcept nogil:
     """Subtract weight * v[i] * v[j] from the entries below row 0; in float64 if v has no `lo`."""
     cdef Py_ssize_t i, at, n
     for i in range(1, table.width):
         at = square_at(table, i)
         n = table.width - i if i < full_rows(table) else 1
         if lo:
-            subtract_multiple(table.hi + at, table.lo + at, dd_mul(weight, dd_of(hi[i], lo[i])), hi + i, lo + i, n)
+            subtract_multiple(
+                table.hi + at, table.lo + at, dd_mul(weight, dd_of(hi[i], lo[i])), hi + i, lo + i, n
+            )
         else:
             subtract_plain_multiple(table.hi + at, weight.hi * hi[i], hi + i, n)
 
