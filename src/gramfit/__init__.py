@@ -7,6 +7,9 @@ from gramfit.errors import GramfitError, GramfitWarning
 
 if TYPE_CHECKING:
     from gramfit.fitting import fit, moments
+    from gramfit.linalg import lstsq
+    from gramfit.many.grouped import GroupedFit, fit_by
+    from gramfit.many.rolling import RollingFit, fit_rolling
     from gramfit.model import Model
     from gramfit.moment_table import Moments
     from gramfit.saving import load
@@ -17,21 +20,31 @@ __version__ = "0.1.0"
 __all__ = [
     "GramfitError",
     "GramfitWarning",
+    "GroupedFit",
     "Model",
     "Moments",
+    "RollingFit",
     "csv",
     "fit",
+    "fit_by",
+    "fit_rolling",
     "load",
+    "lstsq",
     "moments",
 ]
 
 # Each name is imported from its module on first use, which keeps `import gramfit` quick.
 _MODULE_OF = {
+    "GroupedFit": "many.grouped",
     "Model": "model",
     "Moments": "moment_table",
+    "RollingFit": "many.rolling",
     "csv": "sources.csv",
     "fit": "fitting",
+    "fit_by": "many.grouped",
+    "fit_rolling": "many.rolling",
     "load": "saving",
+    "lstsq": "linalg",
     "moments": "fitting",
 }
 

@@ -173,7 +173,7 @@ class Model(Frozen):
         """What was skipped, dropped or aliased, and anything else that bears on the result."""
         notes = list(self._notes)
         if self.n_dropped:
-            notes.append(describe_dropped(self._sums, self._missing))
+            notes.append(describe_dropped(self.n_dropped, self._missing))
         notes += self._cautions()
         residual, _, total = self._solution.squares
         for name, is_zero, varies in zip(self.responses, residual == 0, total > 0, strict=True):
@@ -475,13 +475,7 @@ class Model(Frozen):
                 f"{counted(len(aliased), 'term')} aliased (determined by earlier terms), "
                 f"so left without a coefficient: {listed(aliased)}"
             )
-        if (condition := self._solution.condition) > MAX_CONDITION:
-            digits = max(0, round(DIGITS_IN_SUMS - 2 * math.log10(min(condition, 1e99))))
-            cautions.append(
-                f"the regressors are nearly dependent (condition number {condition:.1e}), so about "
-                f"{digits} digits of the coefficients are sure; centre them, or leave some out"
-            )
-        return cautions
+        return cautions + describe_condition(self._solution.condition)
 
 
 def solved(
@@ -493,7 +487,9 @@ def solved(
 ) -> Model:
     """Solve the sums of `design.columns` and the responses, and warn of what the solve found."""
     if not sums.n:
-        cause = describe_dropped(sums, missing) if sums.n_dropped else "the data have no rows"
+        cause = (
+            describe_dropped(sums.n_dropped, missing) if sums.n_dropped else "the data have no rows"
+        )
         if design.weights is not None:
             cause += ", or their weights are zero" if not sums.n_dropped else "; any others weigh 0"
         raise GramfitError(f"no usable rows: {cause}")
@@ -513,10 +509,21 @@ def check_ridge(ridge: Any) -> float:
     return float(ridge)
 
 
-def describe_dropped(sums: Sums, missing: Mapping[str, int]) -> str:
+def describe_condition(condition: float) -> list[str]:
+    """A caution, if the accuracy promise does not reach this condition number."""
+    if not condition > MAX_CONDITION:
+        return []
+    digits = max(0, round(DIGITS_IN_SUMS - 2 * math.log10(min(condition, 1e99))))
+    return [
+        f"the regressors are nearly dependent (condition number {condition:.1e}), so about "
+        f"{digits} digits of the coefficients are sure; centre them, or leave some out"
+    ]
+
+
+def describe_dropped(n_dropped: int, missing: Mapping[str, int]) -> str:
     columns = [f"{count:,} in {name!r}" for name, count in missing.items()]
     where = f": {listed(columns, str)}" if columns else ""
-    return f"dropped {counted(sums.n_dropped, 'row')} with missing values{where}"
+    return f"dropped {counted(n_dropped, 'row')} with missing values{where}"
 
 
 def json_ready(value: Any) -> Any:

@@ -74,7 +74,7 @@ class Moments(Frozen):
     @property
     def notes(self) -> list[str]:
         """What was skipped or dropped."""
-        dropped = [describe_dropped(self._sums, self._missing)] if self.n_dropped else []
+        dropped = [describe_dropped(self.n_dropped, self._missing)] if self.n_dropped else []
         return [*self._notes, *dropped]
 
     @cached_property
@@ -203,7 +203,7 @@ def coded(sums: Sums, whole: Design, design: Design) -> Sums:
 
 def warn_of_dropped(sums: Sums, missing: Mapping[str, int]) -> None:
     if sums.n_dropped:
-        warn(describe_dropped(sums, missing))
+        warn(describe_dropped(sums.n_dropped, missing))
 
 
 def _select(sums: Sums, whole: Design, design: Design, columns: Sequence[Column]) -> Sums:

@@ -43,7 +43,7 @@ def save(saved: Model | Moments, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Restore what `Model.save` or `Moments.save` wrote. Loading runs no code from the file."""
+    """Restore what a `save` method wrote. Loading runs no code from the file."""
     name = os.fspath(path)
     try:
         with open(path, "rb") as file:
@@ -155,14 +155,14 @@ def _decode_expression(saved: Any, depth: int) -> Expression:
     return (function, *(_decode_expression(argument, depth + 1) for argument in arguments))
 
 
-def _encode_sums(sums: Sums) -> Json:
+def encode_sums(sums: Sums) -> Json:
     return {
         name: None if (value := getattr(sums, name)) is None else encode_array(value)
         for name in ("table", "exponents", "counts", "log_weights", "factor")
     }
 
 
-def _decode_sums(saved: Json, p: int, m: int, square: bool) -> Sums:
+def decode_sums(saved: Json, p: int, m: int, square: bool) -> Sums:
     width = 1 + p + m
     heights = [width] if square else [width, p + 2]
     factors = [(1, rows, p + m) for rows in (p, p + m)]
@@ -180,19 +180,19 @@ def _encode_shared(saved: Model | Moments) -> Json:
         "notes": saved._notes,
         "missing": list(saved.missing.items()),
         "design": encode_design(saved._design),
-        "sums": _encode_sums(saved._sums),
+        "sums": encode_sums(saved._sums),
     }
 
 
-def _decode_remarks(saved: Json) -> tuple[dict[str, int], tuple[str, ...]]:
+def decode_remarks(saved: Json) -> tuple[dict[str, int], tuple[str, ...]]:
     missing = {str(name): int(count) for name, count in saved["missing"]}
     return missing, tuple(map(str, saved["notes"]))
 
 
 def _decode_moments(saved: Json) -> Moments:
     design = decode_design(saved["design"])
-    sums = _decode_sums(saved["sums"], len(design.all_columns), len(design.responses), square=True)
-    return Moments(design, sums, *_decode_remarks(saved))
+    sums = decode_sums(saved["sums"], len(design.all_columns), len(design.responses), square=True)
+    return Moments(design, sums, *decode_remarks(saved))
 
 
 def _encode_model(model: Model) -> Json:
@@ -212,7 +212,7 @@ def _encode_model(model: Model) -> Json:
 def _decode_model(saved: Json) -> Model:
     design, parts = decode_design(saved["design"]), saved["solution"]
     p, m = len(design.columns), len(design.responses)
-    sums = _decode_sums(saved["sums"], p, m, square=False)
+    sums = decode_sums(saved["sums"], p, m, square=False)
     solution = Solution(
         sums.n,
         design.intercept,
@@ -225,7 +225,7 @@ def _decode_model(saved: Json) -> Model:
         float(decode_array(parts["condition"], ())),
     )
     sandwich = _decode_sandwich(saved.get("sandwich"), design.intercept + p, m)
-    return Model(design, sums, solution, float(saved["ridge"]), *_decode_remarks(saved), sandwich)
+    return Model(design, sums, solution, float(saved["ridge"]), *decode_remarks(saved), sandwich)
 
 
 def _decode_sandwich(saved: Json | None, width: int, m: int) -> Sandwich | None:
@@ -238,4 +238,14 @@ def _decode_sandwich(saved: Json | None, width: int, m: int) -> Sandwich | None:
     return sandwich
 
 
-_DECODERS: dict[str, Callable[[Json], Any]] = {"model": _decode_model, "moments": _decode_moments}
+def _decode_groups(saved: Json) -> Any:
+    from gramfit.many.saving import decode
+
+    return decode(saved)
+
+
+_DECODERS: dict[str, Callable[[Json], Any]] = {
+    "model": _decode_model,
+    "moments": _decode_moments,
+    "groups": _decode_groups,
+}

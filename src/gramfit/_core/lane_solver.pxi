@@ -1,0 +1,231 @@
+# The solver of solver.pyx for one fit in each lane, with the same rules. Needs lanes.pxi.
+#
+# It sweeps the table in place. After the pivots before it, a column holds its own regression on
+# them: the intercept where its mean was, then its slopes, and its residual where its square was.
+# That is all that coefficients, standard errors and the rule for dependent columns need.
+#
+# `exact` is a constant at every call. Without it the arithmetic is float64, low parts are never
+# touched, and the caller learns which lanes to solve again.
+
+from libc.math cimport NAN
+
+cdef enum:
+    # A fit's figures: the rows used, then for all responses r2, sigma, coef[term], stderr[term].
+    FIRST_R2 = 1
+
+cdef struct Solver:
+    Py_ssize_t n_regressors
+    Py_ssize_t width
+    Py_ssize_t n_figures
+    bint intercept
+    const double* roundings  # of each regressor
+    dd* pivot_row  # the next five have an entry for each column of the table
+    dd* totals  # the squares before the sweep
+    vec* means
+    vec* scales  # exact: the roots of `totals`. Plain: the squares as they were summed
+    vec* tolerances
+    vec* variances  # the diagonal of the inverse of XᵀX
+    vec* kept
+    vec* triangle  # NULL, or n_regressors × (width - 1) to receive [R | effects]
+    vec condition
+
+
+cdef int open_solver(
+    Solver* solver, Py_ssize_t width, bint intercept, cnp.ndarray roundings, list keep_alive
+) except -1:
+    solver.n_regressors, solver.width, solver.intercept = roundings.shape[0], width, intercept
+    if solver.n_regressors > width - 2:
+        raise ValueError("the table holds no response")
+    solver.n_figures = FIRST_R2 + 2 * (1 + intercept + solver.n_regressors) * (width - 1 - solver.n_regressors)
+    solver.roundings = doubles(roundings)
+    solver.pivot_row = <dd*> vector_scratch(keep_alive, 9 * width)
+    solver.totals = solver.pivot_row + width
+    solver.means = <vec*> (solver.totals + width)
+    solver.scales = solver.means + width
+    solver.tolerances = solver.scales + width
+    solver.variances = solver.tolerances + width
+    solver.kept = solver.variances + width
+    solver.triangle = NULL
+    return 0
+
+
+cdef inline void copy_number(bint exact, dd* target, const dd* source) noexcept nogil:
+    target.hi = source.hi
+    if exact:
+        target.lo = source.lo
+
+
+cdef inline void subtract_product(bint exact, dd* target, dd factor, const dd* other) noexcept nogil:
+    if exact:
+        target[0] = dd_sub_product(target[0], factor, other[0])
+    else:
+        target.hi = vfma(-factor.hi, other.hi, target.hi)
+
+
+cdef inline void prepare(bint exact, Solver* solver, dd* table, Py_ssize_t p, Py_ssize_t width) noexcept nogil:
+    """Note what the sweep will overwrite. A plain table without an intercept is uncentred already."""
+    cdef vec weight = table[0].hi, stored
+    cdef Py_ssize_t j
+    if exact and not solver.intercept:
+        for j in range(1, width):
+            solver.pivot_row[j] = table[column_at(j)]
+            table[column_at(j)] = dd_from(vsplat(0))
+        add_outer(table, table, width, table[0], solver.pivot_row)
+    for j in range(1, width):
+        copy_number(exact, solver.totals + j, table + column_at(j) + j)
+        solver.means[j] = table[column_at(j)].hi
+        stored = vmax(vfma(weight * solver.means[j], solver.means[j], solver.totals[j].hi), vsplat(0))
+        if exact:
+            solver.scales[j] = vsqrt(vmax(solver.totals[j].hi, vsplat(0)))
+        if j <= p and exact:
+            solver.tolerances[j] = alias_tolerance(vsplat(solver.roundings[j - 1]), vsqrt(stored), solver.scales[j])
+        elif j <= p:  # squared, and without the part that only a weak matrix could feel
+            solver.tolerances[j] = vsplat(solver.roundings[j - 1] * solver.roundings[j - 1]) * stored
+
+
+cdef inline vec is_independent(const Solver* solver, const dd* column, Py_ssize_t pivot) noexcept nogil:
+    cdef vec noise = solver.tolerances[pivot]
+    cdef Py_ssize_t i
+    for i in range(1, pivot):
+        noise = vfma(vabs(column[i].hi), solver.tolerances[i], noise)
+    return vless(noise * noise, column[pivot].hi)
+
+
+cdef inline void sweep(
+    bint exact, Solver* solver, dd* table, Py_ssize_t pivot, Py_ssize_t p, Py_ssize_t width
+) noexcept nogil:
+    """Take one regressor out of the columns after it; where it is aliased, change nothing."""
+    cdef dd* own = table + column_at(pivot)
+    cdef dd* row = solver.pivot_row
+    cdef dd* column
+    cdef dd reciprocal, slope
+    cdef Py_ssize_t i, j
+    cdef vec kept = is_independent(solver, own, pivot) if exact else vless(vsplat(0), own[pivot].hi)
+    if exact:
+        reciprocal = dd_where(kept, dd_div(dd_from(vsplat(1)), own[pivot]))
+    else:
+        reciprocal = dd_from(vand(kept, vsplat(1) / own[pivot].hi))
+    solver.kept[pivot], solver.variances[pivot] = kept, reciprocal.hi
+    for i in range(pivot):
+        solver.variances[i] = vfma(own[i].hi * reciprocal.hi, own[i].hi, solver.variances[i])
+    for j in range(pivot + 1, width):
+        column = table + column_at(j)
+        copy_number(exact, row + j, column + pivot)
+        slope = dd_mul(row[j], reciprocal) if exact else dd_from(row[j].hi * reciprocal.hi)
+        copy_number(exact, column + pivot, &slope)
+        for i in range(pivot):
+            subtract_product(exact, column + i, slope, own + i)
+        for i in range(pivot + 1, min(j, p + 1)):
+            subtract_product(exact, column + i, slope, row + i)
+        subtract_product(exact, column + j, slope, row + j)
+    if exact:
+        row[pivot] = own[pivot]
+        read_factor_row(solver, pivot, vsqrt(reciprocal.hi))
+
+
+cdef void read_factor_row(Solver* solver, Py_ssize_t pivot, vec scale) noexcept nogil:
+    """The pivot's row times `scale` is a row of R. The longest bounds the largest singular value."""
+    cdef vec length = vsplat(0), entry
+    cdef Py_ssize_t j
+    for j in range(pivot, solver.n_regressors + 1):
+        entry = solver.pivot_row[j].hi * scale / solver.scales[j]
+        length += vmax(entry * entry, vsplat(0))  # a constant column gives NaN
+    solver.condition = vmax(length, solver.condition)
+    for j in range(1, solver.width if solver.triangle else 0):
+        entry = vsplat(0) if j < pivot else solver.pivot_row[j].hi * scale
+        solver.triangle[(pivot - 1) * (solver.width - 1) + j - 1] = entry
+
+
+cdef void clear_solver_noise(const Solver* solver, dd* column, Py_ssize_t j) noexcept nogil:
+    """In a response's column, turn into zeros what lies below the resolution of the sums."""
+    cdef vec terms = solver.scales[j], level_terms = vabs(solver.means[j]), size
+    cdef Py_ssize_t i
+    for i in range(1, solver.n_regressors + 1):
+        terms = vfma(vabs(column[i].hi), solver.scales[i], terms)
+        level_terms += vabs(column[i].hi * solver.means[i])
+    for i in range(1, solver.n_regressors + 1):
+        size = vabs(column[i].hi) * solver.scales[i]
+        column[i] = dd_where(vless(vsplat(ZERO_RESOLUTION) * terms, size), column[i])
+    column[0] = dd_where(vless(vsplat(ZERO_RESOLUTION) * level_terms, vabs(column[0].hi)), column[0])
+    terms *= vsplat(RESIDUAL_RESOLUTION)
+    column[j] = dd_where(vless(terms * terms, column[j].hi), column[j])
+
+
+cdef inline vec at_most(vec a, vec b) noexcept nogil:
+    return vor(vless(a, b), vequal(a, b))
+
+
+cdef inline vec plain_suffices(const Solver* solver, const dd* table, Py_ssize_t p, Py_ssize_t width) noexcept nogil:
+    """The test of cholesky.pxi, with the inverse's trace as the bound on its weakness."""
+    cdef vec weakness = vsplat(0), aliasing = vsplat(0), size
+    cdef vec suffices = vless(vsplat(0), table[0].hi)
+    cdef const dd* column
+    cdef Py_ssize_t i, j
+    for i in range(1, p + 1):
+        weakness = vfma(solver.scales[i], solver.variances[i], weakness)
+        aliasing = vfma(solver.tolerances[i], solver.variances[i], aliasing)
+        suffices = vand(suffices, vor(solver.kept[i], vequal(solver.scales[i], vsplat(0))))
+    suffices = vand(suffices, vless(weakness, vsplat(MAX_WEAKNESS)))
+    suffices = vand(suffices, vless(aliasing * vsplat(p), vsplat(0.01)))
+    for j in range(p + 1, width):
+        column = table + column_at(j)
+        size = solver.scales[j]
+        # The shift may be far from this fit's responses, which then carry larger errors too.
+        suffices = vand(suffices, at_most(size * weakness, solver.totals[j].hi * vsplat(4 * MAX_WEAKNESS)))
+        for i in range(1, p + 1):
+            size = vfma(column[i].hi * solver.scales[i], column[i].hi, size)
+        suffices = vand(suffices, at_most(size, column[j].hi * vsplat(MAX_WEAKNESS_WITH_RESPONSE)))
+    return suffices
+
+
+cdef inline void solve_lanes(
+    bint exact, Solver* solver, dd* table, vec n_used, vec wanted, vec* figures, Py_ssize_t p, Py_ssize_t width
+) noexcept nogil:
+    """Sweep the table and write its figures: NaN, but for the count, outside the mask `wanted`."""
+    cdef Py_ssize_t m = width - 1 - p, first = not solver.intercept, i, r
+    cdef vec* coef = figures + FIRST_R2 + 2 * m
+    cdef vec* stderr = coef + (p + 1 - first) * m
+    cdef vec unwanted = vnot(wanted), df = n_used - vsplat(solver.intercept), weakness = vsplat(0)
+    cdef vec explained, undefined, deviation
+    cdef dd* column
+    prepare(exact, solver, table, p, width)
+    solver.variances[0], solver.kept[0], solver.condition = vsplat(1) / table[0].hi, wanted, vsplat(1)
+    for i in range(1, p + 1):
+        sweep(exact, solver, table, i, p, width)
+        df -= vand(solver.kept[i], vsplat(1))
+    figures[0] = n_used
+    for r in range(m):
+        i = p + 1 + r
+        column = table + column_at(i)
+        if exact:
+            clear_solver_noise(solver, column, i)
+        explained = dd_sub(solver.totals[i], column[i]).hi if exact else solver.totals[i].hi - column[i].hi
+        figures[FIRST_R2 + r] = or_nan(unwanted, vmax(explained, vsplat(0)) / solver.totals[i].hi)
+        figures[FIRST_R2 + m + r] = or_nan(vor(unwanted, vless(df, vsplat(1))), vsqrt(column[i].hi / df))
+    for i in range(first, p + 1):
+        undefined = vor(unwanted, vnot(solver.kept[i]))
+        deviation = or_nan(undefined, vsqrt(solver.variances[i]))
+        for r in range(m):
+            coef[(i - first) * m + r] = or_nan(undefined, table[column_at(p + 1 + r) + i].hi)
+            stderr[(i - first) * m + r] = deviation * figures[FIRST_R2 + m + r]
+    if exact:
+        for i in range(1, p + 1):
+            weakness = vfma(solver.totals[i].hi, solver.variances[i], weakness)
+        solver.condition = vand(wanted, vsqrt(weakness * solver.condition))
+
+
+cdef inline vec or_nan(vec mask, vec value) noexcept nogil:
+    return vselect(mask, vsplat(NAN), value)
+
+
+cdef void solve_exactly(Solver* solver, vec* record, vec wanted, vec* figures) noexcept nogil:
+    solve_lanes(True, solver, table_in(record), record[N_USED], wanted, figures, solver.n_regressors, solver.width)
+
+
+cdef inline double largest_lane(vec values) noexcept nogil:
+    cdef double largest = 0
+    cdef int lane
+    for lane in range(LANES):
+        if vlane(values, lane) > largest:
+            largest = vlane(values, lane)
+    return largest

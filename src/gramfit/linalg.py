@@ -1,0 +1,249 @@
+"""`lstsq`: NumPy's least-squares interface on gramfit's arithmetic, for one problem or a stack."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gramfit._core import groups
+from gramfit.errors import GramfitError
+from gramfit.parallel import ordered_map, thread_count
+from gramfit.solution import solve
+from gramfit.sums import BadValue, Sums, accumulate, merged, plan
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, NDArray
+
+    Array = NDArray[Any]
+    Floats = NDArray[np.float64]
+    # The solution, the residual sums of squares, the rank and the singular values.
+    Answer = tuple[Array, Array, Any, Array]
+
+# Up to this many values a problem is one block; a task of a stack has about as many.
+BLOCK_VALUES = 1 << 18
+# Up to this many columns, Jacobi's rotations find one problem's singular values before LAPACK does.
+MAX_JACOBI_COLUMNS = 8
+# An aliased column hides a singular value that may be this share of the largest.
+LEAST_RESOLVED_RCOND = 1e-11
+
+FLOAT64 = np.dtype(np.float64)
+
+
+class LstsqError(GramfitError, np.linalg.LinAlgError):
+    """Also the error that NumPy raises, so that code written for NumPy catches it."""
+
+
+def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | None = None) -> Answer:
+    """Minimise ‖b - a @ x‖, and among equally good x, ‖x‖: a drop-in for `numpy.linalg.lstsq`.
+
+    Args:
+        a: (m, n), or a stack (..., m, n).
+        b: (m,) or (m, k). For a stack, (m,) or one axis fewer than `a` is vectors; anything else is
+            (..., m, k). Stacks broadcast.
+        rcond: Singular values up to this share of the largest count as zero. By default the rank
+            is decided as in `fit`, whatever the columns' units.
+
+    Returns:
+        x, the residual sums of squares, the rank, and the singular values of `a`. Where the rank is
+        below n or m is at most n, the sums of squares are empty, or NaN in a stack.
+    """
+    a, b = np.asanyarray(a), np.asanyarray(b)
+    if type(a) is not np.ndarray or type(b) is not np.ndarray:
+        a, b = _unmasked(a, "a"), _unmasked(b, "b")
+    is_vector = b.ndim == 1 or b.ndim == a.ndim - 1
+    if a.ndim < 2 or not b.ndim or a.shape[-2] != b.shape[-1 if is_vector else -2]:
+        raise LstsqError(
+            f"a must be (m, n) and b (m,) or (m, k), or stacks of these, "
+            f"but their shapes are {a.shape} and {b.shape}"
+        )
+    if is_vector:
+        b = b[..., None]
+    x, rss, rank, s = (
+        _solve_one(a, b, rcond) if a.ndim == b.ndim == 2 else _solve_stack(a, b, rcond)
+    )
+    if a.dtype.type is b.dtype.type is np.float32:
+        x, rss, s = x.astype(np.float32), rss.astype(np.float32), s.astype(np.float32)
+    return x[..., 0] if is_vector else x, rss, rank, s
+
+
+def _unmasked(values: Array, name: str) -> Array:
+    if np.ma.is_masked(values):
+        raise LstsqError(f"{name} has masked values; gramfit.fit leaves such rows out")
+    return np.asarray(values)
+
+
+def _is_ours(a: Array, b: Array) -> bool:
+    """Wide, complex and empty problems go to NumPy."""
+    real = a.dtype.kind in "fiub" and b.dtype.kind in "fiub"
+    return real and a.shape[-2] >= a.shape[-1] > 0 and b.shape[-1] > 0
+
+
+def _by_numpy(a: Array, b: Array, rcond: float | None) -> Answer:
+    if a.dtype.kind in "fc" and b.dtype.kind in "fc":
+        _refuse_non_finite(a, b)
+    return np.linalg.lstsq(a, b, rcond)
+
+
+def _refuse_non_finite(a: Array, b: Array) -> None:
+    for name, values in [("a", a), ("b", b)]:
+        if not (finite := np.isfinite(values)).all():
+            place = np.unravel_index(finite.argmin(), values.shape)
+            shown = place[:-1] if name == "b" and values.shape[-1] == 1 else place
+            raise LstsqError(
+                f"{name}[{', '.join(map(str, shown))}] is {values[place]}; "
+                "to leave out rows with missing values, use gramfit.fit"
+            )
+
+
+def _not_finite(a: Array, b: Array) -> LstsqError:
+    _refuse_non_finite(a, b)
+    return LstsqError("a value is too large for float64")
+
+
+def _solve_one(a: Array, b: Array, rcond: float | None) -> Answer:
+    if not _is_ours(a, b):
+        return _by_numpy(a, b, rcond)
+    (m, n), k = a.shape, b.shape[1]
+    try:
+        sums = accumulate([a, b], None, k) if m * (n + k) <= BLOCK_VALUES else _sum_blocks(a, b)
+    except BadValue:
+        raise _not_finite(a, b) from None
+    if sums.n_dropped:
+        raise _not_finite(a, b)
+    is_coarse = rcond is None and a.dtype != FLOAT64
+    found = solve(sums, k, False, 0.0, [a.dtype] * n if is_coarse else None)
+    triangle, x, rank = found.triangle, found.coef, found.rank
+    if n <= MAX_JACOBI_COLUMNS:
+        s = groups.singular_values(triangle[..., None])[0]
+    else:
+        s = np.linalg.svd(triangle, compute_uv=False)
+    if rank < n or rcond is not None:
+        factor = np.hstack([triangle, found.effects])
+        ranks, unsure = _settle(factor[None], x[None], s[None], rcond)
+        if len(unsure):
+            return np.linalg.lstsq(a, b, rcond)
+        rank = ranks[0]
+    return x, found.rss if rank == n < m else np.empty(0), np.int32(rank), s
+
+
+def _sum_blocks(a: Array, b: Array) -> Sums:
+    min_rows, across, within = plan(a.shape[1] + b.shape[1], True, thread_count())
+    count = max(1, len(a) // min_rows)
+    count += count % 2 if count > 1 else 0
+    blocks = (slice(len(a) * i // count, len(a) * (i + 1) // count) for i in range(count))
+
+    def sum_block(rows: slice) -> Sums:
+        return accumulate([a[rows], b[rows]], None, b.shape[1], False, within)
+
+    sums = merged(ordered_map(sum_block, blocks, min(across, count)))
+    assert sums is not None
+    return sums
+
+
+def _solve_stack(a: Array, b: Array, rcond: float | None) -> Answer:
+    from gramfit.many.stack import MANY_VALUES, MAX_LANE_WIDTH
+
+    try:
+        shape = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    except ValueError:
+        raise LstsqError(f"the stacks {a.shape[:-2]} and {b.shape[:-2]} do not broadcast") from None
+    (m, n), k, count = a.shape[-2:], b.shape[-1], math.prod(shape)
+    all_a, all_b = np.broadcast_to(a, (*shape, m, n)), np.broadcast_to(b, (*shape, m, k))
+    is_complex = "c" in (a.dtype.kind, b.dtype.kind)
+    dtype = np.result_type(a, b) if is_complex else FLOAT64
+    real = np.finfo(dtype).dtype
+    x, rss = np.empty((count, n, k), dtype), np.full((count, k), np.nan, real)
+    rank, s = np.empty(count, np.int32), np.empty((count, min(m, n)), real)
+    in_lanes = _is_ours(a, b) and 1 + n + k <= MAX_LANE_WIDTH and m * (1 + n + k) < MANY_VALUES
+    step = max(8, BLOCK_VALUES // (m * (n + k))) if in_lanes else 1
+
+    def solve_some(start: int) -> None:
+        part = slice(start, min(start + step, count))
+        singly: Any = [start]
+        if in_lanes:
+            where = part if len(shape) == 1 else np.unravel_index(range(count)[part], shape)
+            (x[part], rss[part], rank[part], s[part]), unsure = _solve_lanes(
+                all_a[where], all_b[where], rcond
+            )
+            singly = start + unsure
+        for at in singly:
+            where = np.unravel_index(at, shape)
+            x[at], squares, rank[at], s[at] = _solve_one(all_a[where], all_b[where], rcond)
+            rss[at] = squares if len(squares) else np.nan
+
+    threads = thread_count() if count > step and m * (n + k) <= BLOCK_VALUES else 1
+    try:
+        list(ordered_map(solve_some, range(0, count, step), threads))
+    except (BadValue, LstsqError):
+        raise _not_finite(a, b) from None
+    x, rss, rank, s = (part.reshape(*shape, *part.shape[1:]) for part in (x, rss, rank, s))
+    return x, rss, rank, s
+
+
+def _solve_lanes(a: Array, b: Array, rcond: float | None) -> tuple[Answer, NDArray[np.intp]]:
+    """The answers for a 3-D stack, and the problems whose rank only NumPy can settle."""
+    from gramfit.many.stack import Figures, sum_runs
+
+    (count, m, n), k = a.shape, b.shape[2]
+    stack, any_missing = sum_runs([a.reshape(-1, n), b.reshape(-1, k)], None, m)
+    if any_missing:
+        raise _not_finite(a, b)
+    figures = Figures(count, False, [a.dtype if rcond is None else FLOAT64] * n, k)
+    factors = np.empty((n, n + k, count))
+    stack.solve(figures, 1, factors)
+    x, s = figures.coef, groups.singular_values(factors)
+    ranks, unsure = _settle(factors.transpose(2, 0, 1), x, s, rcond)
+    with np.errstate(over="ignore"):
+        rss = np.where(ranks[:, None] == n, figures.sigma**2 * (m - n), np.nan)
+    return (x, rss, ranks, s), unsure
+
+
+def _settle(
+    factors: Floats, x: Floats, s: Floats, rcond: float | None
+) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Decide the ranks of a stack of [R | effects], and give `x` the least norm where they are low.
+
+    `x` comes with NaN for aliased columns. Also returns the problems left undecided.
+    """
+    n = x.shape[1]
+    kept = ~np.isnan(x[..., 0])
+    ranks = own_ranks = kept.sum(axis=1)
+    unsure = np.empty(0, np.intp)
+    if rcond is not None:
+        cutoff = rcond if 0 < rcond < 1 else np.finfo(float).eps / 2  # as LAPACK reads it
+        ranks = np.minimum(own_ranks, (s > cutoff * s[:, :1]).sum(axis=1))
+        if cutoff < LEAST_RESOLVED_RCOND:
+            unsure = np.flatnonzero(own_ranks < n)
+        if (cut := ranks < own_ranks).any():
+            x[cut] = _truncated(factors[cut], ranks[cut])
+    is_aliased = (ranks == own_ranks) & (ranks < n)
+    for rank in set(ranks[is_aliased].tolist()):
+        some = is_aliased & (ranks == rank)
+        x[some] = _least_norm(factors[some, :, :n], x[some], kept[some], rank)
+        s[some, rank:] = 0
+    return ranks, unsure
+
+
+def _truncated(factors: Floats, ranks: NDArray[np.intp]) -> Floats:
+    """The solutions from the largest singular values alone."""
+    n = factors.shape[1]
+    u, s, vt = np.linalg.svd(factors[..., :n])
+    s[np.arange(n) >= ranks[:, None]] = np.inf
+    return vt.swapaxes(1, 2) @ (u.swapaxes(1, 2) @ factors[..., n:] / s[..., None])
+
+
+def _least_norm(triangles: Floats, x: Floats, kept: NDArray[np.bool_], rank: int) -> Floats:
+    """The shortest solutions with the same fit as `x`, in which `rank` columns are kept.
+
+    Every column is a mix of the kept ones, so the solutions are those of mix @ solution = x[kept].
+    """
+    count, n, k = x.shape
+    if not rank:
+        return np.zeros_like(x)
+    identity = np.eye(n)
+    mix = np.linalg.solve(triangles + identity * ~kept[:, None], triangles)
+    mix = np.where(kept[:, None], identity, mix)[kept].reshape(count, rank, n)
+    q, r = np.linalg.qr(mix.swapaxes(1, 2))
+    return q @ np.linalg.solve(r.swapaxes(1, 2), x[kept].reshape(count, rank, k))

@@ -1,0 +1,225 @@
+"""`fit_by`: one fit for each group of rows."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gramfit.design import Reader, Rows, label_positions, open_with
+from gramfit.design.names import counted, listed
+from gramfit.errors import GramfitError, RowError, warn
+from gramfit.many.binding import new_figures
+from gramfit.many.grouping import GroupedSums, sum_groups
+from gramfit.many.keys import Key, KeyCoder, keys_of, spellings
+from gramfit.many.results import Fits, describe_aliased, describe_worst_condition
+from gramfit.model import Model, describe_dropped, json_ready
+from gramfit.parallel import thread_count
+from gramfit.solution import solve
+from gramfit.sources.levels import level_of
+
+if TYPE_CHECKING:
+    import os
+
+    from numpy.typing import NDArray
+
+    from gramfit.many.stack import Figures
+    from gramfit.sources.protocol import Block, Source
+
+    Floats = NDArray[np.float64]
+
+
+def fit_by(
+    data: Any,
+    y: Any,
+    x: Any = None,
+    *,
+    by: Any,
+    weights: Any = None,
+    intercept: bool = True,
+    missing: str = "drop",
+    threads: int | None = None,
+) -> GroupedFit:
+    """Fit each group of rows, in one pass. The rows may come in any order.
+
+    Args:
+        by: The key that says which group a row is in: a column's name, a list of names, or an
+            array of values. A row without a key is dropped as missing.
+
+    The other arguments are those of `fit`.
+    """
+    sums = sum_groups(
+        data, y, x, by=by, weights=weights, intercept=intercept, missing=missing, threads=threads
+    )
+    return solved_groups(sums, threads)
+
+
+def solved_groups(sums: GroupedSums, threads: int | None) -> GroupedFit:
+    """Solve every group, and warn of what was dropped and what the solve found."""
+    figures = new_figures(sums.design, len(sums.stack))
+    sums.stack.solve(figures, thread_count(threads))
+    cautions = [describe_dropped(sums.n_dropped, sums.missing)] if sums.n_dropped else []
+    if not figures.n.any():
+        cause = "their weights are zero" if len(sums.stack) else "the data have no rows"
+        raise GramfitError(f"no usable rows: {cautions[0] if cautions else cause}")
+    is_aliased = np.isnan(figures.coef[..., 0])
+    found = describe_worst_condition(figures, "group")
+    if len(groups := np.flatnonzero(is_aliased.any(axis=1)).tolist()):
+        keys = keys_of([[column[at] for at in groups] for column in sums.keys.values()])
+        found.insert(
+            0,
+            f"in {len(groups):,} of {counted(len(sums.stack), 'group')} ({listed(keys)}) "
+            f"there are {describe_aliased(sums.design, is_aliased)}",
+        )
+    cautions += ["; ".join(found)] if found else []
+    for caution in cautions:
+        warn(caution)
+    return GroupedFit(sums, figures, [*sums.notes, *cautions])
+
+
+class GroupedFit(Fits):
+    """One fit for each group, in the order of `keys`. `fits[key]` is that group's `Model`."""
+
+    _sums: GroupedSums
+
+    def __init__(self, sums: GroupedSums, figures: Figures, notes: list[str]) -> None:
+        self.__dict__.update(_sums=sums, _design=sums.design, _figures=figures, notes=notes)
+        self.__dict__.update(n_dropped=sums.n_dropped, missing=dict(sums.missing))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return GroupedFit, (self._sums, self._figures, self.notes)
+
+    def __repr__(self) -> str:
+        return self._describe("group")
+
+    @property
+    def by(self) -> list[str]:
+        """The names of the key columns."""
+        return list(self._sums.keys)
+
+    @cached_property
+    def keys(self) -> list[Key]:
+        """In sorted order; tuples if there are several key columns."""
+        return keys_of(list(self._sums.keys.values()))
+
+    def __iter__(self) -> Iterator[Key]:
+        return iter(self.keys)
+
+    def __contains__(self, key: Key) -> bool:
+        return self._position(key) is not None
+
+    def __getitem__(self, key: Key) -> Model:
+        at, design = self._position(key), self._design
+        if at is None:
+            raise UnknownKey(f"there is no group {key!r}; the keys are {listed(self.keys)}")
+        sums = self._sums.stack[at]
+        if not sums.n:
+            raise GramfitError(f"group {key!r} has no usable rows, so it has no model")
+        sums.counts[1], *counts = self._sums.drops[at].tolist() or [0]
+        missing = {name: n for name, n in zip(self._sums.lacking, counts, strict=False) if n}
+        solution = solve(sums, len(design.responses), design.intercept, 0.0, design.dtypes)
+        return Model(design, sums, solution, 0.0, missing, self._sums.notes)
+
+    def predict(self, data: Any, by: Any = None) -> Floats:
+        """Each row's fitted value in its own group; NaN where a value or the key is missing.
+
+        `by` names or holds the keys, if the data lack the columns that the fit was grouped by.
+        """
+        source = open_with(data, {"by": by})
+        router = GroupPredictor(self, source, by)
+        parts = source.scan(router.request, router, thread_count())
+        fit = np.concatenate([np.empty((0, len(self.responses))), *parts])
+        return fit[:, 0] if self._design.flat else fit
+
+    def to_dict(self) -> dict[str, Any]:
+        columns = [list(map(json_ready, column)) for column in self._sums.keys.values()]
+        keys = columns[0] if len(columns) == 1 else list(map(list, zip(*columns, strict=True)))
+        return {"by": self.by, "keys": keys, **super().to_dict()}
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fits as JSON, from which `gramfit.load` restores them bit for bit."""
+        from gramfit.many.saving import save
+
+        save(self, path)
+
+    def _labels(self) -> dict[str, Any]:
+        return {name: list(column) for name, column in self._sums.keys.items()}
+
+    @cached_property
+    def _positions(self) -> dict[Key, int]:
+        return {key: at for at, key in enumerate(spellings(list(self._sums.keys.values())))}
+
+    def _position(self, key: Key) -> int | None:
+        levels = [level_of(part) for part in (key if isinstance(key, tuple | list) else [key])]
+        if not levels or None in levels:
+            return None
+        return self._positions.get(spellings([[level] for level in levels])[0])  # type: ignore[list-item]
+
+    @cached_property
+    def _lines(self) -> tuple[Floats, Floats, Floats]:
+        """Each group's fit as level + (x - centre) @ slopes. A last, NaN one answers code -1."""
+        design, p = self._design, len(self._design.columns)
+        slopes = self._figures.coef[:, design.intercept :]
+        slopes = np.where(np.isnan(slopes), 0.0, slopes)
+        means = self._sums.stack.means() * design.intercept
+        levels = means[:, p:, 0] - np.einsum("gi,gir->gr", means[:, :p, 1], slopes)
+        levels[self.n == 0] = np.nan
+
+        def padded(values: Floats) -> Floats:
+            return np.ascontiguousarray(np.insert(values, len(values), np.nan, axis=0))
+
+        return padded(levels), padded(means[:, :p, 0]), padded(slopes)
+
+
+class UnknownKey(GramfitError, KeyError):
+    __str__ = GramfitError.__str__
+
+
+class GroupPredictor:
+    """Grouped fits bound to a source. On a block of `request` it gives (rows, responses)."""
+
+    def __init__(self, fits: GroupedFit, source: Source, by: Any = None) -> None:
+        try:
+            positions = label_positions(source, "by", fits.by if by is None else by)
+        except GramfitError as error:
+            raise GramfitError(f"each row needs its group's key; pass by= ({error})") from None
+        if len(positions) != len(fits.by):
+            raise GramfitError(f"by must give {counted(len(fits.by), 'column')}")
+        self._fits, self._lines, self._coder = fits, fits._lines, KeyCoder(positions)
+        design = replace(fits._design, weights=None)
+        self._reader = Reader(design, source, responses=False, labels=self._coder.labels)
+        self.request = self._reader.request
+        self._lock = threading.Lock()
+        # The group of each code so far, or -2 if there is none; then -1, which code -1 finds.
+        self._groups = np.array([-1])
+
+    def __call__(self, block: Block) -> Floats:
+        return np.concatenate(self._reader.apply(self._predict, block))
+
+    def _predict(self, rows: Rows) -> Floats:
+        groups = self._groups_of(self._coder.codes(rows.labels))
+        levels, centres, slopes = (values.take(groups, axis=0) for values in self._lines)
+        x = np.column_stack([np.empty((rows.n_rows, 0)), *rows.x])
+        if (infinite := np.isinf(x)).any():
+            raise rows.fault(int(infinite.any(axis=1).argmax()))
+        return levels + np.einsum("ni,nir->nr", x - centres, slopes)
+
+    def _groups_of(self, codes: NDArray[np.int32]) -> NDArray[np.intp]:
+        with self._lock:
+            if len(new := np.arange(len(self._groups) - 1, len(self._coder))):
+                keys, known = spellings(self._coder.columns(new)), self._fits._positions
+                self._groups = np.insert(self._groups, -1, [known.get(key, -2) for key in keys])
+            table = self._groups
+        groups = table.take(codes)
+        if groups.min(initial=0) == -2:
+            row = int(groups.argmin())
+            [key] = keys_of(self._coder.columns(codes[row : row + 1]))
+            raise RowError(
+                row,
+                f"no group was fitted for the key {key!r}; the keys are {listed(self._fits.keys)}",
+            )
+        return groups

@@ -1,0 +1,203 @@
+"""`fit_rolling`: one fit for the window that ends at each row."""
+
+from __future__ import annotations
+
+from collections import Counter
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gramfit.design import Design, Reader, Rows
+from gramfit.design.names import counted
+from gramfit.errors import GramfitError, warn
+from gramfit.gathering import refuses_missing
+from gramfit.many.binding import bind, new_figures
+from gramfit.many.results import Fits, describe_aliased, describe_worst_condition
+from gramfit.many.windows import Windows
+from gramfit.model import describe_dropped
+from gramfit.parallel import thread_count
+from gramfit.sums import BadValue
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from gramfit.many.stack import Figures
+
+
+class RollingFit(Fits):
+    """The fits of moving windows. Entry i of each figure is for the window that ends at row i."""
+
+    window: int | None
+
+    def __init__(
+        self,
+        design: Design,
+        figures: Figures,
+        window: int | None,
+        n_dropped: int,
+        missing: dict[str, int],
+        notes: list[str],
+    ) -> None:
+        self.__dict__.update(_design=design, _figures=figures, window=window)
+        self.__dict__.update(n_dropped=n_dropped, missing=missing, notes=notes)
+
+    def __repr__(self) -> str:
+        return self._describe("window")
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"window": self.window, **super().to_dict()}
+
+    def _labels(self) -> dict[str, Any]:
+        return {"row": np.arange(len(self))}
+
+
+def fit_rolling(
+    data: Any,
+    y: Any,
+    x: Any = None,
+    *,
+    window: int | None,
+    min_rows: int | None = None,
+    weights: Any = None,
+    intercept: bool = True,
+    missing: str = "drop",
+    threads: int | None = None,
+) -> RollingFit:
+    """Fit the window that ends at each row. Each is as accurate as a fresh fit of its rows.
+
+    Args:
+        window: The number of rows in a window, counting those that are dropped. None makes every
+            window start at the first row.
+        min_rows: The fewest usable rows for which a window is fitted; others give NaN. By default
+            a window needs its full length, and as many usable rows as there are terms.
+
+    The other arguments are those of `fit`.
+    """
+    window, min_rows = _count(window, "window"), _count(min_rows, "min_rows")
+    if window and min_rows and min_rows > window:
+        raise GramfitError(f"min_rows ({min_rows:,}) cannot exceed window ({window:,})")
+    refuse, threads = refuses_missing(missing), thread_count(threads)
+    source, design, notes = bind(data, y, x, weights, intercept, threads)
+    if window and not min_rows and window < len(design.names):
+        raise GramfitError(
+            f"a window of {counted(window, 'row')} cannot determine {len(design.names):,} terms; "
+            "lengthen it"
+        )
+    job = _Job(Reader(design, source), window, min_rows, refuse, threads)
+    figures, any_aliased = job.run()
+    dropped = job.reader.in_order(job.missing)
+    cautions = [describe_dropped(job.n_dropped, dropped)] if job.n_dropped else []
+    if not figures.n.any():
+        raise GramfitError(f"no usable rows: {cautions[0] if cautions else 'all weights are zero'}")
+    cautions += _cautions(job, figures, any_aliased)
+    for caution in cautions:
+        warn(caution)
+    notes = [*source.notes, *notes, *cautions]
+    return RollingFit(design, figures, window, job.n_dropped, dropped, notes)
+
+
+class _Job:
+    """Brings a source's rows together and fits their windows."""
+
+    def __init__(
+        self, reader: Reader, window: int | None, min_rows: int | None, refuse: bool, threads: int
+    ) -> None:
+        self.reader, self.window, self.refuse, self.threads = reader, window, refuse, threads
+        self.first_fitted = window - 1 if window and not min_rows else 0
+        self.min_rows = min_rows or len(reader.design.names)
+        self.n_dropped = 0
+        self.missing: Counter[str] = Counter()
+
+    def run(self) -> tuple[Figures, bool]:
+        """The figures, and whether a term may be aliased somewhere."""
+        reader, source = self.reader, self.reader.source
+        in_place = reader.is_plain and source.is_view(reader.request)
+        blocks = []
+        for part, (n_dropped, missing) in reader.scan(
+            self._take, self.threads, source.n_rows if in_place else None
+        ):
+            blocks.append(part)
+            self.n_dropped += n_dropped
+            self.missing.update(missing)
+        if not blocks:
+            raise GramfitError("no usable rows: the data have no rows")
+        if isinstance(blocks[0], tuple):
+            figures, windows = blocks[0]
+        else:
+            values = np.concatenate(blocks, axis=1).T
+            del blocks, part
+            if reader.design.weights is None:
+                figures, windows = self._fit([values], None)
+            else:
+                figures, windows = self._fit([values[:, :-1]], values[:, -1])
+        return figures, windows.any_aliased
+
+    def _take(self, rows: Rows) -> tuple[Any, tuple[int, dict[str, int]]]:
+        """Fit a block that is all of the data; copy any other. Count what is missing in either."""
+        columns = rows.x + rows.y
+        taken: Any
+        try:
+            if rows.n_rows == self.reader.source.n_rows:
+                taken = self._fit(columns, rows.weights)
+                any_missing = taken[1].any_missing
+            else:
+                taken, any_missing = _copied(columns, rows.weights)
+        except BadValue as bad:
+            raise rows.fault(bad.row) from None
+        if not any_missing:
+            return taken, (0, {})
+        if self.refuse:
+            rows.refuse_missing()
+        masks = rows.missing()
+        n_dropped = np.count_nonzero(np.logical_or.reduce(list(masks.values())))
+        return taken, (int(n_dropped), {n: int(np.count_nonzero(m)) for n, m in masks.items()})
+
+    def _fit(
+        self, columns: list[NDArray[Any]], weights: NDArray[Any] | None
+    ) -> tuple[Figures, Windows]:
+        windows = Windows(columns, weights, self.window, self.first_fitted, self.min_rows)
+        figures = new_figures(self.reader.design, windows.n_rows)
+        windows.fit(figures, self.threads)
+        return figures, windows
+
+
+def _copied(
+    columns: list[NDArray[Any]], weights: NDArray[Any] | None
+) -> tuple[NDArray[np.float64], bool]:
+    """(columns, rows) with any weights last, and whether a value is missing."""
+    pieces = columns if weights is None else [*columns, weights]
+    with np.errstate(over="ignore"):
+        values = np.vstack([piece.T for piece in pieces], dtype=np.float64)
+    is_finite = bool(np.isfinite(values).all())
+    if (not is_finite and np.isinf(values).any()) or (weights is not None and (weights < 0).any()):
+        raise BadValue.within(range(values.shape[1]), columns, weights)
+    return values, not is_finite
+
+
+def _count(value: Any, name: str) -> int | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= int(value) < 2**62:
+        raise GramfitError(f"{name} must be a whole number of rows, 1 or more, not {value!r}")
+    return int(value)
+
+
+def _cautions(job: _Job, figures: Figures, any_aliased: bool) -> list[str]:
+    first, n = job.first_fitted, figures.n
+    cautions = []
+    if len(n) <= first:
+        cautions.append(
+            f"the data have only {counted(len(n), 'row')}, fewer than the window, so nothing was "
+            "fitted; min_rows= lets shorter windows be fitted"
+        )
+    elif n[-1] < job.min_rows and n[first:].max() < job.min_rows:
+        cautions.append(f"no window has {job.min_rows:,} usable rows, so nothing was fitted")
+    if any_aliased:
+        is_aliased = np.isnan(figures.coef[first:, :, 0]) & (n[first:, None] >= job.min_rows)
+        if len(rows := np.flatnonzero(is_aliased.any(axis=1))):
+            cautions.append(
+                f"in {counted(len(rows), 'window')} (the first ends at row {first + rows[0]}) "
+                f"there are {describe_aliased(job.reader.design, is_aliased)}"
+            )
+    return cautions + describe_worst_condition(figures, "window")

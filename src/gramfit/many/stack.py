@@ -1,0 +1,232 @@
+"""The moments of many fits over the same columns: summing, merging and solving them together."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gramfit._core import groups
+from gramfit.parallel import ordered_map
+from gramfit.solution import Solution, roundings_of, solve
+from gramfit.sums import BadValue, Sums, accumulate
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    Floats = NDArray[np.float64]
+    Integers = NDArray[np.int64]
+
+# Past this width a vector of tables falls out of the cache, and one fit is work enough by itself.
+MAX_LANE_WIDTH = 104
+# A group with this many values in a block is worth a call of its own into the main kernel.
+MANY_VALUES = 1 << 15
+# Multiply-adds in one task of solving.
+TASK_WORK = 1 << 20
+
+# Positions in a record, as in _core/lanes.pxi.
+N_USED, LOG_WEIGHTS, TABLE = range(3)
+
+
+class Figures:
+    """What is reported of many fits: a row of `values` for each figure, a column for each fit."""
+
+    def __init__(
+        self, count: int, intercept: bool, dtypes: Sequence[np.dtype[Any]], n_responses: int
+    ) -> None:
+        """`dtypes` are the stored types of the regressors."""
+        self.intercept, self.dtypes, self.n_responses = intercept, dtypes, n_responses
+        self.n_terms = intercept + len(dtypes)
+        self.values = np.empty((1 + 2 * (1 + self.n_terms) * n_responses, count))
+        # The largest among the fits.
+        self.condition = 0.0
+
+    @property
+    def n(self) -> Floats:
+        return self.values[0]
+
+    @property
+    def r2(self) -> Floats:
+        """(fits, responses), as is `sigma`."""
+        return self._by_response()[:, 0]
+
+    @property
+    def sigma(self) -> Floats:
+        return self._by_response()[:, 1]
+
+    @property
+    def coef(self) -> Floats:
+        """(fits, terms, responses), as is `stderr`."""
+        return self._by_response()[:, 2 : 2 + self.n_terms]
+
+    @property
+    def stderr(self) -> Floats:
+        return self._by_response()[:, 2 + self.n_terms :]
+
+    def solve_one(self, at: int, sums: Sums, min_rows: int = 1) -> Solution | None:
+        """Fill in a fit that lanes cannot take, unless it has too few rows."""
+        self.values[1:, at], self.values[0, at] = np.nan, sums.n
+        if sums.n < min_rows:
+            return None
+        found = solve(sums, self.n_responses, self.intercept, 0.0, self.dtypes)
+        self.values[1:, at] = np.vstack([found.r2, found.sigma, found.coef, found.stderr]).ravel()
+        return found
+
+    def _by_response(self) -> Floats:
+        shape = (2 + 2 * self.n_terms, self.n_responses, self.values.shape[1])
+        return self.values[1:].reshape(shape).transpose(2, 0, 1)
+
+
+class SumsStack:
+    """A sequence of `Sums`, which do not count missing values.
+
+    Most are rows of `records`, packed for the lanes. Moments that need scaling, or are too wide,
+    are kept in `apart`; the rows of a fit may be divided between the two.
+    """
+
+    def __init__(self, width: int, records: Floats, apart: dict[int, Sums]) -> None:
+        self.width, self.records, self.apart = width, records, apart
+
+    @classmethod
+    def zeros(cls, width: int, count: int) -> SumsStack:
+        """`width` is 1 + the number of columns."""
+        return cls(width, np.zeros((count, record_size(width))), {})
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __getitem__(self, at: int) -> Sums:
+        record, width = self.records[at], self.width
+        table, counts = np.zeros((2, width, width)), np.zeros(2 + width, np.int64)
+        if width <= MAX_LANE_WIDTH:
+            places = _packed_places(width)
+            table.ravel()[places] = record[TABLE : TABLE + len(places)]
+        counts[0] = record[N_USED]
+        sums = Sums(table, np.zeros(width, np.int64), counts, record.item(LOG_WEIGHTS))
+        if at in self.apart:
+            sums.absorb(self.apart[at])
+        return sums
+
+    def means(self) -> Floats:
+        """(fits, columns, 2): high and low parts."""
+        means = np.zeros((len(self), self.width - 1, 2))
+        if self.width <= MAX_LANE_WIDTH:
+            columns = np.arange(1, self.width)[:, None]
+            means = self.records[:, TABLE + columns * (columns + 1) + np.arange(2)]
+        for at in self.apart:
+            sums = self[at]
+            means[at] = np.ldexp(sums.table[:, 0], sums.exponents).T[1:]
+        return means
+
+    def put(self, at: int, sums: Sums) -> None:
+        self.records[at] = 0
+        if self.width > MAX_LANE_WIDTH or sums.exponents.any():
+            self.apart[at] = sums
+        else:
+            entries = sums.table.take(_packed_places(self.width))
+            self.records[at, :TABLE] = sums.n, sums.log_weights
+            self.records[at, TABLE : TABLE + len(entries)] = entries
+
+    def take(self, positions: Integers) -> SumsStack:
+        apart = {at: self.apart[old] for at, old in self._find_apart(positions)}
+        return SumsStack(self.width, self.records.take(positions, axis=0), apart)
+
+    def add(self, targets: Integers, other: SumsStack, sources: Integers | None = None) -> None:
+        """Add the rows behind other[sources] (by default, all of it) to distinct `targets`."""
+        targets = np.ascontiguousarray(targets)
+        sources = np.arange(len(other)) if sources is None else np.ascontiguousarray(sources)
+        if self.width <= MAX_LANE_WIDTH:
+            groups.merge(self.records, targets, other.records, sources, self.width)
+        for at, source in other._find_apart(sources):
+            target, part = targets.item(at), other.apart[source]
+            self.apart[target] = self.apart[target] + part if target in self.apart else part
+
+    def reserve(self, count: int) -> None:
+        """Grow to at least this length, with room to spare."""
+        if count > len(self):
+            records = np.zeros((max(count, 2 * len(self)), self.records.shape[1]))
+            records[: len(self)] = self.records
+            self.records = records
+
+    def solve(self, figures: Figures, threads: int, factors: Floats | None = None) -> None:
+        """Fill in `figures`, and `factors` with each fit's [R | effects] along the last axis."""
+        roundings = roundings_of(figures.dtypes)
+        step = max(8, TASK_WORK // self.width**3)
+
+        def solve_lanes(start: int) -> float:
+            rows = start, min(start + step, len(self))
+            return groups.solve(
+                self.records, self.width, figures.intercept, roundings, *rows,
+                figures.values, factors,
+            )  # fmt: skip
+
+        def solve_apart(at: int) -> float:
+            found = figures.solve_one(at, self[at])
+            if found and factors is not None:
+                factors[..., at] = np.hstack([found.triangle, found.effects])
+            return found.condition if found else 0.0
+
+        starts, others = range(0, len(self), step), list(self.apart)
+        if self.width > MAX_LANE_WIDTH:
+            starts, others = range(0), list(range(len(self)))
+        conditions = [*ordered_map(solve_lanes, starts, threads if len(starts) > 1 else 1)]
+        conditions += ordered_map(solve_apart, others, threads if len(others) > 1 else 1)
+        figures.condition = max(conditions, default=0.0)
+
+    def _find_apart(self, positions: Integers) -> list[tuple[int, int]]:
+        """Each (i, positions[i]) that is in `apart`."""
+        if not self.apart:
+            return []
+        found = np.flatnonzero(np.isin(positions, list(self.apart)))
+        return list(zip(found.tolist(), positions[found].tolist(), strict=True))
+
+
+def record_size(width: int) -> int:
+    return groups.size_of_record(width if width <= MAX_LANE_WIDTH else 0)
+
+
+def width_of(columns: list[NDArray[Any]]) -> int:
+    return 1 + sum(piece.shape[1] if piece.ndim == 2 else 1 for piece in columns)
+
+
+def sum_by_code(
+    columns: list[NDArray[Any]], weights: NDArray[Any] | None, codes: NDArray[np.int32]
+) -> tuple[Integers, SumsStack, bool]:
+    """The codes that occur other than -1, the sums of each, and whether any value is missing."""
+    width = width_of(columns)
+    many_rows = 1 if width > MAX_LANE_WIDTH else MANY_VALUES // width
+    result = groups.sum_by_code(columns, weights, np.ascontiguousarray(codes), many_rows)
+    if result is None:
+        raise BadValue.within(range(len(codes)), columns, weights)
+    found, edges, rows, records, has_missing = result
+    left = np.flatnonzero(np.isnan(records[:, TABLE])).tolist()  # those with extreme values
+    stack = SumsStack(width, records, {})
+    if len(records) < len(found):
+        left += range(len(records), len(found))
+        stack = SumsStack.zeros(width, len(found))
+        if len(records):
+            stack.records[: len(records)] = records
+    for at in left:
+        own = rows[edges[at] : edges[at + 1]]
+        own_weights = np.abs(own[:, 0]) if has_missing or weights is not None else None
+        stack.put(at, accumulate([own[:, 1:width]], own_weights, cross_responses=True))
+    return found, stack, has_missing
+
+
+def sum_runs(
+    columns: list[NDArray[Any]], weights: NDArray[Any] | None, length: int
+) -> tuple[SumsStack, bool]:
+    """The sums of each run of `length` rows, in order, and whether any value is missing."""
+    n_rows = len(columns[0])
+    codes = np.arange(-(-n_rows // length), dtype=np.int32).repeat(length)[:n_rows]
+    found, stack, has_missing = sum_by_code(columns, weights, codes)
+    return stack.take(np.argsort(found)) if n_rows % length else stack, has_missing
+
+
+@cache
+def _packed_places(width: int) -> NDArray[np.intp]:
+    """Where each number of a record's table lies in the table of a `Sums`."""
+    columns, rows = np.tril_indices(width)
+    return ((rows * width + columns)[:, None] + (0, width * width)).ravel()

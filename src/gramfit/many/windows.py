@@ -1,0 +1,151 @@
+"""A fit for the window that ends at each row, by the method that _core/windows.pyx describes."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gramfit._core import windows
+from gramfit.many.stack import MAX_LANE_WIDTH, TABLE, Figures, SumsStack, sum_runs, width_of
+from gramfit.parallel import ordered_map
+from gramfit.solution import roundings_of
+from gramfit.sums import BadValue, Sums, accumulate
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+# A step keeps a table for each of its rows in cache, but each step costs a few merges.
+MAX_STEP = 128
+MAX_WIDE_STEP = 64
+# Multiply-adds in one task, roughly. Its steps are a multiple of the most lanes that a kernel has.
+TASK_WORK = 1 << 24
+MOST_LANES = 8
+
+
+class Windows:
+    """The windows of `window` rows over some columns; with None, those that start at row 0.
+
+    Those that end before row `first_fitted`, or use fewer than `min_rows` rows, are only counted.
+    """
+
+    def __init__(
+        self,
+        columns: list[NDArray[Any]],
+        weights: NDArray[Any] | None,
+        window: int | None,
+        first_fitted: int,
+        min_rows: int,
+    ) -> None:
+        self.columns, self.weights = columns, weights
+        self.first_fitted, self.min_rows = first_fitted, min_rows
+        self.n_rows, self.width = len(columns[0]), width_of(columns)
+        self.window = window if window and window < self.n_rows else 0
+        self.step = MAX_STEP if self.width < 40 else max(MAX_WIDE_STEP, self.width // 2)
+        if self.window:
+            self.step = self.window // -(-self.window // self.step)
+        self.n_steps = -(-self.n_rows // self.step)
+        self.core_steps = self.window // self.step - 1 if self.window else self.n_steps - 1
+        # What `fit` found. The first may be true in vain.
+        self.any_aliased = self.any_missing = False
+
+    def fit(self, figures: Figures, threads: int) -> None:
+        cores = _trailing(self._sum_steps(threads), self.core_steps) if self.core_steps else None
+        left = self._fit_lanes(figures, cores, threads)
+
+        def fit_one(row: int) -> float:
+            min_rows = self.min_rows if row >= self.first_fitted else self.n_rows + 1
+            found = figures.solve_one(row, self._sums_of(row, cores), min_rows)
+            return found.condition if found else 0.0
+
+        if left:
+            self.any_aliased = True
+            figures.condition = max(figures.condition, *ordered_map(fit_one, left, threads))
+
+    def _fit_lanes(self, figures: Figures, cores: SumsStack | None, threads: int) -> list[int]:
+        """Fit all that lanes can, and return the rows of the other windows."""
+        if self.width > MAX_LANE_WIDTH:
+            return list(range(self.n_rows))
+        records = None if cores is None else cores.records
+        if cores is not None and cores.apart:
+            records = cores.records.copy()
+            records[list(cores.apart), TABLE] = np.nan
+        roundings = roundings_of(figures.dtypes)
+
+        def roll(steps: range) -> tuple[float, bool, bool, bool]:
+            found = windows.roll(
+                self.columns, self.weights, figures.intercept, roundings, self.window, self.step,
+                records, self.first_fitted, self.min_rows, figures.values, steps.start, steps.stop,
+            )  # fmt: skip
+            if found is None:
+                raise self._first_bad_value()
+            return found
+
+        tasks = self._tasks(max(self.width, 8) ** 3)
+        found = ordered_map(roll, tasks, min(threads, len(tasks)))
+        conditions, aliased, extreme, missing = zip(*found, strict=True)
+        figures.condition = max(conditions)
+        self.any_aliased, self.any_missing = any(aliased), any(missing)
+        return np.flatnonzero(np.isnan(figures.n)).tolist() if any(extreme) else []
+
+    def _tasks(self, work_per_row: int) -> list[range]:
+        count = MOST_LANES * max(1, TASK_WORK // (work_per_row * self.step * MOST_LANES))
+        return [range(self.n_steps)[at : at + count] for at in range(0, self.n_steps, count)]
+
+    def _rows(self, start: int, stop: int) -> tuple[list[NDArray[Any]], NDArray[Any] | None]:
+        rows = slice(max(start, 0), max(stop, 0))
+        weights = None if self.weights is None else self.weights[rows]
+        return [piece[rows] for piece in self.columns], weights
+
+    def _first_bad_value(self) -> BadValue:
+        return BadValue.within(range(self.n_rows), self.columns, self.weights)
+
+    def _sum_steps(self, threads: int) -> SumsStack:
+        total = SumsStack.zeros(self.width, self.n_steps)
+
+        def sum_some(steps: range) -> None:
+            rows = self._rows(steps.start * self.step, steps.stop * self.step)
+            try:
+                part, _ = sum_runs(*rows, self.step)
+            except BadValue:
+                raise self._first_bad_value() from None
+            total.records[steps.start : steps.stop] = part.records
+            total.apart.update({steps[at]: sums for at, sums in part.apart.items()})
+
+        tasks = self._tasks(128 * max(self.width, 8))
+        list(ordered_map(sum_some, tasks, min(threads, len(tasks))))
+        return total
+
+    def _sums_of(self, row: int, cores: SumsStack | None) -> Sums:
+        """The sums of the window that ends at this row."""
+        step = row // self.step
+        head = row + 1 - self.window if self.window else 0, (step - self.core_steps) * self.step
+        try:
+            sums = accumulate(*self._rows(step * self.step, row + 1), cross_responses=True)
+            sums.absorb(accumulate(*self._rows(*head), cross_responses=True))
+        except BadValue:
+            raise self._first_bad_value() from None
+        if sums.n_dropped:
+            self.any_missing = True
+        return sums if cores is None else sums + cores[step]
+
+
+def _trailing(parts: SumsStack, count: int) -> SumsStack:
+    """For each position, the total of the `count` parts before it, or of all if there are fewer.
+
+    Most of each total comes from the same problem on pairs of parts, so the work is linear.
+    """
+    ends = np.arange(len(parts))
+    n_pairs = (count - 1) // 2 if len(parts) > 2 else 0
+    if n_pairs:
+        pairs = parts.take(ends[::2])
+        pairs.add(ends[: len(ends) // 2], parts, ends[1::2])
+        totals = _trailing(pairs, n_pairs).take(ends // 2)
+    else:
+        totals = SumsStack.zeros(parts.width, len(parts))
+    totals.add(ends[1::2], parts, ends[1::2] - 1)
+    for lag in (1, 2):
+        sources = ends - ends % 2 - 2 * n_pairs - lag
+        within = sources >= np.maximum(ends - count, 0)
+        totals.add(ends[within], parts, sources[within])
+    return totals

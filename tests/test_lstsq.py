@@ -1,0 +1,130 @@
+import numpy as np
+import pytest
+from many_fits import hard_problem
+from oracle import ExactFit
+
+import gramfit
+
+RNG = np.random.default_rng
+
+
+def assert_like_numpy(a, b, rcond=None, tolerance=1e-10):
+    for ours, theirs in zip(gramfit.lstsq(a, b, rcond), np.linalg.lstsq(a, b, rcond), strict=True):
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+        np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance)
+
+
+def assert_stack_like_numpy(a, b, rcond=None):
+    x, rss, rank, s = gramfit.lstsq(a, b, rcond)
+    for at in np.ndindex(a.shape[:-2]):
+        right = np.linalg.lstsq(a[at], b[at], rcond)
+        np.testing.assert_allclose(x[at], right[0], 1e-9, 1e-10)
+        np.testing.assert_allclose(rss[at], right[1] if len(right[1]) else np.nan, 1e-9)
+        assert rank[at] == right[2]
+        np.testing.assert_allclose(s[at], right[3], 1e-12, 1e-13)
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize(
+    "shape", [(30, 1), (30, 4), (5, 5), (3, 6), (90, 40), (70_000, 3), (0, 2), (4, 0), (700, 300)]
+)
+@pytest.mark.parametrize("responses", [(), (1,), (3,), (0,)])
+def test_shapes_and_values(shape, responses):
+    assert_like_numpy(RNG(0).normal(size=shape), RNG(1).normal(size=(shape[0], *responses)))
+
+
+@pytest.mark.parametrize("a_type", ["f4", "f8", "i4", "?", ">f8", ">f4", "c8"])
+@pytest.mark.parametrize("b_type", ["f4", "i8", "c16"])
+def test_dtypes(a_type, b_type):
+    a, b = RNG(0).integers(0, 3, (20, 3)), RNG(1).integers(0, 9, 20)
+    assert_like_numpy(a.astype(a_type), b.astype(b_type), tolerance=1e-5)
+    stacked = gramfit.lstsq(a.astype(a_type)[None], b.astype(b_type))
+    alone = np.linalg.lstsq(a.astype(a_type), b.astype(b_type), None)
+    assert [part.dtype for part in stacked] == [part.dtype for part in alone]
+
+
+def deficient_stack():
+    a = RNG(2).integers(-5, 6, (12, 15, 4)).astype(float)
+    a[1, :, 3] = a[1, :, 0] + 2 * a[1, :, 1]
+    a[2, :, 0] = a[3] = 0
+    a[4, :, 1] = a[4, :, 0]
+    a[5] = a[5, :, :1] * (1, 2, 3, 4)
+    return a, RNG(3).normal(size=(12, 15, 2))
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("rcond", [None, 1e-8, 0.6, 1e-14, -1, 0, 2])
+def test_minimum_norm_and_rcond(rcond):
+    a, b = deficient_stack()
+    assert_stack_like_numpy(a, b, rcond)
+    for problem in zip(a, b, strict=True):
+        assert_like_numpy(*problem, rcond)
+
+
+def test_units_decide_the_rank_only_with_rcond():
+    k, z = np.arange(8.0), np.array([1, 0, 0, 1, 1, 0, 1, 0])
+    a, b = np.column_stack([np.ones(8), 2.0**70 * k, z]), [3, 1, 4, 2, 7, 5, 9, 8]
+    for x, _, rank, _ in (gramfit.lstsq(a, b), gramfit.lstsq(a[None], b)):
+        assert rank == 3
+        np.testing.assert_allclose(x.ravel(), [453 / 664, 169 / 166 / 2**70, 209 / 166], 1e-15)
+    assert gramfit.lstsq(a, b, 1e-15)[2] == 1
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("n_columns", [1, 3, 7])
+def test_every_problem_keeps_the_promise(n_columns):
+    problems = [hard_problem(seed, 70, n_columns)[:2] for seed in range(11)]
+    a = np.array([x - x.mean(axis=0) for x, _ in problems])
+    b = np.array([y for _, y in problems])
+    a[0] *= 2.0**600
+    x, rss, rank, s = gramfit.lstsq(a, b)
+    assert (rank == n_columns).all()
+    np.testing.assert_allclose(s[:, 0], np.linalg.norm(a, 2, axis=(1, 2)), rtol=1e-13)
+    for at in range(len(a)):
+        exact = ExactFit(a[at], b[at], intercept=False)
+        scale = np.maximum(np.abs(exact.coef), np.abs(b[at]).mean() / np.abs(a[at]).mean(axis=0))
+        for found in (x[at], gramfit.lstsq(a[at], b[at])[0]):
+            assert (np.abs(found - exact.coef) <= 1e-11 * scale).all()
+        np.testing.assert_allclose(rss[at], float(exact.rss), rtol=1e-9)
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize(
+    "shape", [(2, 3, 20, 4), (3000, 50, 2), (9, 4, 4), (3, 2, 5), (3, 9000, 3), (9, 50, 30)]
+)
+def test_stacks(shape):
+    a = RNG(0).normal(size=shape)
+    assert_stack_like_numpy(a, RNG(1).normal(size=shape[:-1]))
+
+
+def test_stacks_broadcast():
+    a, b = RNG(0).normal(size=(2, 1, 9, 3)), RNG(1).normal(size=(1, 4, 9, 2))
+    x, rss, rank, s = gramfit.lstsq(a, b)
+    assert [part.shape for part in (x, rss, rank, s)] == [
+        (2, 4, 3, 2),
+        (2, 4, 2),
+        (2, 4),
+        (2, 4, 3),
+    ]
+    np.testing.assert_allclose(x, np.linalg.pinv(a) @ b)
+    assert gramfit.lstsq(a[:0], b)[0].shape == (0, 4, 3, 2)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_no_row_is_dropped(value):
+    a, b = RNG(0).normal(size=(5, 9, 3)), RNG(1).normal(size=(5, 9))
+    a[3, 7, 1] = b[2, 4] = value
+    with pytest.raises(np.linalg.LinAlgError, match=rf"a\[3, 7, 1\] is {value}"):
+        gramfit.lstsq(a, b)
+    with pytest.raises(gramfit.GramfitError, match=rf"b\[4\] is {value}"):
+        gramfit.lstsq(a[2], b[2])
+    with pytest.raises(gramfit.GramfitError, match="b has masked values"):
+        gramfit.lstsq(a[2], np.ma.masked_invalid(b[2]))
+
+
+@pytest.mark.parametrize(
+    "shapes", [((4,), (4,)), ((4, 2), (3,)), ((4, 2), ()), ((2, 4, 2), (3, 4))]
+)
+def test_wrong_shapes(shapes):
+    with pytest.raises(np.linalg.LinAlgError, match=r"shapes are|broadcast"):
+        gramfit.lstsq(*map(np.ones, shapes))
