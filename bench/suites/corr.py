@@ -11,9 +11,7 @@ ROWS, COLUMNS = 2_000_000, 5
 def corr(problem):
     import gramfit
 
-    # `moments` takes a response, so the last column plays that part.
-    x, last = problem.x[:, :-1], problem.x[:, -1]
-    return Call(lambda: gramfit.moments(x, last).corr)
+    return Call(lambda: gramfit.moments(problem.x).corr)
 
 
 def corrcoef(problem):

@@ -203,7 +203,7 @@ FEATURES = [
         ours(our_comparison, lambda test: test.fvalue),
         statsmodels(statsmodels_comparison),
     ),
-    versus("VIF", of_fit(lambda m: m.vif()), inverse_correlations, "NumPy", thinning=1),
+    versus("VIF", of_fit(lambda m: m.vif().vif[1:]), inverse_correlations, "NumPy", thinning=1),
     robust("HC0"),
     robust("HC3"),
     robust("HAC", {"maxlags": LAGS}, lags=LAGS),
