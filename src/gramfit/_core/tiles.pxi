@@ -174,8 +174,10 @@ cdef inline void add_band(
             if ahead.n_strips and count_bands(table.width) <= 2:
                 tile.strip = next_strip(ahead)
                 tile.other_strip = next_strip(ahead)
-            else:  # the pack itself has outgrown L2, so fetch its next group of columns
+            else:  # the pack has outgrown L2: fetch its next group, and each strip only once
                 tile.strip = tile.other_strip = <const char*> packed(pack, upcoming)
+                if ahead.position < ahead.n_strips and upcoming == tile.top + 2 * size - 1:
+                    tile.other_strip = next_strip(ahead)
                 upcoming = min(upcoming + 1, tile.top + 2 * size - 1)
             # Each width is compiled on its own, so that a ragged edge costs only its columns.
             if stop - tile.left >= size:
