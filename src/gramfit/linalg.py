@@ -114,18 +114,20 @@ def _solve_one(a: Array, b: Array, rcond: float | None) -> Answer:
         raise _not_finite(a, b)
     is_coarse = rcond is None and a.dtype != FLOAT64
     found = solve(sums, k, False, 0.0, [a.dtype] * n if is_coarse else None)
-    triangle, x, rank = found.triangle, found.coef, found.rank
+    x, factor, rss = found.coef, found.factor[0], found.squares[0]
+    if np.count_nonzero(sums.exponents):  # otherwise those are in the data's units already
+        factor, rss = np.hstack([found.triangle, found.effects]), found.rss
+    rank = np.count_nonzero(factor.diagonal())
     if n <= MAX_JACOBI_COLUMNS:
-        s = groups.singular_values(triangle[..., None])[0]
+        s = groups.singular_values(factor[..., None])[0]
     else:
-        s = np.linalg.svd(triangle, compute_uv=False)
+        s = np.linalg.svd(factor[:, :n], compute_uv=False)
     if rank < n or rcond is not None:
-        factor = np.hstack([triangle, found.effects])
         ranks, unsure = _settle(factor[None], x[None], s[None], rcond)
         if len(unsure):
             return np.linalg.lstsq(a, b, rcond)
         rank = ranks[0]
-    return x, found.rss if rank == n < m else np.empty(0), np.int32(rank), s
+    return x, rss if rank == n < m else np.empty(0), np.int32(rank), s
 
 
 def _sum_blocks(a: Array, b: Array) -> Sums:
@@ -184,11 +186,11 @@ def _solve_stack(a: Array, b: Array, rcond: float | None) -> Answer:
 
 def _solve_lanes(a: Array, b: Array, rcond: float | None) -> tuple[Answer, NDArray[np.intp]]:
     """The answers for a 3-D stack, and the problems whose rank only NumPy can settle."""
-    from gramfit.many.stack import Figures, sum_runs
+    from gramfit.many.stack import Figures, SumsStack, sum_runs
 
     (count, m, n), k = a.shape, b.shape[2]
-    stack, any_missing = sum_runs([a.reshape(-1, n), b.reshape(-1, k)], None, m)
-    if any_missing:
+    stack = SumsStack.zeros(1 + n + k, count)
+    if sum_runs([a.reshape(-1, n), b.reshape(-1, k)], None, m, stack):
         raise _not_finite(a, b)
     figures = Figures(count, False, [a.dtype if rcond is None else FLOAT64] * n, k)
     factors = np.empty((n, n + k, count))

@@ -12,7 +12,11 @@ def sum_by_code(
     weights: NDArray[Any] | None,
     codes: NDArray[np.int32],
     many_rows: int,
+    space: list[_Floats],
 ) -> tuple[_Integers, _Integers, _Floats, _Floats, bool] | None: ...
+def sum_runs(
+    columns: list[NDArray[Any]], weights: NDArray[Any] | None, length: int, records: _Floats
+) -> bool | None: ...
 def merge(
     totals: _Floats, targets: _Integers, parts: _Floats, sources: _Integers, width: int
 ) -> None: ...

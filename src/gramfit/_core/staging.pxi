@@ -6,6 +6,7 @@
 
 cdef enum:
     STAGE_BYTES = 16 * 1024
+    PLACES_AHEAD = 32
 
 # Within these magnitudes nothing overflows or underflows, in the sums or in the solver.
 cdef double MAX_VALUE = ldexp(1, 250)
@@ -34,7 +35,7 @@ cdef int open_stager(Stager* stager, list columns, weights, list keep_alive) exc
     stager.row_size = round_up(stager.width, LANES)
     # An odd number of lines, so that the columns do not compete for the same cache sets.
     stager.pack_rows = (STAGE_BYTES // (CACHE_LINE * stager.row_size) | 1) * DOUBLES_PER_LINE
-    cdef Py_ssize_t size = (stager.pack_rows + 1) * stager.row_size, row
+    cdef Py_ssize_t size = (stager.pack_rows + 1) * stager.row_size
     stager.pack = scratch(keep_alive, size)
     stager.zeros = stager.pack + stager.pack_rows * stager.row_size
     memset(stager.pack, 0, size * sizeof(double))
@@ -88,6 +89,9 @@ cdef inline void stage_rows(
                 vstore(pack + v * LANES, vsplat(1))
             screen_rows(stager, <vec*> pack + v, stride // LANES)
             n_lanes = min(n_rows - v * LANES, <Py_ssize_t> LANES)
+            if places and start + done + PLACES_AHEAD + LANES <= stop:
+                for lane in range(LANES):
+                    prefetch(out + places[done + PLACES_AHEAD + lane] * size)
             for part in range(size // LANES):
                 for lane in range(LANES):
                     square[lane] = vload(pack + (part * LANES + lane) * stride + v * LANES)

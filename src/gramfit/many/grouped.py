@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 
     Floats = NDArray[np.float64]
 
+KEYS_NAMED = 5
+
 
 def fit_by(
     data: Any,
@@ -68,11 +70,12 @@ def solved_groups(sums: GroupedSums, threads: int | None) -> GroupedFit:
         raise GramfitError(f"no usable rows: {cautions[0] if cautions else cause}")
     is_aliased = np.isnan(figures.coef[..., 0])
     found = describe_worst_condition(figures, "group")
-    if len(groups := np.flatnonzero(is_aliased.any(axis=1)).tolist()):
-        keys = keys_of([[column[at] for at in groups] for column in sums.keys.values()])
+    if len(groups := np.flatnonzero(is_aliased.any(axis=1))):
+        keys = keys_of([[column[at] for at in groups[:KEYS_NAMED]] for column in sums.keys.values()])
+        named = listed(keys) + ", ..." * (len(groups) > KEYS_NAMED)
         found.insert(
             0,
-            f"in {len(groups):,} of {counted(len(sums.stack), 'group')} ({listed(keys)}) "
+            f"in {len(groups):,} of {counted(len(sums.stack), 'group')} ({named}) "
             f"there are {describe_aliased(sums.design, is_aliased)}",
         )
     cautions += ["; ".join(found)] if found else []

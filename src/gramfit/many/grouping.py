@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections import Counter
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -135,14 +136,16 @@ class _Total:
         self.stack = SumsStack.zeros(1 + len(design.columns) + len(design.responses), 0)
         self.is_seen = np.zeros(0, bool)
         self.drops = np.zeros((0, 0), np.int64)
+        self.spaces: dict[int, list[NDArray[np.float64]]] = {}  # by thread
         self.n_dropped = 0
         self.missing: Counter[str] = Counter()
 
     def sum_block(self, rows: Rows) -> _Part:
         codes = self.coder.codes(rows.labels)
         _check_size(len(self.coder), self.stack.width)
+        space = self.spaces.setdefault(threading.get_ident(), [])
         try:
-            found, stack, any_missing = sum_by_code(rows.x + rows.y, rows.weights, codes)
+            found, stack, any_missing = sum_by_code(rows.x + rows.y, rows.weights, codes, space)
         except BadValue as bad:
             raise rows.fault(bad.row) from None
         if not any_missing and codes.min(initial=0) >= 0:
@@ -182,6 +185,7 @@ class _Total:
 
     def finish(self, notes: tuple[str, ...]) -> GroupedSums:
         codes = np.flatnonzero(self.is_seen)
+        self.spaces.clear()
         codes = codes[key_order(self.coder.columns(codes))]
         keys = dict(zip(self.by, self.coder.columns(codes), strict=True))
         missing = {n: self.missing[n] for n in (*self.lacking, *self.by) if n in self.missing}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -92,7 +92,7 @@ class SumsStack:
     @classmethod
     def zeros(cls, width: int, count: int) -> SumsStack:
         """`width` is 1 + the number of columns."""
-        return cls(width, np.zeros((count, record_size(width))), {})
+        return cls(width, _aligned_zeros(count, record_size(width)), {})
 
     def __len__(self) -> int:
         return len(self.records)
@@ -146,7 +146,7 @@ class SumsStack:
     def reserve(self, count: int) -> None:
         """Grow to at least this length, with room to spare."""
         if count > len(self):
-            records = np.zeros((max(count, 2 * len(self)), self.records.shape[1]))
+            records = _aligned_zeros(max(count, 2 * len(self)), self.records.shape[1])
             records[: len(self)] = self.records
             self.records = records
 
@@ -192,12 +192,15 @@ def width_of(columns: list[NDArray[Any]]) -> int:
 
 
 def sum_by_code(
-    columns: list[NDArray[Any]], weights: NDArray[Any] | None, codes: NDArray[np.int32]
+    columns: list[NDArray[Any]], weights: NDArray[Any] | None, codes: NDArray[np.int32], space: list[Floats]
 ) -> tuple[Integers, SumsStack, bool]:
-    """The codes that occur other than -1, the sums of each, and whether any value is missing."""
+    """The codes that occur other than -1, the sums of each, and whether any value is missing.
+
+    `space` starts empty, and keeps working memory from one of a thread's calls to the next.
+    """
     width = width_of(columns)
     many_rows = 1 if width > MAX_LANE_WIDTH else MANY_VALUES // width
-    result = groups.sum_by_code(columns, weights, np.ascontiguousarray(codes), many_rows)
+    result = groups.sum_by_code(columns, weights, np.ascontiguousarray(codes), many_rows, space)
     if result is None:
         raise BadValue.within(range(len(codes)), columns, weights)
     found, edges, rows, records, has_missing = result
@@ -216,13 +219,36 @@ def sum_by_code(
 
 
 def sum_runs(
-    columns: list[NDArray[Any]], weights: NDArray[Any] | None, length: int
-) -> tuple[SumsStack, bool]:
-    """The sums of each run of `length` rows, in order, and whether any value is missing."""
-    n_rows = len(columns[0])
-    codes = np.arange(-(-n_rows // length), dtype=np.int32).repeat(length)[:n_rows]
-    found, stack, has_missing = sum_by_code(columns, weights, codes)
-    return stack.take(np.argsort(found)) if n_rows % length else stack, has_missing
+    columns: list[NDArray[Any]], weights: NDArray[Any] | None, length: int, out: SumsStack
+) -> bool:
+    """Set `out` to the sums of each run of `length` rows; return whether any value is missing."""
+    has_missing: bool | None = False
+    left: Iterable[int] = range(len(out))
+    if out.width <= MAX_LANE_WIDTH:
+        has_missing = groups.sum_runs(columns, weights, length, out.records)
+        left = np.flatnonzero(np.isnan(out.records[:, TABLE])).tolist()
+    if has_missing is None:
+        raise BadValue.within(range(len(columns[0])), columns, weights)
+    for at in left:
+        rows = sliced(columns, weights, at * length, (at + 1) * length)
+        sums = accumulate(*rows, cross_responses=True)
+        has_missing |= sums.n_dropped > 0
+        out.put(at, sums)
+    return has_missing
+
+
+def sliced(
+    columns: list[NDArray[Any]], weights: NDArray[Any] | None, start: int, stop: int
+) -> tuple[list[NDArray[Any]], NDArray[Any] | None]:
+    rows = slice(max(start, 0), max(stop, 0))
+    return [piece[rows] for piece in columns], None if weights is None else weights[rows]
+
+
+def _aligned_zeros(count: int, size: int) -> Floats:
+    """Records that start on cache lines, so that no vector straddles two."""
+    memory = np.zeros(count * size + 8)
+    skip = -memory.ctypes.data % 64 // 8
+    return memory[skip : skip + count * size].reshape(count, size)
 
 
 @cache

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gramfit._core import windows
-from gramfit.many.stack import MAX_LANE_WIDTH, TABLE, Figures, SumsStack, sum_runs, width_of
+from gramfit.many.stack import MAX_LANE_WIDTH, TABLE, Figures, SumsStack, sliced, sum_runs, width_of
 from gramfit.parallel import ordered_map
 from gramfit.solution import roundings_of
 from gramfit.sums import BadValue, Sums, accumulate
@@ -93,9 +93,7 @@ class Windows:
         return [range(self.n_steps)[at : at + count] for at in range(0, self.n_steps, count)]
 
     def _rows(self, start: int, stop: int) -> tuple[list[NDArray[Any]], NDArray[Any] | None]:
-        rows = slice(max(start, 0), max(stop, 0))
-        weights = None if self.weights is None else self.weights[rows]
-        return [piece[rows] for piece in self.columns], weights
+        return sliced(self.columns, self.weights, start, stop)
 
     def _first_bad_value(self) -> BadValue:
         return BadValue.within(range(self.n_rows), self.columns, self.weights)
@@ -105,14 +103,14 @@ class Windows:
 
         def sum_some(steps: range) -> None:
             rows = self._rows(steps.start * self.step, steps.stop * self.step)
+            part = SumsStack(self.width, total.records[steps.start : steps.stop], {})
             try:
-                part, _ = sum_runs(*rows, self.step)
+                sum_runs(*rows, self.step, part)
             except BadValue:
                 raise self._first_bad_value() from None
-            total.records[steps.start : steps.stop] = part.records
             total.apart.update({steps[at]: sums for at, sums in part.apart.items()})
 
-        tasks = self._tasks(128 * max(self.width, 8))
+        tasks = self._tasks(32 * max(self.width, 8))
         list(ordered_map(sum_some, tasks, min(threads, len(tasks))))
         return total
 
