@@ -98,6 +98,7 @@ def test_missing_rows_are_counted_by_column():
         ((X, Y[1:]), {}, "19 in y but 20"),
         ((X[None], Y), {}, r"shape \(1, 20, 3\)"),
         ((X[:0], Y[:0]), {}, "no usable rows: the data have no rows"),
+        (([], []), {}, "no usable rows"),
         ((X, Y * np.nan), {}, "no usable rows: dropped 20 rows.*'y'"),
         ((X, Y), {"weights": 0 * Y}, "no usable rows.*weight"),
         ((changed(X, (7, 2), -np.inf), Y), {}, "row 7: column 'x2' is infinite"),

@@ -81,6 +81,20 @@ def test_unix_seconds_times_a_category(short_blocks, weights):
 
 
 @pytest.mark.kernel
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize("formula", ["y ~ x + a", "y ~ x + a + b + z:b"])
+def test_close_fit_on_a_column_far_from_zero(short_blocks, formula, weights):
+    data = table()
+    data["y"] = np.arange(300) / 100 + (data["a"] == "q") + 2e-9 * data["y"]
+    data["x"] = 1.8e9 + np.arange(300.0)
+    model = gramfit.fit(data, formula, weights=weights)
+    exact = ExactFit(expanded(data, model.terms), data["y"], data.get(weights))
+    assert digits(model.stderr, exact.stderr) > 10
+    assert digits(model.coef[:2], exact.coef[:2]) > 14
+    assert digits(gramfit.moments(data, formula).mean[0], data["x"].mean()) == 15
+
+
+@pytest.mark.kernel
 @pytest.mark.parametrize("power", [600, -600])
 def test_extreme_and_changing_scales(short_blocks, power):
     data = table()
@@ -135,6 +149,13 @@ def test_numeric_levels_sort_by_value_and_match_by_name():
     model = gramfit.fit({"g": [10, 2, 2.0, 10, 9], "y": [5, 1, 2, 6, 0]}, "y ~ C(g)")
     assert model.terms == ["Intercept", "C(g)[T.9]", "C(g)[T.10]"]
     assert model.predict({"g": ["10", "2"]}) == pytest.approx([5.5, 1.5])
+
+
+def test_booleans_are_the_levels_0_and_1_from_any_source():
+    parts = [{"g": g, "y": [1, 2, 4]} for g in ([True, False, True], [1, 0, 1])]
+    model = sum(gramfit.moments(data, "y ~ C(g)") for data in parts).fit()
+    assert model.terms == ["Intercept", "C(g)[T.1]"]
+    assert model.predict(parts[0]).tolist() == model.predict(parts[1]).tolist() == [2.5, 2, 2.5]
 
 
 def test_levels_of_unused_rows_are_pruned(short_blocks):

@@ -111,6 +111,12 @@ def test_missing_values_survive_arithmetic(term):
     assert np.isnan(model.predict(data)).sum() == 4
 
 
+def test_a_row_of_weight_zero_need_not_be_defined():
+    data = DATA | {"x": np.where(np.arange(90) < 4, 0, X)}
+    model = gramfit.fit(data, "y ~ log(x)", weights="x")
+    assert (model.n, model.n_dropped) == (86, 0)
+
+
 @pytest.mark.parametrize(
     ("formula", "message"),
     [
@@ -142,6 +148,8 @@ def test_missing_values_survive_arithmetic(term):
         ("y ~ size sqft", "in the formula"),
         ("y ~ log(size sqft)", "backticks"),
         ("y ~ x +", "in the formula"),
+        ("y ~ ", "terms after it"),
+        ("y ~ (x - x) / z", "has no terms"),
         ("y ~ (x", "in the formula"),
         ("y ~ `x", "in the formula"),
         ("y ~ x | a", "in the formula"),

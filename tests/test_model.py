@@ -2,6 +2,7 @@ import json
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from oracle import ExactFit, digits
 
@@ -84,12 +85,13 @@ def test_a_model_holds_no_rows():
 
 def test_predict_takes_any_table(monkeypatch):
     right = MODEL.intercept + X @ MODEL.slopes
-    monkeypatch.setattr(prediction, "VALUES_PER_TASK", 12)
+    monkeypatch.setattr(prediction, "count_tasks", lambda n_values: 4)
     named = {"x2": X[:, 2], "other": ["?"] * 30, "x0": X[:, 0], "x1": X[:, 1]}
     for data in (X, X.tolist(), np.asfortranarray(X), named, dict(zip("abc", X.T, strict=True))):
         assert MODEL.predict(data) == pytest.approx(right)
     assert MODEL.predict(iter([X[:7], X[7:]])) == pytest.approx(right)
-    assert MODEL.predict(X[0]) == pytest.approx(right[:1])
+    for row in (X[0], X[0].tolist(), pd.DataFrame(named).iloc[0]):
+        assert MODEL.predict(row) == pytest.approx(right[:1])
     assert MODEL.predict(X[:0], "confidence").shape == (0, 3)
 
 

@@ -4,6 +4,10 @@ Every column is a value (a product of numeric factors, or 1) in one cell and zer
 cross-product of two columns is the sum of their values' product over the rows in both cells. The
 values go through `accumulate` as usual; the rest is summed by cell, and laid out as ordinary
 `Sums` once every level is known.
+
+A value far from zero, such as Unix seconds, is summed about an origin near its mean. Otherwise the
+rounding of that mean, harmless while all products share it, would differ between the two kinds of
+sum and swamp the residuals of a close fit.
 """
 
 from __future__ import annotations
@@ -19,7 +23,7 @@ import numpy as np
 from gramfit._core import by_code
 from gramfit.design import Design, Reader, Rows, Term
 from gramfit.design.names import listed
-from gramfit.design.terms import check_size
+from gramfit.design.terms import check_size, level_name
 from gramfit.errors import warn
 from gramfit.sources.levels import Level, sort_key
 from gramfit.sums import BadValue, Sums, accumulate, plan
@@ -33,6 +37,8 @@ if TYPE_CHECKING:
 ONE = Term()
 # Sums by cell wait to be merged until they have this many rows, or twice those of their total.
 MERGE_ROWS = 1 << 12
+# A value gets an origin when its mean is this many standard deviations from zero.
+FAR = 1000
 
 
 class Job(NamedTuple):
@@ -40,6 +46,13 @@ class Job(NamedTuple):
 
     categories: tuple[str, ...]
     multiplier: int
+
+
+class Value(NamedTuple):
+    """One of a job's other values: its position, and whether it is taken about its origin."""
+
+    position: int
+    shifted: bool = False
 
 
 class CellSums(NamedTuple):
@@ -56,6 +69,7 @@ class Part(NamedTuple):
     """The sums of one block."""
 
     dense: Sums
+    origins: Floats
     by_job: dict[Job, CellSums]
     missing: dict[str, int]
 
@@ -80,7 +94,7 @@ def distinct_levels(levels: Iterable[Level]) -> tuple[Level, ...]:
     """In sorted order, and one for each name: the number 2 and the text "2" are the same level."""
     by_name: dict[str, Level] = {}
     for level in sorted(levels, key=sort_key):
-        by_name.setdefault(str(level), level)
+        by_name.setdefault(level_name(level), level)
     return tuple(by_name.values())
 
 
@@ -94,17 +108,18 @@ class Layout:
         # Positions here are positions in the dense sums' table, whose column 0 is the ones.
         self.values = list(dict.fromkeys([ONE, *(Term(term.numeric) for term in terms)]))
         self.position = {value: at for at, value in enumerate(self.values)}
-        # For each job: the positions of its other values, and the pairs of terms that it serves.
-        self.columns: dict[Job, list[int]] = {}
-        self.pairs: list[tuple[Term, Term, Job]] = []
+        self.columns: dict[Job, list[Value]] = {}
+        # Every pair of terms, with the job and the column of it that give their cross-products.
+        self.pairs: list[tuple[Term, Term, Job, int]] = []
         for count, term in enumerate(self.categorical, 1):
             for other in (*self.values, *self.categorical[:count]):
                 categories = tuple(sorted({*term.categories, *other.categories}))
                 job = Job(categories, self.value_of(term))
                 columns = self.columns.setdefault(job, [])
-                if self.value_of(other) not in columns:
-                    columns.append(self.value_of(other))
-                self.pairs.append((other, term, job))
+                value = Value(self.value_of(other), other != ONE and not other.categories)
+                if value not in columns:
+                    columns.append(value)
+                self.pairs.append((other, term, job, columns.index(value)))
 
     def value_of(self, term: Term) -> int:
         return self.position[Term(term.numeric)]
@@ -112,7 +127,8 @@ class Layout:
     def exponents(self, job: Job, dense: Sums) -> NDArray[np.int64]:
         """The units of a job's sums, which follow those of the dense sums."""
         of_values = np.concatenate([[0], dense.exponents[1:]])
-        return 2 * dense.exponents[0] + of_values[job.multiplier] + of_values[self.columns[job]]
+        positions = [value.position for value in self.columns[job]]
+        return 2 * dense.exponents[0] + of_values[job.multiplier] + of_values[positions]
 
     def sum_block(self, rows: Rows, refuse_missing: bool) -> Part:
         values = [_as_doubles(rows.product(value)) for value in self.values[1:]]
@@ -120,29 +136,34 @@ class Layout:
         missing = rows.count_missing() if dense.n_dropped else {}
         if missing and refuse_missing:
             rows.refuse_missing()
+        used = rows.used if dense.n < rows.n_rows else True
+        origins = _origins(dense, values, used)
         if not dense.n:
-            return Part(dense, {}, missing)
+            return Part(dense, origins, {}, missing)
+        shifted = values
+        if origins.any():
+            shifted = [v - at if at else v for v, at in zip(values, origins[1:], strict=True)]
+            dense = self._dense_sums(rows, shifted)
 
         codes = rows.codes
         if dense.n < rows.n_rows:
-            used = rows.used
             codes = {name: np.where(used, column, np.int32(-1)) for name, column in codes.items()}
         weights = None
         if rows.weights is not None:
             weights = _scaled(_as_doubles(rows.weights), 2 * dense.exponents[0])
-        scaled = [None, *map(_scaled, values, dense.exponents[1:])]
+        scaled = [[None, *map(_scaled, each, dense.exponents[1:])] for each in (values, shifted)]
         by_job, numbered = {}, {}
         for job, columns in self.columns.items():
             keys = [codes[name] for name in job.categories]
             if job.categories not in numbered:
                 numbered[job.categories] = by_code.number_cells(keys)
             cells, firsts = numbered[job.categories]
-            sums = by_code.sum_by_cell(
-                cells, len(firsts), [scaled[at] for at in columns], scaled[job.multiplier], weights
-            )
+            others = [scaled[value.shifted][value.position] for value in columns]
+            multiplier = scaled[False][job.multiplier]
+            sums = by_code.sum_by_cell(cells, len(firsts), others, multiplier, weights)
             cell_codes = np.array([key[firsts] for key in keys])
             by_job[job] = CellSums(cell_codes, sums, self.exponents(job, dense))
-        return Part(dense, by_job, missing)
+        return Part(dense, origins, by_job, missing)
 
     def _dense_sums(self, rows: Rows, values: list[Floats]) -> Sums:
         """The sums of the values, over the rows that have every level too."""
@@ -162,11 +183,16 @@ class Total:
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self.dense = accumulate([np.empty((0, max(1, len(layout.values) - 1)))])
+        self.origins = np.zeros(len(self.dense.exponents))
         self.missing: Counter[str] = Counter()
         self._waiting: dict[Job, list[CellSums]] = {job: [] for job in layout.columns}
         self._seen: dict[str, set[int]] = {name: set() for name in layout.design.categories}
 
     def add(self, part: Part) -> None:
+        if not self.dense.n:
+            self.origins = part.origins
+        elif part.dense.n and (part.origins != self.origins).any():
+            self._move_origins(part)
         self.dense.absorb(part.dense)
         self.missing.update(part.missing)
         for job, cell_sums in part.by_job.items():
@@ -189,21 +215,53 @@ class Total:
 
         recode = {}
         for name, seen in self._seen.items():
-            position = {str(level): at for at, level in enumerate(levels[name])}
+            position = {level_name(level): at for at, level in enumerate(levels[name])}
             recode[name] = np.zeros(max(seen, default=0) + 1, np.int32)
-            recode[name][list(seen)] = [position[str(found[name][code])] for code in seen]
+            recode[name][list(seen)] = [position[level_name(found[name][code])] for code in seen]
         totals = {}
         for job in jobs:
             [total] = self._waiting[job]
             codes = [recode[n][old] for n, old in zip(job.categories, total.codes, strict=True)]
             totals[job] = _merged([total._replace(codes=np.array(codes))], total.exponents)
-        return design, _expand(layout, design, self.dense, totals)
+        return design, _expand(layout, design, self.dense, self.origins, totals)
+
+    def _move_origins(self, part: Part) -> None:
+        """Restate a block's sums about the origins of the total."""
+        old, new = (_scaled(each, part.dense.exponents) for each in (part.origins, self.origins))
+        _move_means(part.dense.table, old, new)
+        for job, cell_sums in part.by_job.items():
+            columns = self.layout.columns[job]
+            if any(value.shifted for value in columns):
+                at = [value.position if value.shifted else 0 for value in columns]
+                by_code.move_origin(cell_sums.sums, columns.index(Value(0)), old[at], new[at])
 
     def _merge(self, job: Job) -> None:
         total = _merged(self._waiting[job], self.layout.exponents(job, self.dense))
         self._waiting[job] = [total]
         for name, codes in zip(job.categories, total.codes, strict=True):
             self._seen[name].update(np.flatnonzero(np.bincount(codes)).tolist())
+
+
+def _origins(dense: Sums, values: list[Floats], used: Any) -> Floats:
+    """For each column of the dense table, a number that it can lose exactly, or else zero."""
+    origins = np.zeros(len(dense.exponents))
+    weight, means, squares = dense.table[0, 0, 0], dense.table[0, 0], dense.table[0].diagonal()
+    for at in np.flatnonzero(weight * means[1:] ** 2 > FAR**2 * squares[1:]) + 1:
+        # Just short of the mean, so that a constant does not become a column of zeros, and far
+        # from the sizes at which sums are scaled.
+        origin, column = means[at] * (1 - 2.0**-50), values[at - 1]
+        if dense.exponents[at] == 0 and abs(origin) > 2.0**-40:
+            reach = np.abs(column - origin).max(where=used, initial=0)
+            origins[at] = origin if reach < abs(origin) / 2 else 0  # Sterbenz's lemma
+    return origins
+
+
+def _move_means(table: Floats, old: Floats, new: Floats) -> None:
+    """`move_origin` for the first `len(old)` means of a table of `Sums`."""
+    means = table[None, :, 0, : len(old)].copy()
+    means[0, :, 0] = 1, 0
+    by_code.move_origin(means, 0, old, new)
+    table[:, 0, 1 : len(old)] = means[0, :, 1:]
 
 
 def _merged(parts: list[CellSums], exponents: NDArray[np.int64]) -> CellSums:
@@ -213,7 +271,9 @@ def _merged(parts: list[CellSums], exponents: NDArray[np.int64]) -> CellSums:
     return CellSums(codes[:, firsts], by_code.merge_by_cell(cells, len(firsts), sums), exponents)
 
 
-def _expand(layout: Layout, design: Design, dense: Sums, totals: Mapping[Job, CellSums]) -> Sums:
+def _expand(
+    layout: Layout, design: Design, dense: Sums, origins: Floats, totals: Mapping[Job, CellSums]
+) -> Sums:
     """The sums of `design.all_columns` and the responses."""
     # The table first holds the values, then the cells of each term with categories.
     starts, width = {value: at for at, value in enumerate(layout.values)}, len(layout.values)
@@ -233,10 +293,11 @@ def _expand(layout: Layout, design: Design, dense: Sums, totals: Mapping[Job, Ce
         return starts[term] + np.ravel_multi_index(codes, design.shape_of(term), order="F")
 
     if dense.n:
-        for left, right, job in layout.pairs:
-            products = totals[job].sums[:, :, layout.columns[job].index(layout.value_of(left))]
+        for left, right, job, column in layout.pairs:
+            products = totals[job].sums[:, :, column]
             table[:, columns_of(left, job), columns_of(right, job)] = products.T
         by_code.centre_from(table, n_dense)
+        _move_means(table, _scaled(origins, dense.exponents)[:n_dense], np.zeros(n_dense))
 
     order: list[int] = []
     for term in (*design.terms, *design.response_terms):

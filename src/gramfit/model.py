@@ -522,8 +522,7 @@ def describe_condition(condition: float) -> list[str]:
 
 def describe_dropped(n_dropped: int, missing: Mapping[str, int]) -> str:
     columns = [f"{count:,} in {name!r}" for name, count in missing.items()]
-    where = f": {listed(columns, str)}" if columns else ""
-    return f"dropped {counted(n_dropped, 'row')} with missing values{where}"
+    return f"dropped {counted(n_dropped, 'row')} with missing values: {listed(columns, str)}"
 
 
 def json_ready(value: Any) -> Any:

@@ -12,6 +12,7 @@ from gramfit.design import Reader, Rows, label_positions, open_with
 from gramfit.design.names import unused_name
 from gramfit.errors import GramfitError
 from gramfit.parallel import count_tasks, ordered_map, thread_count
+from gramfit.sources.arrays import is_pandas
 from gramfit.sums import BadValue
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ MAX_LOOKUP_CONDITION = 1e6
 
 def predict(model: Model, data: Any, interval: str | None, level: float, weights: Any) -> Floats:
     design = model._design
-    data = _as_rows(data, len(design.variables))
+    data = _as_rows(data, design.variables)
     result = None
     if type(data) is np.ndarray and interval is weights is None:
         result = _predict_array(model, data)
@@ -154,14 +155,17 @@ class Lookup:
         return fit
 
 
-def _as_rows(data: Any, n_variables: int) -> Any:
-    """A single number, or a vector with one for each of several variables, is one row."""
-    if isinstance(data, int | float | np.number):
+def _as_rows(data: Any, variables: list[str]) -> Any:
+    """One row may come as a number, as a vector with a value for each variable, or as a Series."""
+    if isinstance(data, np.ndarray):
+        is_vector = data.ndim == 1 and not data.dtype.names
+        return data[None] if is_vector and len(data) == len(variables) > 1 else data
+    if isinstance(data, Real):
         return np.array([data])
-    if isinstance(data, list | tuple) and data and isinstance(data[0], int | float | np.number):
-        return [data] if len(data) == n_variables > 1 else data
-    if isinstance(data, np.ndarray) and data.ndim == 1 and not data.dtype.names:
-        return data[None] if len(data) == n_variables > 1 else data
+    if isinstance(data, list | tuple) and len(data) == len(variables) > 1:
+        return [data] if isinstance(data[0], Real) else data
+    if is_pandas(data) and data.ndim == 1 and variables and hasattr(data, "index"):
+        return data.to_dict() if all(name in data.index for name in variables) else data
     return data
 
 

@@ -213,3 +213,22 @@ def centre_from(cnp.ndarray table, Py_ssize_t first):
                 entry = dd_sub_product(entry, leading, total) if i else dd_div(total, leading)
                 store_pair(hi + i * width + j, plane, entry, width - j)
                 j += LANES
+
+
+def move_origin(cnp.ndarray sums, Py_ssize_t totals_at, cnp.ndarray old, cnp.ndarray new):
+    """Turn sums of (column - old) into sums of (column - new), in place.
+
+    `sums` is as `sum_by_cell` gives it, with the sums of a column of ones at `totals_at`.
+    """
+    cdef Py_ssize_t width = sums.shape[2], row, j
+    cdef const double* olds = <const double*> vector_of(old, cnp.NPY_FLOAT64, width)
+    cdef const double* news = <const double*> vector_of(new, cnp.NPY_FLOAT64, width)
+    cdef double* hi = doubles(sums)
+    cdef dd total, step
+    for row in range(sums.shape[0]):
+        total = dd_of(vsplat(hi[totals_at]), vsplat(hi[width + totals_at]))
+        for j in range(width):
+            if olds[j] != news[j]:
+                step = two_sum(vsplat(olds[j]), vsplat(-news[j]))
+                store_pair(hi + j, width, dd_add_product(load_pair(hi + j, width, 1), total, step), 1)
+        hi += 2 * width

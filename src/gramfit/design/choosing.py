@@ -118,7 +118,7 @@ def _holds_names(given: Any, data: Any) -> bool:
 def _is_single(y: Any) -> bool:
     """Whether y, which gives one column, does so as a name or vector and not as a table."""
     if isinstance(y, list | tuple):
-        return not isinstance(y[0], str) and not hasattr(y[0], "__len__")
+        return not y or not hasattr(y[0], "__len__")
     return len(getattr(y, "shape", ())) < 2
 
 
@@ -181,7 +181,10 @@ class _Chooser:
             if response.categorical:
                 raise GramfitError(f"the response {response.name!r} must hold numbers")
         terms = [Term(dict.fromkeys(map(self._resolve, term))) for term in formula.terms]
-        return responses, list(dict.fromkeys(terms)), formula.intercept
+        distinct: dict[Any, Term] = {}
+        for term in terms:  # two spellings may have named one column
+            distinct.setdefault(term.key, term)
+        return responses, list(distinct.values()), formula.intercept
 
     def _resolve(self, factor: Factor) -> Factor:
         """A factor of a formula, with the data's own names and types."""

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 
 from gramfit.design.expressions import FUNCTIONS, MAX_DEPTH, Expression, columns_of
 from gramfit.design.names import counted
-from gramfit.design.terms import Factor, Term
+from gramfit.design.terms import Factor, Term, level_name
 from gramfit.errors import GramfitError, import_extra
+from gramfit.sources.levels import level_of
 
 MAX_LENGTH = 100_000
 # The most products that one operator may expand to.
@@ -97,8 +98,8 @@ class _Parser:
         self.context["__formulaic_variables_available__"] = list(map(self._placeholder, dot))
         parser = DefaultFormulaParser(feature_flags=DefaultFormulaParser.FeatureFlags.TWOSIDED)
         tree: Any = parser.get_ast(_QUOTED_OR_CARET.sub(self._masked, text))
-        if _symbol(tree) != "~":
-            raise GramfitError('it needs one "~", with the response before it')
+        if _symbol(tree) != "~" or text.rstrip().endswith("~"):
+            raise GramfitError('it needs one "~", with the response before it and terms after it')
         for token in _leaves(tree):
             if token.kind.value == "name":  # the same term, whether it was quoted or not
                 token.token = self._placeholder(self._name(token.token))
@@ -151,6 +152,8 @@ class _Parser:
             if symbol == "+" or len(arguments) < 2:
                 continue
             left, right = (list(side.to_terms(context=self.context)) for side in arguments)
+            if symbol != "-" and not (left and right):
+                raise GramfitError(f"one side of {symbol} has no terms")
             if symbol == "-":
                 if not _is_number(arguments[1]) and not set(left) & set(right):
                     raise GramfitError(
@@ -203,9 +206,7 @@ class _Parser:
             raise GramfitError(f'{name} must have the form C(column) or C(column, ref="level")')
         if not options:
             return Factor(name, column, True)
-        from gramfit.sources.levels import level_of
-
-        return Factor(name, column, True, str(level_of(ast.literal_eval(options[0]))))
+        return Factor(name, column, True, level_name(level_of(ast.literal_eval(options[0]))))
 
     def _expression(self, node: ast.expr, depth: int) -> Expression:
         def each(*nodes: ast.expr) -> list[Expression]:
@@ -263,7 +264,12 @@ def _dotted(node: ast.expr) -> str | None:
 
 
 def _is_literal(node: ast.expr) -> bool:
-    return isinstance(node.operand if isinstance(node, ast.UnaryOp) else node, ast.Constant)
+    match node:
+        case ast.Constant(value=str() | int() | float()):
+            return True
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float())):
+            return True
+    return False
 
 
 # formulaic's tree has operations, each with `args`, and tokens as its leaves.

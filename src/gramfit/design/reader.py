@@ -37,6 +37,7 @@ class Reader:
         labels: Sequence[tuple[int, Levels]] = (),
     ) -> None:
         self.design, self.source = design, source
+        self.predicting = not responses
         self.responses = design.responses if responses else ()
         # The numeric data columns in each block, in order.
         self.numbers = list(dict.fromkeys(design.numeric_variables + variables_of(self.responses)))

@@ -8,7 +8,7 @@ import numpy as np
 
 from gramfit.design.expressions import evaluate
 from gramfit.design.names import listed
-from gramfit.design.terms import Factor, Term, variables_of
+from gramfit.design.terms import Factor, Term, level_name, variables_of
 from gramfit.errors import RowError
 
 if TYPE_CHECKING:
@@ -155,14 +155,18 @@ class Rows:
             row, data = int(undefined.argmax()), self._data()
             inputs = ", ".join(f"{n!r} is {data[n][row]:g}" for n in variables_of(term.numeric))
             raise RowError(row, f"{term.name!r} is infinite or undefined where {inputs}")
-        return np.where(finite, values, np.nan)
+        # What remains lacks an input, or is in a row that is left out. Only the first is missing.
+        lacking = np.any([np.isnan(self.column(n)) for n in variables_of(term.numeric)], axis=0)
+        return np.where(finite, values, np.where(lacking | self._reader.predicting, np.nan, 0))
 
     def _known_codes(self, name: str) -> NDArray[np.int32]:
         """Codes in the design's levels. Levels match by name, so the text "2" is the number 2."""
         levels, codes = self._reader.design.levels[name], self.codes[name]
         found = self._reader.levels[name].values[: codes.max() + 1]
-        position = {str(level): code for code, level in enumerate(levels)}
-        known = np.array([*(position.get(str(level), -1) for level in found), -1], np.int32)[codes]
+        position = {level_name(level): code for code, level in enumerate(levels)}
+        known = np.array([*(position.get(level_name(level), -1) for level in found), -1], np.int32)[
+            codes
+        ]
         if (unseen := (known < 0) & self.used).any():
             row = int(unseen.argmax())
             raise RowError(

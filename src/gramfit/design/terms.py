@@ -175,7 +175,9 @@ class Design:
 
     def keys(self, columns: Iterable[Column]) -> list[Hashable]:
         """What identifies each of these columns, then each response, from one design to another."""
-        labels = {n: [(n, str(level)) for level in found] for n, found in self.levels.items()}
+        labels = {
+            n: [(n, level_name(level)) for level in found] for n, found in self.levels.items()
+        }
         keys: list[Hashable] = []
         for _, term, cell in (*columns, *(Column("", term) for term in self.response_terms)):
             levels = zip(term.categories, cell, strict=True)
@@ -220,7 +222,9 @@ class Design:
             levels = self.levels[str(factor.expression)]
             mark = "T." if factor in contrasts else ""
             kept = self._level_order(factor)[1:] if mark else range(len(levels))
-            choices.append([(f"{factor.name}[{mark}{levels[code]}]", code) for code in kept])
+            choices.append(
+                [(f"{factor.name}[{mark}{level_name(levels[code])}]", code) for code in kept]
+            )
         columns = []
         for backwards in product(*reversed(choices)):  # the first factor varies fastest
             names, codes = zip(*reversed(backwards), strict=True)
@@ -229,13 +233,18 @@ class Design:
 
     def _level_order(self, factor: Factor) -> list[int]:
         """The positions of a factor's levels, with the reference first."""
-        names = [str(level) for level in self.levels[str(factor.expression)]]
+        names = [level_name(level) for level in self.levels[str(factor.expression)]]
         if factor.reference is not None and factor.reference not in names:
             raise GramfitError(
                 f"{factor.name}: the reference level {factor.reference!r} is not in the rows used; "
                 f"the levels are {listed(names)}"
             )
         return sorted(range(len(names)), key=lambda code: names[code] != factor.reference)
+
+
+def level_name(level: object) -> str:
+    """What a level is matched and shown by. True is "1", as it is when read from a CSV file."""
+    return str(int(level) if isinstance(level, bool) else level)
 
 
 def variables_of(factors: Iterable[Factor]) -> list[str]:
