@@ -10,8 +10,7 @@ import numpy as np
 
 from gramfit.design.names import counted
 from gramfit.errors import GramfitError, warn
-from gramfit.frozen import Frozen, read_only
-from gramfit.model import json_ready
+from gramfit.frozen import Frozen, json_ready, read_only
 from gramfit.quadratic import Quadratic
 from gramfit.report.tables import Report, Table, number
 

@@ -1,11 +1,10 @@
-"""Results that cannot be changed once they are made."""
+"""What results share: they cannot be changed, and their figures convert to strict JSON."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-if TYPE_CHECKING:
-    import numpy as np
+import numpy as np
 
 Array = TypeVar("Array", bound="np.ndarray[Any, Any]")
 
@@ -24,3 +23,10 @@ def read_only(array: Array) -> Array:
     view = array.view()
     view.setflags(write=False)
     return view
+
+
+def json_ready(value: Any) -> Any:
+    """Numbers and arrays as floats and lists, with None for those that are not finite."""
+    if isinstance(value, np.ndarray | float):
+        return np.where(np.isfinite(value), np.asarray(value, object), None).tolist()  # type: ignore[call-overload]
+    return value

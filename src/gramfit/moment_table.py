@@ -16,7 +16,8 @@ from gramfit.design.names import counted, listed
 from gramfit.design.terms import Column, check_size, coarsest, variables_of
 from gramfit.errors import GramfitError, warn
 from gramfit.frozen import Frozen, read_only
-from gramfit.model import Model, check_ridge, describe_dropped, solved
+from gramfit.model import Model, check_ridge, solved
+from gramfit.remarks import describe_dropped
 
 if TYPE_CHECKING:
     import os

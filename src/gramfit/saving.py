@@ -21,8 +21,9 @@ from gramfit.design.expressions import CALLABLE, MAX_DEPTH, Expression
 from gramfit.design.terms import check_size
 from gramfit.errors import GramfitError
 from gramfit.files import replacing
+from gramfit.frozen import json_ready
 from gramfit.inference.sandwich import KINDS, Sandwich
-from gramfit.model import Model, json_ready
+from gramfit.model import Model
 from gramfit.moment_table import Moments
 from gramfit.solution import Solution
 from gramfit.sums import Sums

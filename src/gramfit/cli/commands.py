@@ -13,7 +13,7 @@ from gramfit.cli.terminal import Remarks, print_json
 from gramfit.design.names import unused_name
 from gramfit.errors import GramfitError
 from gramfit.files import replacing
-from gramfit.model import json_ready
+from gramfit.frozen import json_ready
 from gramfit.parallel import thread_count
 from gramfit.prediction import Predictor
 from gramfit.sources import open_source

@@ -16,6 +16,7 @@ from gramfit.report.tables import Table, abridged, number, p_value
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from gramfit.figures import Figures
     from gramfit.model import Model
 
     Floats = NDArray[np.float64]
@@ -202,7 +203,7 @@ def compare(first: Model, second: Model) -> Comparison:
     )
 
 
-def f_of_effects(model: Model, regressors: NDArray[np.intp], effects: Floats) -> Floats:
+def f_of_effects(model: Figures, regressors: NDArray[np.intp], effects: Floats) -> Floats:
     """F for these kept regressors adding nothing to those before them."""
     directions = model._design.intercept + regressors
     roots = None if model._sandwich is None else model._sandwich.roots[:, directions]
@@ -222,7 +223,7 @@ def _orthonormal(whitened: Floats, gaps: Floats) -> tuple[Floats, Floats]:
     return basis.T, np.linalg.solve(triangle.T, gaps / sizes)
 
 
-def _wald(model: Model, gaps: Floats, roots: Floats | None) -> Floats:
+def _wald(model: Figures, gaps: Floats, roots: Floats | None) -> Floats:
     """F for orthonormal restrictions. `roots` are those of their robust covariance."""
     solution, count = model._solution, len(gaps)
     with np.errstate(all="ignore"):

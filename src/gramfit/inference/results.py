@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gramfit.frozen import read_only
-from gramfit.model import json_ready
+from gramfit.frozen import json_ready, read_only
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

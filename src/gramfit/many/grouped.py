@@ -13,12 +13,14 @@ import numpy as np
 from gramfit.design import Reader, Rows, label_positions, open_with
 from gramfit.design.names import counted, listed
 from gramfit.errors import GramfitError, RowError, warn
+from gramfit.frozen import json_ready
 from gramfit.many.binding import new_figures
 from gramfit.many.grouping import GroupedSums, sum_groups
 from gramfit.many.keys import Key, KeyCoder, keys_of, spellings
 from gramfit.many.results import Fits, describe_aliased, describe_worst_condition
-from gramfit.model import Model, describe_dropped, json_ready
+from gramfit.model import Model
 from gramfit.parallel import thread_count
+from gramfit.remarks import describe_dropped
 from gramfit.solution import solve
 from gramfit.sources.levels import level_of
 
@@ -71,7 +73,9 @@ def solved_groups(sums: GroupedSums, threads: int | None) -> GroupedFit:
     is_aliased = np.isnan(figures.coef[..., 0])
     found = describe_worst_condition(figures, "group")
     if len(groups := np.flatnonzero(is_aliased.any(axis=1))):
-        keys = keys_of([[column[at] for at in groups[:KEYS_NAMED]] for column in sums.keys.values()])
+        keys = keys_of(
+            [[column[at] for at in groups[:KEYS_NAMED]] for column in sums.keys.values()]
+        )
         named = listed(keys) + ", ..." * (len(groups) > KEYS_NAMED)
         found.insert(
             0,

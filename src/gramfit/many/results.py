@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gramfit.design.names import counted, listed, unused_name
-from gramfit.frozen import Frozen, read_only
-from gramfit.model import describe_condition, json_ready
+from gramfit.frozen import Frozen, json_ready, read_only
+from gramfit.remarks import describe_condition
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -15,8 +15,8 @@ from gramfit.gathering import refuses_missing
 from gramfit.many.binding import bind, new_figures
 from gramfit.many.results import Fits, describe_aliased, describe_worst_condition
 from gramfit.many.windows import Windows
-from gramfit.model import describe_dropped
 from gramfit.parallel import thread_count
+from gramfit.remarks import describe_dropped
 from gramfit.sums import BadValue
 
 if TYPE_CHECKING:
