@@ -4,7 +4,7 @@ Only what an array needs is imported here; each other kind loads when it is firs
 """
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from gramfit.errors import GramfitError
 from gramfit.sources.arrays import is_arrow, is_pandas, open_table, with_extras
 from gramfit.sources.protocol import Source
 from gramfit.sources.table import Table
+
+PARQUET_START = b"PAR1\x15"  # the magic, and the byte that opens the first header
 
 
 def open_source(data: Any, extras: Mapping[str, Any] | None = None) -> Source:
@@ -56,18 +58,37 @@ def _is_table(item: Any) -> bool:
     """Whether an item of a list is a table, and not a row."""
     if isinstance(item, np.ndarray):
         return item.ndim == 2 or item.dtype.names is not None
-    return isinstance(item, Mapping | Source) or hasattr(item, "columns")
+    return isinstance(item, Mapping | Source) or any(
+        hasattr(type(item), name) for name in ("columns", "schema")
+    )
 
 
 def _is_stream(data: Any) -> bool:
-    return isinstance(data, Iterable) and not hasattr(data, "__len__")
+    return isinstance(data, Iterable) and not (isinstance(data, Sequence) or hasattr(data, "shape"))
 
 
 def _open_files(data: Any, files: list[Any]) -> Source:
-    from gramfit.sources.parquet import ParquetSource, is_parquet
+    if _is_parquet(files[0]):
+        from gramfit.sources.parquet import ParquetSource
 
-    if any(map(is_parquet, files)):
         return ParquetSource(files)
     from gramfit.sources.csv import csv
 
     return csv(data)
+
+
+def _is_parquet(file: Any) -> bool:
+    """Looks only where looking takes nothing from the next reader, so never into a pipe."""
+    try:
+        if not isinstance(file, str | os.PathLike):
+            if not file.seekable():
+                return False
+            position, start = file.tell(), file.read(len(PARQUET_START))
+            file.seek(position)
+            return isinstance(start, bytes) and start == PARQUET_START
+        if not os.path.isfile(file):
+            return os.fspath(file).endswith(".parquet")
+        with open(file, "rb") as opened:
+            return _is_parquet(opened)
+    except (OSError, ValueError, AttributeError):
+        return False  # the CSV reader meets the same fault, and reports it

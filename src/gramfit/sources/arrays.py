@@ -81,6 +81,8 @@ def _append(table: Table, other: Table, name: str, table_name: str) -> None:
 def _as_array(data: Any, name: str) -> NDArray[Any]:
     if hasattr(data, "toarray"):
         raise GramfitError(f"{name} must be dense, not a sparse matrix; convert with .toarray()")
+    if hasattr(type(data), "collect"):
+        raise GramfitError(f"{name} must hold rows, not a lazy query; run it with .collect()")
     if isinstance(data, np.ndarray):
         return data
     try:

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
     # Reads a run of rows. It is made once for a scan and called from many threads.
     Reader = Callable[[slice], NDArray[Any]]
+    # Values, and which of them are missing if any may be.
+    Masked = tuple[NDArray[Any], NDArray[np.bool_] | None]
 
 FLOAT64 = np.dtype(np.float64)
 REAL_KINDS = "fiub"
@@ -57,28 +59,21 @@ class ArrayColumn(Column):
         self.field = Field(name, self._kind(), values.dtype if real else FLOAT64)
 
     def _kind(self) -> Kind:
-        values, mask = self.values, self.mask
-        if values.dtype.kind == "O":
-            return _kind_of_objects(values, mask)
-        kind = KIND_OF_DTYPE.get(values.dtype.kind, "other")
-        if kind == "other" or not self.n_rows or (mask is None and values[0] == values[0]):
-            return kind
-        for start in range(0, self.n_rows, ROWS_PER_PROBE):
-            rows = slice(start, start + ROWS_PER_PROBE)
-            present = values[rows] == values[rows]
-            if (present if mask is None else present & ~mask[rows]).any():
-                return kind
-        return "empty"
+        if self.values.dtype.kind == "O":
+            return _kind_of_objects(self.values, self.mask)
+        kind = KIND_OF_DTYPE[self.values.dtype.kind]
+        return kind if has_values(self._read, self.n_rows) else "empty"
+
+    def _read(self, rows: slice) -> Masked:
+        return self.values[rows], None if self.mask is None else self.mask[rows]
 
     def numbers(self) -> Reader:
-        values, mask, name = self.values, self.mask, self.field.name
         if self.is_view:
-            return values.__getitem__
-        return lambda rows: as_numbers(name, values[rows], None if mask is None else mask[rows])
+            return self.values.__getitem__
+        return lambda rows: as_numbers(self.field.name, *self._read(rows))
 
     def labels(self, levels: Levels) -> Reader:
-        values, mask = self.values, self.mask
-        return lambda rows: as_codes(levels, values[rows], None if mask is None else mask[rows])
+        return lambda rows: as_codes(levels, *self._read(rows))
 
 
 class CodedColumn(Column):
@@ -131,6 +126,20 @@ def mask_of(values: NDArray[Any]) -> NDArray[np.bool_] | None:
     return mask if isinstance(mask, np.ndarray) else None
 
 
+def has_values(read: Callable[[slice], Masked], n_rows: int) -> bool:
+    """False if there are rows and all are missing. The first row nearly always settles it."""
+    if not n_rows:
+        return True
+    values, mask = read(slice(0, 1))
+    if values[0] == values[0] and (mask is None or not mask[0]):
+        return True
+    for start in range(1, n_rows, ROWS_PER_PROBE):
+        values, mask = read(slice(start, start + ROWS_PER_PROBE))
+        if (values == values if mask is None else (values == values) & ~mask).any():
+            return True
+    return False
+
+
 def as_numbers(name: str, values: NDArray[Any], mask: NDArray[Any] | None) -> NDArray[Any]:
     """A block of any dtype as real numbers, copied only if it must be."""
     if mask is not None and not mask.any():
@@ -141,7 +150,9 @@ def as_numbers(name: str, values: NDArray[Any], mask: NDArray[Any] | None) -> ND
         values = days(values)
     elif values.dtype.kind not in REAL_KINDS:
         objects = values.astype(object, copy=False)
-        return _objects_as_numbers(name, objects if mask is None else np.where(mask, None, objects))
+        return _objects_as_numbers(
+            name, objects if mask is None else np.where(mask, np.nan, objects)
+        )
     elif mask is not None:
         values = values.astype(values.dtype if values.dtype.kind == "f" else FLOAT64)
     if mask is not None:
@@ -175,7 +186,9 @@ def _kind_of_objects(values: NDArray[Any], mask: NDArray[Any] | None) -> Kind:
     from gramfit.sources.cells import kind_of
 
     present = values if mask is None else compress(values, ~mask)
-    kinds = list(islice((k for k in map(kind_of, present) if k != "empty"), OBJECTS_SAMPLED))
+    kinds: list[Kind] = list(
+        islice((k for k in map(kind_of, present) if k != "empty"), OBJECTS_SAMPLED)
+    )
     return max(sorted(set(kinds)), key=kinds.count, default="empty")
 
 

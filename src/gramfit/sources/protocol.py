@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
+from gramfit.errors import GramfitError
+
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
@@ -37,6 +39,11 @@ class Request(NamedTuple):
     labels: Sequence[tuple[int, Levels]] = ()
     # Blocks should have at least this many rows where the data allow, and may have more.
     min_rows: int = 1
+
+    @property
+    def width(self) -> int:
+        """How many values a row brings, and at least 1."""
+        return max(len(self.numbers) + len(self.labels), 1)
 
 
 class Block(NamedTuple):
@@ -79,3 +86,9 @@ class Source(ABC):
     def is_view(self, request: Request) -> bool:
         """Whether these blocks would only point into the data, so that their size costs nothing."""
         return False
+
+
+def read_twice() -> GramfitError:
+    return GramfitError(
+        "the data are a stream that has been read already; pass a file, a frame or a list of tables"
+    )

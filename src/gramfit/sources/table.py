@@ -60,7 +60,7 @@ class Table(Source):
             except RowError as error:
                 raise error.at(f"row {first_row + rows.start + error.row}") from None
 
-        blocks = self._cut(request.min_rows)
+        blocks = self._cut(request)
         return map(run, blocks) if len(blocks) < 2 else ordered_map(run, blocks, threads)
 
     def is_view(self, request: Request) -> bool:
@@ -101,11 +101,14 @@ class Table(Source):
                 runs.append([part, offset, offset + 1])
         return [part if _width(part) == 1 else part[:, start:stop] for part, start, stop in runs]
 
-    def _cut(self, min_rows: int) -> list[slice]:
+    def _cut(self, request: Request) -> list[slice]:
+        min_rows = shortest = request.min_rows
+        if len(self.batch_ends) > 1 and self.is_view(request):
+            shortest //= SHORT_BATCH
         blocks: list[slice] = []
         start = 0
         for end in self.batch_ends:
-            if (end - start) * SHORT_BATCH >= min_rows:
+            if end - start >= shortest:
                 blocks += _equal_blocks(start, end, min_rows)
                 start = end
         return blocks + _equal_blocks(start, self.n_rows, min_rows)

@@ -1,0 +1,184 @@
+"""What the columns of each Arrow type mean. Types are known by their C interface format strings."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gramfit._core.arrow import Chunks
+from gramfit.sources.columns import (
+    FLOAT64,
+    KIND_OF_DTYPE,
+    REAL_KINDS,
+    ArrayColumn,
+    Column,
+    UnreadableColumn,
+    as_codes,
+    as_numbers,
+    has_values,
+    not_numbers,
+    recoder,
+)
+from gramfit.sources.protocol import Field
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from gramfit._core.arrow import Schema
+    from gramfit.sources.columns import Masked, Reader
+    from gramfit.sources.levels import Levels
+
+TIME_UNITS = {"s": "s", "m": "ms", "u": "us", "n": "ns"}
+NUMPY_TYPES = {
+    "c": "i1",
+    "s": "i2",
+    "i": "i4",
+    "l": "i8",
+    "C": "u1",
+    "S": "u2",
+    "I": "u4",
+    "L": "u8",
+    "e": "f2",
+    "f": "f4",
+    "g": "f8",
+    "tdm": "M8[ms]",
+    **{f"ts{code}": f"M8[{unit}]" for code, unit in TIME_UNITS.items()},  # always in UTC
+    **{f"tD{code}": f"m8[{unit}]" for code, unit in TIME_UNITS.items()},
+}
+TEXT_ENTRY_BYTES = {"u": 4, "z": 4, "U": 8, "Z": 8, "vu": 16, "vz": 16}
+TYPE_NAMES = {"+s": "struct", "+m": "map", "+r": "run-end encoded", "tt": "time of day"}
+TYPE_NAMES |= dict.fromkeys(["+l", "+L", "+w", "+v"], "list")
+
+
+def arrow_column(name: str, schema: Schema, chunks: Chunks) -> Column:
+    format_string, _, _, dictionary = schema
+    code, _, parameters = format_string.partition(":")
+    if dictionary is not None:
+        return _Dictionary(name, chunks, np.dtype(NUMPY_TYPES[code]), dictionary)
+    if code in NUMPY_TYPES:
+        dtype = np.dtype(NUMPY_TYPES[code])
+        return _Values(name, chunks, dtype, lambda run: run.values(dtype), dtype.kind in REAL_KINDS)
+    if code in TEXT_ENTRY_BYTES:
+        return _Text(name, chunks, TEXT_ENTRY_BYTES[code])
+    if code == "b":
+        return _Values(name, chunks, np.dtype(bool), Chunks.bools)
+    if code == "tdD":
+        return _Values(name, chunks, np.dtype("M8[D]"), _dates)
+    if code == "d":
+        _, scale, bits, *_ = map(int, f"{parameters},128".split(","))
+        return _Values(name, chunks, FLOAT64, partial(_decimals, scale, bits))
+    if code == "n":
+        return ArrayColumn(name, np.broadcast_to(np.nan, chunks.n_rows))
+    return UnreadableColumn(name, chunks.n_rows, TYPE_NAMES.get(code[:2], repr(format_string)))
+
+
+class _Values(Column):
+    """Numbers or times, which `convert` makes into a NumPy array of `dtype`."""
+
+    def __init__(
+        self,
+        name: str,
+        chunks: Chunks,
+        dtype: np.dtype[Any],
+        convert: Callable[[Chunks], NDArray[Any]],
+        converts_to_view: bool = False,
+    ) -> None:
+        self.chunks, self.convert, self.n_rows = chunks, convert, chunks.n_rows
+        self.is_view = converts_to_view and not chunks.may_hold_nulls()
+        kind = KIND_OF_DTYPE[dtype.kind] if has_values(self._read, self.n_rows) else "empty"
+        self.field = Field(name, kind, dtype if dtype.kind in REAL_KINDS else FLOAT64)
+
+    def _read(self, rows: slice) -> Masked:
+        run = self.chunks.rows(rows.start, rows.stop)
+        return self.convert(run), run.nulls()
+
+    def numbers(self) -> Reader:
+        return lambda rows: as_numbers(self.field.name, *self._read(rows))
+
+    def labels(self, levels: Levels) -> Reader:
+        return lambda rows: as_codes(levels, *self._read(rows))
+
+
+class _Text(Column):
+    def __init__(self, name: str, chunks: Chunks, entry_bytes: int) -> None:
+        self.chunks, self.entry_bytes, self.n_rows = chunks, entry_bytes, chunks.n_rows
+        self.field = Field(name, "text")
+
+    def numbers(self) -> Reader:
+        raise not_numbers(self.field.name, "text")
+
+    def labels(self, levels: Levels) -> Reader:
+        def read(rows: slice) -> NDArray[np.int32]:
+            run = self.chunks.rows(rows.start, rows.stop)
+            text, edges = run.text(self.entry_bytes)
+            starts, ends = edges[:-1], edges[1:]
+            if (nulls := run.nulls()) is not None:
+                ends = np.where(nulls, starts, ends)  # blank text is missing
+            return levels.of_spans(text, starts, ends)
+
+        return read
+
+
+class _Dictionary(Column):
+    """Positions in a column of categories, which each batch may bring anew."""
+
+    def __init__(self, name: str, chunks: Chunks, dtype: np.dtype[Any], categories: Schema) -> None:
+        self.chunks, self.dtype, self.n_rows = chunks, dtype, chunks.n_rows
+        self.categories = partial(arrow_column, name, categories)
+        self.field = Field(name, "text")
+
+    def numbers(self) -> Reader:
+        def lookup(categories: Column) -> Callable[[NDArray[Any]], NDArray[Any]]:
+            return np.append(categories.numbers()(slice(0, categories.n_rows)), np.nan).take
+
+        return self._reader(lookup)
+
+    def labels(self, levels: Levels) -> Reader:
+        return self._reader(lambda column: recoder(column.labels(levels)(slice(0, column.n_rows))))
+
+    def _reader(self, lookup: Callable[[Column], Callable[[NDArray[Any]], NDArray[Any]]]) -> Reader:
+        latest: list[tuple[Hashable, Any]] = [(None, None)]  # blocks mostly share a dictionary
+
+        def read(rows: slice) -> NDArray[Any]:
+            run = self.chunks.rows(rows.start, rows.stop)
+            positions = run.values(self.dtype)
+            if (nulls := run.nulls()) is not None:
+                positions = np.where(nulls, np.int32(-1), positions.astype(np.int32, copy=False))
+            pieces = []
+            for stretch, identity, dictionary in run.dictionaries():
+                known, look_up = latest[0]
+                if known != identity:
+                    look_up = lookup(self.categories(dictionary))
+                    latest[0] = identity, look_up
+                pieces.append(look_up(positions[stretch].astype(np.int32, copy=False)))
+            return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+
+        return read
+
+
+def _dates(run: Chunks) -> NDArray[np.datetime64]:
+    return run.values(np.dtype(np.int32)).astype("M8[D]")
+
+
+def _decimals(scale: int, bits: int, run: Chunks) -> NDArray[Any]:
+    """The nearest floats; or integers if there is no fraction, so that keys stay exact."""
+    stored = run.values(np.dtype(f"V{bits // 8}"))
+    words = stored.view(np.int32 if bits == 32 else np.int64).reshape(
+        run.n_rows, max(bits // 64, 1)
+    )
+    digits: NDArray[Any] = words[:, 0]
+    too_long = (words[:, 1:] != (digits >> (8 * digits.itemsize - 1))[:, None]).any(axis=1)
+    if scale == 0 and not too_long.any():
+        return digits
+    # One division rounds correctly only if both its operands are exact.
+    too_long |= (digits > 2**53) | (digits < -(2**53)) | (not 0 <= scale <= 22)
+    values = digits / 10.0**scale
+    up, down = 10 ** max(-scale, 0), 10 ** max(scale, 0)
+    values[too_long] = [
+        int.from_bytes(cell, "little", signed=True) * up / down
+        for cell in stored[too_long].tolist()
+    ]
+    return values

@@ -1,0 +1,55 @@
+"""pandas frames and series, read through the arrays that hold their columns."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gramfit.sources.columns import ArrayColumn, CodedColumn, Column, UnreadableColumn, array_column
+from gramfit.sources.table import Table
+
+MASKED_ARRAYS = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray)
+
+
+def pandas_table(data: Any, role: str | None) -> Table:
+    if isinstance(data, pd.DataFrame):
+        columns = [_column(str(name), series) for name, series in data.items()]
+        table = Table.of_columns(columns, len(data))
+        # A frame made from a bare array has only positions for names.
+        table.named = role is None or not isinstance(data.columns, pd.RangeIndex)
+    else:
+        name = getattr(data, "name", None)
+        table = Table.of_columns(
+            [_column(role or "x0" if name is None else str(name), data)], len(data)
+        )
+        table.named = name is not None
+    table.index = getattr(data, "index", None)
+    return table
+
+
+def _column(name: str, values: Any) -> Column:
+    """The column for a Series, an Index or one of pandas' own arrays."""
+    if isinstance(values.dtype, np.dtype):
+        return array_column(
+            name, np.asarray(values.values if hasattr(values, "values") else values)
+        )
+    array = getattr(values, "array", values)
+    if isinstance(array, pd.Categorical):
+        return CodedColumn(name, array.codes, _categories(name, array.categories))
+    if isinstance(array, MASKED_ARRAYS):
+        return ArrayColumn(name, array._data, array._mask)  # every public way to these copies
+    if isinstance(array, pd.arrays.ArrowExtensionArray):
+        from gramfit.sources.arrow import arrow_table
+
+        return arrow_table(array.__arrow_array__(), name).column(0)
+    if isinstance(array, pd.arrays.DatetimeArray):
+        return ArrayColumn(name, np.asarray(array.tz_convert(None)))
+    if isinstance(array, pd.arrays.NumpyExtensionArray):  # strings held as objects, for one
+        return array_column(name, np.asarray(array))
+    return UnreadableColumn(name, len(array), array.dtype)
+
+
+def _categories(name: str, categories: Any) -> Column:
+    if isinstance(categories, pd.IntervalIndex | pd.PeriodIndex):  # as from pandas.cut
+        return ArrayColumn(name, np.array([str(category) for category in categories], object))
+    return _column(name, categories)

@@ -1,0 +1,124 @@
+"""Parquet files, decoded by pyarrow a row group at a time, and only in the columns used."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+from gramfit.errors import GramfitError, import_extra
+from gramfit.parallel import ordered_map
+from gramfit.sources.arrow import arrow_table
+from gramfit.sources.protocol import Block, Request, Result, Source
+from gramfit.sources.streams import ColumnMatcher, open_ended
+
+pyarrow = import_extra("pyarrow", "parquet")
+parquet = import_extra("pyarrow.parquet", "parquet")
+
+# Decoded at a time, whatever the size of a row group. Smaller groups go several to a task.
+BATCH_VALUES = 1 << 19
+MIN_BATCH_ROWS = 1 << 12
+READ_BUFFER_BYTES = 1 << 16
+
+
+class ParquetSource(Source):
+    """One or more files as one table, with their columns matched by name."""
+
+    def __init__(self, files: list[Any]) -> None:
+        self._first, self._others = _File(files[0]), files[1:]
+        self.fields = open_ended(self._first.fields) if self._others else self._first.fields
+
+    def scan(
+        self, request: Request, work: Callable[[Block], Result], threads: int
+    ) -> Iterator[Result]:
+        def tasks() -> Iterator[Callable[[], list[Result]]]:
+            matcher = ColumnMatcher(request, self.fields)
+            for number in range(1 + len(self._others)):
+                file = _File(self._others[number - 1]) if number else self._first
+                own = matcher.request_for(file.fields, file.name)
+                spans = list(file.spans(own))
+                by_column = len(spans) * (1 + len(self._others)) < threads
+                for groups, first_row in spans:
+                    yield partial(file.read, groups, first_row, own, work, by_column)
+
+        for results in ordered_map(lambda task: task(), tasks(), threads):
+            yield from results
+
+
+class _File:
+    def __init__(self, file: Any) -> None:
+        is_path = isinstance(file, str | os.PathLike)
+        self.name = os.fspath(file) if is_path else str(getattr(file, "name", "the file"))
+        # Each task opens a path for itself. An open file has one position, which pyarrow guards.
+        self._shared = None if is_path else pyarrow.PythonFile(file, mode="r")
+        self._metadata: Any = None
+        with self._open() as reader:
+            self._metadata, self._schema = reader.metadata, reader.schema_arrow
+            self.fields = list(
+                arrow_table(pyarrow.Table.from_batches([], self._schema), None).fields
+            )
+            leaves = {path[0]: leaf for leaf, path in enumerate(reader.reader.column_paths)}
+        self._groups = [self._metadata.row_group(i) for i in range(self._metadata.num_row_groups)]
+        for position, field in enumerate(self.fields):
+            if field.kind != "other" and self._is_all_null(leaves[field.name]):
+                self.fields[position] = field._replace(kind="empty")
+
+    def _is_all_null(self, leaf: int) -> bool:
+        return self._metadata.num_rows > 0 and all(
+            getattr(group.column(leaf).statistics, "null_count", None) == group.num_rows
+            for group in self._groups
+        )
+
+    @contextmanager
+    def _open(self, **options: Any) -> Iterator[Any]:
+        try:
+            with ExitStack() as stack:
+                # OSFile, because pyarrow would take a bare name like s3://... for an address.
+                handle = self._shared or stack.enter_context(pyarrow.OSFile(self.name))
+                yield parquet.ParquetFile(handle, metadata=self._metadata, **options)
+        except (OSError, pyarrow.ArrowException) as error:
+            raise GramfitError(f"{self.name} cannot be read as Parquet: {error}") from None
+
+    def spans(self, request: Request) -> Iterator[tuple[range, int]]:
+        """The row groups of each task, and the row at which they start."""
+        start = first_row = n_rows = 0
+        for end, group in enumerate(self._groups, 1):
+            n_rows += group.num_rows
+            if n_rows >= _batch_rows(request) or end == len(self._groups):
+                yield range(start, end), first_row
+                start, first_row, n_rows = end, first_row + n_rows, 0
+
+    def read(
+        self,
+        groups: range,
+        first_row: int,
+        request: Request,
+        work: Callable[[Block], Result],
+        threads_by_column: bool,
+    ) -> list[Result]:
+        labels = [position for position, _ in request.labels]
+        names = list(dict.fromkeys(self.fields[p].name for p in [*request.numbers, *labels]))
+        # Text is mostly stored as a dictionary, and is far quicker to read as one.
+        text = [self.fields[p].name for p in labels if self.fields[p].kind == "text"]
+        matcher = ColumnMatcher(request, self.fields)
+        results: list[Result] = []
+        with self._open(
+            read_dictionary=text, buffer_size=READ_BUFFER_BYTES, pre_buffer=False
+        ) as reader:
+            for batch in reader.iter_batches(
+                _batch_rows(request), groups, names, threads_by_column
+            ):
+                table = arrow_table(batch, None)
+                own = matcher.request_for(table.fields, self.name)
+                try:
+                    results += table.scan_from(first_row, own, work, 1)
+                except GramfitError as error:
+                    raise GramfitError(f"{self.name}, {error}") from None
+                first_row += table.n_rows
+        return results
+
+
+def _batch_rows(request: Request) -> int:
+    return max(BATCH_VALUES // request.width, MIN_BATCH_ROWS)

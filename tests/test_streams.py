@@ -1,0 +1,142 @@
+"""Lists and iterators of tables, and Parquet files."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from numpy.testing import assert_array_equal
+from scanning import kinds, read_labels, read_numbers
+
+from gramfit import GramfitError
+from gramfit.errors import RowError
+from gramfit.sources import open_source, parquet
+from gramfit.sources.protocol import Request
+
+
+def rows(start, stop):
+    k = np.arange(start, stop)
+    return {"k": k, "half": k / 2, "g": np.array(["a", "b", "c"])[k % 3]}
+
+
+def assert_holds(source, n_rows):
+    assert_array_equal(read_numbers(source, ["half", "k"]), np.arange(n_rows)[:, None] / [2, 1])
+    assert read_labels(source, "g") == rows(0, n_rows)["g"].tolist()
+
+
+def refuse(value):
+    def work(block):
+        (found,) = np.nonzero(block.numbers[0].ravel() == value)
+        if len(found):
+            raise RowError(found[0], "bad")
+
+    return work
+
+
+def test_tables_of_any_kind_and_size_are_matched_by_name():
+    tables = [
+        pd.DataFrame(rows(0, 3)),
+        pl.DataFrame(rows(3, 40_000))["g", "half", "k"],
+        pa.table(rows(40_000, 40_000)),
+        {"spare": 0, **rows(40_000, 40_005)},
+    ]
+    assert_holds(open_source(tables), 40_005)
+
+
+@pytest.mark.parametrize("n_rows", [2, 20_000])
+def test_a_generator_may_refill_one_buffer(n_rows):
+    def tables():
+        buffer = np.empty((n_rows, 1))
+        for value in range(9):
+            buffer[:] = value
+            yield buffer
+
+    source = open_source(tables())
+    assert not source.rereadable
+    assert_array_equal(read_numbers(source)[:, 0], np.repeat(range(9), n_rows))
+    with pytest.raises(GramfitError, match="read already"):
+        read_numbers(source)
+
+
+def test_small_tables_make_one_block():
+    source = open_source(rows(k, k + 2) for k in range(0, 200, 2))
+    assert list(source.scan(Request([0]), lambda block: block.n_rows, 2)) == [200]
+
+
+@pytest.mark.parametrize("n_rows", [5, 20_000])
+def test_a_fault_names_the_table_and_its_row(n_rows):
+    source = open_source([rows(0, n_rows), rows(n_rows, 2 * n_rows)])
+    with pytest.raises(GramfitError, match=r"^table 1, row 3: bad$"):
+        list(source.scan(Request([0], min_rows=1000), refuse(n_rows + 3), 2))
+
+
+def test_a_column_empty_at_first_is_still_a_column():
+    tables = [{"x": [None]}, {"x": [4]}]
+    assert kinds(tables) == {"x": "number"}
+    assert_array_equal(read_numbers(tables), [[np.nan], [4]])
+
+
+@pytest.mark.parametrize(
+    ("tables", "message"),
+    [
+        ([], "no tables"),
+        ([{"x0": [1]}, {"z": [1]}], "table 1 has no column 'x0'"),
+        ([{"x0": ["1"]}, {"x0": [1]}], "number column in table 1, but a text column before"),
+        ([np.ones((2, 2)), np.ones((2, 3))], "table 1 has 3 columns"),
+        ([(np.ones((2, 2)), np.ones(2))], "item 0 of the data is a tuple"),
+    ],
+)
+def test_tables_that_do_not_agree(tables, message):
+    with pytest.raises(GramfitError, match=message):
+        read_labels(iter(tables), "x0")
+
+
+def test_arrays_cannot_stand_beside_a_stream():
+    with pytest.raises(GramfitError, match="y must name a column"):
+        open_source(iter([rows(0, 2)]), {"y": [1, 2]})
+
+
+@pytest.fixture
+def small_batches(monkeypatch):
+    monkeypatch.setattr(parquet, "BATCH_VALUES", 1)
+    monkeypatch.setattr(parquet, "MIN_BATCH_ROWS", 64)
+
+
+@pytest.mark.parametrize("group_rows", [10, 150, 1000])
+def test_parquet_files_and_file_objects(tmp_path, small_batches, group_rows):
+    first, second = tmp_path / "first.parquet", tmp_path / "no suffix"
+    pq.write_table(pa.table(rows(0, 500)), first, row_group_size=group_rows)
+    pl.DataFrame(rows(500, 600))["g", "half", "k"].write_parquet(second)
+    assert_holds(open_source([str(first), second]), 600)
+    assert_holds(open_source(io.BytesIO(first.read_bytes())), 500)
+    with pytest.raises(GramfitError, match=r"first\.parquet, row 333: bad$"):
+        list(open_source(first).scan(Request([0]), refuse(333), 2))
+
+
+def test_parquet_reads_only_the_columns_used(tmp_path):
+    path = tmp_path / "data.parquet"
+    void = pa.nulls(50, pa.float64())
+    pq.write_table(
+        pa.table({"tags": [[1]] * 50, "void": void, "spoilt": range(50), **rows(0, 50)}), path
+    )
+    chunk = pq.read_metadata(path).row_group(0).column(2)
+    with path.open("r+b") as file:
+        file.seek(chunk.dictionary_page_offset)
+        file.write(b"\xff" * chunk.total_compressed_size)
+    assert list(kinds(path).values()) == ["other", "empty", "number", "number", "number", "text"]
+    assert_holds(path, 50)
+    with pytest.raises(GramfitError, match="cannot be read as Parquet"):
+        read_numbers(path, ["spoilt"])
+
+
+def test_parquet_that_is_missing_or_cut_short(tmp_path):
+    path = tmp_path / "data.parquet"
+    with pytest.raises(GramfitError, match=r"data\.parquet cannot be read"):
+        open_source(path)
+    pq.write_table(pa.table(rows(0, 50)), path)
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(GramfitError, match=r"data\.parquet cannot be read"):
+        open_source(path)
