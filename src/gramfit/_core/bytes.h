@@ -10,6 +10,7 @@ typedef VECTOR_OF(uint64_t) words;
 typedef VECTOR_OF(uint32_t) words_as_32;
 typedef VECTOR_OF(uint16_t) words_as_16;
 typedef VECTOR_OF(uint8_t) words_as_8;
+typedef VECTOR_OF(int8_t) words_as_signed_8;
 
 #if LANES == 8
 #define X86(operation, a, b) (words) _mm512_##operation((__m512i)(a), (__m512i)(b))
@@ -22,8 +23,11 @@ typedef VECTOR_OF(uint8_t) words_as_8;
 /* ---- Sixty-four bytes as the bits of one integer ---- */
 
 PRIMITIVE int count_bits(uint64_t bits) { return __builtin_popcountll(bits); }
-/* Any position at all if no bit is set. */
+#if defined(__BMI__)
+PRIMITIVE int lowest_bit(uint64_t bits) { return _tzcnt_u64(bits); }
+#else /* Any position at all will do if no bit is set. */
 PRIMITIVE int lowest_bit(uint64_t bits) { return __builtin_ctzll(bits | 1ULL << 63); }
+#endif
 
 /* Bit i says whether p[i] is `byte`. */
 PRIMITIVE uint64_t find_byte(const uint8_t *p, uint8_t byte) {
@@ -56,22 +60,28 @@ PRIMITIVE uint64_t running_parity(uint64_t bits) {
 #endif
 }
 
-/* Store base + i for every set bit i. May write anything to the rest of out[0:64]. */
-PRIMITIVE void store_positions(uint32_t *out, uint32_t base, uint64_t bits) {
+/* Store base + i for every set bit i. May write anything to the rest of out[0:64].
+   `few` is a hint that there are usually no more than four. */
+PRIMITIVE void store_positions(uint32_t *out, uint32_t base, uint64_t bits, int few) {
 #if LANES == 8
-    words_as_32 positions = base + (words_as_32){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    for (int i = 0; i < 4; i++, bits >>= 16, positions += 16) {
-        _mm512_storeu_si512(out, _mm512_mask_compress_epi32((__m512i)positions, bits, (__m512i)positions));
-        out += count_bits(bits & 0xFFFF);
-    }
-#else
-    do {
-        for (int i = 0; i < 4; i++, bits &= bits - 1) {
-            *out++ = base + lowest_bit(bits);
-            __asm__("" ::: "memory"); /* packing these into one vector store is slower */
+    if (!few) {
+        words_as_32 at = base + (words_as_32){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+        for (int i = 0; i < 4; i++, bits >>= 16, at += 16) {
+            _mm512_storeu_si512(out, _mm512_mask_compress_epi32((__m512i)at, bits, (__m512i)at));
+            out += count_bits(bits & 0xFFFF);
         }
-    } while (bits);
+        return;
+    }
 #endif
+    /* A fixed number at a time, present or not, so that the branch is predictable. */
+#define STORE(count)                                                                \
+    for (int i = 0; i < count; i++, bits &= bits - 1) {                             \
+        *out++ = base + lowest_bit(bits);                                           \
+        __asm__("" ::: "memory"); /* packing these into a vector store is slower */ \
+    }
+    if (!few) STORE(6)
+    do STORE(4) while (bits);
+#undef STORE
 }
 
 /* ---- Lanes of eight bytes ---- */
@@ -84,6 +94,8 @@ PRIMITIVE uint64_t load_word(const void *p) {
     return word;
 }
 
+PRIMITIVE void prefetch_near(const void *p) { __builtin_prefetch(p); }
+
 PRIMITIVE words wsplat(uint64_t x) { return x + (words){0}; }
 PRIMITIVE words wload(const uint64_t *p) { return *(const words *)p; }
 PRIMITIVE void wstore(uint64_t *p, words w) { *(words *)p = w; }
@@ -91,10 +103,27 @@ PRIMITIVE vec as_reals(words w) { return (vec)w; }
 PRIMITIVE words as_words(vec v) { return (words)v; }
 PRIMITIVE int wany(words w) { return vany((vec)w); }
 /* The value of an integer below 2^52. */
+#if LANES == 8
+PRIMITIVE vec to_reals(words w) { return _mm512_cvtepi64_pd((__m512i)w); }
+#else
 PRIMITIVE vec to_reals(words w) { return (vec)(w | 0x4330000000000000) - 0x1p52; }
+#endif
+
+/* table[places[lane]] in each lane. The table must have LANES entries to spare at both ends. */
+PRIMITIVE vec look_up(const double *table, const uint64_t *places) {
+#if LANES == 8
+    words offsets = wload(places) - places[0] + 8;
+    if (__builtin_expect(!wany(offsets >> 4), 1))
+        return _mm512_permutex2var_pd(vload(table + places[0] - 8), (__m512i)offsets, vload(table + places[0]));
+#endif
+    vec found;
+    for (int lane = 0; lane < LANES; lane++) found[lane] = table[places[lane]];
+    return found;
+}
 
 /* Comparisons give a mask: all bits set in the lanes, or bytes, where they hold.
-   wless is for differences that fit in 63 bits. */
+   wless is for differences that fit in 63 bits, and bytes_less for bytes below 128. */
+PRIMITIVE words bytes_less(words a, words b) { return (words)((words_as_signed_8)a < (words_as_signed_8)b); }
 PRIMITIVE words bytes_equal(words w, uint8_t byte) { return (words)((words_as_8)w == byte); }
 #if LANES == 2 && defined(__x86_64__) /* SSE2 cannot compare 64-bit lanes */
 PRIMITIVE words wless(words a, words b) { return -((a - b) >> 63); }
@@ -105,12 +134,14 @@ PRIMITIVE words wnonzero(words w) { return (words)(w != 0); }
 #endif
 PRIMITIVE words wselect(words mask, words yes, words no) { return (mask & yes) | (~mask & no); }
 
-/* All bits set in the last `count` bytes: none if it is negative, all if it is above eight. */
-PRIMITIVE words last_bytes(words count) {
+/* Each lane's lowest byte in all eight. */
+PRIMITIVE words spread_byte(words w) {
 #if LANES > 2
-    return ~X86(srlv_epi64, wsplat(-1), count << 3) & wless(wsplat(0), count);
+    words lane_starts;
+    for (int lane = 0; lane < LANES; lane++) lane_starts[lane] = lane % 2 * 0x0808080808080808;
+    return X86(shuffle_epi8, w, lane_starts);
 #else
-    return (~(wsplat(-1) >> (count << 3 & 63)) | wless(wsplat(7), count)) & wless(wsplat(0), count);
+    return (w &= 0xFF, w |= w << 8, w |= w << 16, w | w << 32);
 #endif
 }
 
@@ -120,8 +151,12 @@ PRIMITIVE words last_bytes(words count) {
 PRIMITIVE words bytes_above_nine(words w) { return X86(subs_epu8, w, wsplat(0x0909090909090909)); }
 PRIMITIVE words byte_sum(words w) { return X86(sad_epu8, w, wsplat(0)); }
 PRIMITIVE words eight_digits(words w) {
-    w = X86(mullo_epi16, w, wsplat(0x0A010A010A010A01));
-    w = X86(madd_epi16, (words_as_16)w >> 8, wsplat(0x0001006400010064));
+#if LANES > 2
+    w = X86(maddubs_epi16, w, wsplat(0x010A010A010A010A));
+#else
+    w = (words)((words_as_16)w * 0x0A01 >> 8);
+#endif
+    w = X86(madd_epi16, w, wsplat(0x0001006400010064));
     return X86(mul_epu32, w, wsplat(10000)) + (w >> 32);
 }
 #else

@@ -184,7 +184,7 @@ cdef double nearest_double(Decimal* number) noexcept nogil:
     if number.n_digits <= 15 and -22 <= number.exponent <= 0:  # both exact: one rounding
         for i in range(number.n_digits):
             whole = 10 * whole + number.digits[i] - c'0'
-        return whole / powers_of_ten[MAX_POWER - number.exponent][0]
+        return whole / power_high[UNIT_POWER - number.exponent]
     # With no decimal mark in it, the text means the same in every locale.
     snprintf(number.digits + number.n_digits, 32, "e%zd", number.exponent)
     return strtod(number.digits, NULL)

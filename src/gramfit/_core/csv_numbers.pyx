@@ -145,7 +145,10 @@ def convert(
         <uint32_t*>cnp.PyArray_DATA(rows), len(rows), Spelling(quote, decimal, missing),
         <double*>cnp.PyArray_DATA(markers), len(markers),
     )
-    cdef Py_ssize_t n_columns = len(fields), c, first, count
+    cdef Py_ssize_t n_columns = len(fields), c, first, count, i
+    cdef const uint8_t* ahead
+    cdef Py_ssize_t n_tiles = n_columns * (cells.n_rows // TILE + 1) or 1
+    cdef Py_ssize_t lines_per_tile = min(cells.ends[len(ends) - 1] // 64 // n_tiles + 1, 32)
     if cnp.PyArray_DIM(out, 0) != n_columns or cnp.PyArray_DIM(out, 1) < cells.n_rows + 8:
         raise ValueError("the output has the wrong shape")
     cdef cnp.ndarray storage = np.zeros(n_columns * sizeof(Column), np.uint8)
@@ -161,7 +164,11 @@ def convert(
     with nogil:
         for first from 0 <= first < cells.n_rows by TILE:
             count = min(<Py_ssize_t>TILE, cells.n_rows - first)
+            ahead = cells.text + cells.ends[cells.rows[first + count - 1]]
             for c in range(n_columns):
+                for i in range(lines_per_tile):  # the next rows' text, a share with each column
+                    prefetch_near(ahead)
+                    ahead += 64
                 read_rows(tile, &cells, columns + c, first, count)
     unread = {}
     for c in range(n_columns):

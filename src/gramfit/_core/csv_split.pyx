@@ -12,6 +12,7 @@ own: it is a line break and then a blank line, and blank lines are not rows.
 
 cimport numpy as cnp
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
+from libc.string cimport memcpy, memset
 
 from gramfit._core.bytes cimport count_bits, find_byte, lowest_bit, running_parity, store_positions
 
@@ -22,7 +23,7 @@ MARGIN = 128
 
 
 cdef struct Text:
-    const uint8_t* bytes
+    uint8_t* bytes
     Py_ssize_t stop
     uint8_t sep  # a space stands for runs of spaces and tabs
     uint8_t quote
@@ -34,11 +35,14 @@ cdef struct Text:
 
 
 cdef inline bint is_delimiter(const Text* text, uint8_t byte) noexcept nogil:
-    return byte == text.sep or byte == c'\n' or byte == c'\r'
+    return (
+        (byte == text.sep) | (byte == c'\n') | (byte == c'\r')
+        | (byte == c'\t') & (text.sep == c' ')
+    )
 
 
 cdef inline bint is_padding(const Text* text, uint8_t byte) noexcept nogil:
-    return (byte == c' ' or byte == c'\t') and byte != text.sep
+    return (byte == c' ' or byte == c'\t') and not is_delimiter(text, byte)
 
 
 cdef bint starts_field(const Text* text, Py_ssize_t position) noexcept nogil:
@@ -67,74 +71,110 @@ cdef void check_closing(Text* text, Py_ssize_t position, Py_ssize_t n_ends) noex
             return
 
 
-cdef inline void find_ends(Text* text, Py_ssize_t base, bint spaced) noexcept nogil:
+cdef struct Quoting:
+    # The state after the last byte of a block.
+    uint64_t inside  # all bits set, or none
+    uint64_t closing
+
+
+cdef inline uint64_t find_quoted(
+    Text* text, Py_ssize_t base, uint64_t quotes, uint64_t delimiters,
+    Quoting* state, uint64_t* trailed,
+) noexcept nogil:
+    """The bytes of a block that are inside quotes; in `trailed`, those after a closing quote."""
+    cdef uint64_t inside, closing, stray
+    cdef uint64_t may_open = delimiters << 1 | is_delimiter(text, text.bytes[base - 1])
+    # A quote opens only at the start of a field, or as the second of a doubled pair.
+    while True:
+        inside = running_parity(quotes) ^ state.inside
+        closing = quotes & ~inside
+        stray = quotes & inside & ~(may_open | closing << 1 | state.closing)
+        if not stray:
+            break
+        if starts_field(text, base + lowest_bit(stray)):
+            may_open |= stray & -stray
+        else:
+            quotes ^= stray & -stray
+    trailed[0] = (closing << 1 | state.closing) & ~(delimiters | quotes)
+    state.closing, state.inside = closing >> 63, -(inside >> 63)
+    return inside
+
+
+cdef inline bint is_half_of_crlf(const uint8_t* line_break) noexcept nogil:
+    return line_break[0] == c'\n' and (line_break - 1)[0] == c'\r'
+
+
+cdef inline void find_ends(Text* text, Py_ssize_t base, bint spaced, bint few) noexcept nogil:
+    """Index blocks of 64 bytes from `base` on. `few` is a hint that fields are long."""
     cdef:
         const uint8_t* block
         const uint8_t* bytes = text.bytes
         uint32_t* ends = text.ends
         uint32_t* breaks = text.breaks
-        Py_ssize_t stop = text.stop, n_ends = 0, n_breaks = 0, n_newlines = 0
+        Py_ssize_t stop = text.stop, n_ends = 0, count
         uint8_t sep = text.sep, quote = text.quote
-        uint64_t valid = ~0ULL, returns, feeds, newlines, seps, delimiters
-        uint64_t quotes, inside, closing, may_open, stray, trailed
-        # What the last byte of the previous block was.
-        uint64_t was_return = 0, was_delimiter = 0, was_closing = 0, was_inside = 0
+        uint64_t newlines, delimiters, repeated, quotes, inside, hidden, trailed
+        Quoting quoting = Quoting(0, 0)
 
     while base < stop:
         block = bytes + base
-        if stop - base < 64:
-            valid = (1ULL << (stop - base)) - 1
-        returns = find_byte(block, c'\r') & valid
-        feeds = find_byte(block, c'\n') & valid
-        seps = find_byte(block, sep) & valid
-        quotes = find_byte(block, quote) & valid
-        newlines = returns | feeds
-        n_newlines += count_bits(returns | feeds & ~(returns << 1 | was_return))
-        was_return = returns >> 63
+        newlines = find_byte(block, c'\r') | find_byte(block, c'\n')
+        delimiters = find_byte(block, sep) | newlines
+        quotes = find_byte(block, quote)
+        repeated = trailed = 0
         if spaced:
-            seps |= find_byte(block, c'\t') & valid
-        delimiters = seps | newlines
-        may_open = delimiters << 1 | was_delimiter
-        was_delimiter = delimiters >> 63
-        if spaced:
-            seps &= ~may_open
-
-        trailed = 0
-        if quotes | was_inside | was_closing:
-            # A quote opens only at the start of a field, or as the second of a doubled pair.
-            while True:
-                inside = running_parity(quotes) ^ was_inside
-                closing = quotes & ~inside
-                stray = quotes & inside & ~(may_open | closing << 1 | was_closing)
-                if not stray:
-                    break
-                if starts_field(text, base + lowest_bit(stray)):
-                    may_open |= stray & -stray
-                else:
-                    quotes ^= stray & -stray
-            trailed = (closing << 1 | was_closing) & ~(delimiters | quotes) & valid
-            was_closing, was_inside = closing >> 63, -(inside >> 63)
-            seps &= ~inside
+            delimiters |= find_byte(block, c'\t')
+            repeated = ~newlines & (delimiters << 1 | is_delimiter(text, bytes[base - 1]))
+        if quotes | quoting.inside | quoting.closing:
+            inside = find_quoted(text, base, quotes, delimiters, &quoting, &trailed)
+            hidden = newlines & inside
+            while hidden:
+                text.n_newlines += not is_half_of_crlf(block + lowest_bit(hidden))
+                hidden &= hidden - 1
+            delimiters &= ~inside
             newlines &= ~inside
+        delimiters &= ~repeated
 
-        delimiters = seps | newlines
-        store_positions(ends + n_ends, base, delimiters)
+        store_positions(ends + n_ends, base, delimiters, few)
         # Two at a time, present or not, so that the branch is predictable.
+        count = count_bits(newlines)
         while True:
-            breaks[n_breaks] = n_ends + count_bits(delimiters & (newlines - 1) & ~newlines)
-            n_breaks += newlines != 0
+            breaks[0] = n_ends + count_bits(delimiters & (newlines - 1) & ~newlines)
             newlines &= newlines - 1
-            breaks[n_breaks] = n_ends + count_bits(delimiters & (newlines - 1) & ~newlines)
-            n_breaks += newlines != 0
-            newlines &= newlines - 1
-            if not newlines:
+            breaks[1] = n_ends + count_bits(delimiters & (newlines - 1) & ~newlines)
+            if count <= 2:
                 break
+            newlines &= newlines - 1
+            breaks, count = breaks + 2, count - 2
+        breaks += count
         n_ends += count_bits(delimiters)
         while trailed:
             check_closing(text, base + lowest_bit(trailed), n_ends)
             trailed &= trailed - 1
         base += 64
-    text.n_breaks, text.n_newlines = n_breaks, n_newlines
+    text.n_breaks = breaks - text.breaks
+
+
+cdef bint has_long_fields(const Text* text, Py_ssize_t start) noexcept nogil:
+    """Whether the first blocks have at most four fields each."""
+    cdef Py_ssize_t base, count = 0, stop = min(start + 2048, text.stop)
+    for base in range(start, stop, 64):
+        count += count_bits(find_byte(text.bytes + base, text.sep) | find_byte(text.bytes + base, c'\n'))
+    return 16 * count < stop - start
+
+
+cdef void index_text(Text* text, Py_ssize_t start) noexcept nogil:
+    # The last block is filled up with a byte that means nothing, and then put back.
+    cdef uint8_t beyond[64]
+    memcpy(beyond, text.bytes + text.stop, 64)
+    memset(text.bytes + text.stop, c'x', 64)
+    if text.sep == c' ':
+        find_ends(text, start, True, False)
+    elif has_long_fields(text, start):
+        find_ends(text, start, False, True)
+    else:
+        find_ends(text, start, False, False)
+    memcpy(text.bytes + text.stop, beyond, 64)
 
 
 cdef inline bint is_blank(const Text* text, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
@@ -149,14 +189,15 @@ cdef inline bint is_blank(const Text* text, Py_ssize_t first, Py_ssize_t last) n
 
 
 cdef Py_ssize_t find_rows(
-    const Text* text, Py_ssize_t least, Py_ssize_t named, Py_ssize_t most,
+    Text* text, Py_ssize_t least, Py_ssize_t named, Py_ssize_t most,
     uint32_t* rows, Py_ssize_t* n_rows,
 ) noexcept nogil:
     """List the lines that are rows. Stop at one with the wrong number of fields, and return it."""
-    cdef Py_ssize_t line, first, last, count = 0
+    cdef Py_ssize_t line, first, last, count = 0, n_halves = 0
     for line in range(text.n_breaks - 1):
         first, last = text.breaks[line], text.breaks[line + 1]
         if is_blank(text, first, last):
+            n_halves += is_half_of_crlf(text.bytes + text.ends[last])
             continue
         if text.sep == c' ' and text.bytes[text.ends[last] - 1] in b" \t":
             last -= 1
@@ -169,6 +210,7 @@ cdef Py_ssize_t find_rows(
         rows[count] = first
         count += 1
     n_rows[0] = count
+    text.n_newlines += text.n_breaks - n_halves
     return -1
 
 
@@ -182,6 +224,7 @@ def split(
     With widths = (least, named, most), a row has from `least` to `most` fields, and those past
     `named` are blank. Returns the numbers of breaks, rows and newlines, then the first line that is
     neither blank nor a row and the position of the first runaway quote (each -1 if there is none).
+    After such a line, no rows are listed and the count of newlines is void.
     """
     if not MARGIN <= start < stop <= len(buffer) - MARGIN:
         raise ValueError("the text needs a margin on both sides")
@@ -196,9 +239,6 @@ def split(
     cdef uint32_t* row_data = <uint32_t*>cnp.PyArray_DATA(rows)
     cdef Py_ssize_t n_rows, ragged
     with nogil:
-        if sep == c' ':
-            find_ends(&text, start, True)
-        else:
-            find_ends(&text, start, False)
+        index_text(&text, start)
         ragged = find_rows(&text, widths[0], widths[1], widths[2], row_data, &n_rows)
     return text.n_breaks, n_rows, text.n_newlines, ragged, text.runaway

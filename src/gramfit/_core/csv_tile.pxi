@@ -9,17 +9,21 @@ cdef enum:
     TILE = 64
     MAX_WORDS = 3
     MAX_POWER = 270  # far enough from the ends of the range for error terms to be exact
+    UNIT_POWER = MAX_POWER + 8  # the place of 1 in the tables, which have room at both ends
 
 cdef extern from *:
     """
     #define EVERY_BYTE 0x0101010101010101ULL
+    #define PLACES 0x0001020304050607ULL
     #define LOW_HALF 0xFFFFFFFFULL
     """
     const uint64_t EVERY_BYTE
+    const uint64_t PLACES
     const uint64_t LOW_HALF
 
-# Each power, from -MAX_POWER up, as the nearest double and the remainder. NaN comes last.
-cdef double powers_of_ten[2 * MAX_POWER + 2][2]
+# The powers of ten, as the nearest double and the remainder.
+cdef double power_high[2 * UNIT_POWER]
+cdef double power_low[2 * UNIT_POWER]
 
 
 cdef void fill_powers_of_ten() except *:
@@ -29,8 +33,7 @@ cdef void fill_powers_of_ten() except *:
         nearest = top / bottom
         numerator, denominator = nearest.as_integer_ratio()
         remainder = (top * denominator - numerator * bottom) / (bottom * denominator)
-        powers_of_ten[MAX_POWER + power] = [nearest, remainder]
-    powers_of_ten[2 * MAX_POWER + 1] = [NAN, NAN]
+        power_high[UNIT_POWER + power], power_low[UNIT_POWER + power] = nearest, remainder
 
 
 fill_powers_of_ten()
@@ -38,36 +41,41 @@ fill_powers_of_ten()
 
 cdef struct Tile:
     uint64_t bounds[TILE]  # the position before the cell, and in the upper half its end
-    uint64_t lead[TILE]  # the first bytes; later the sign bit
+    uint64_t lead[TILE]  # the first bytes; later the sign bit, or NaN for a cell that is refused
     uint64_t length[TILE]  # without the sign and the exponent
-    uint64_t text[MAX_WORDS][TILE]
-    uint64_t power[TILE]  # a place in powers_of_ten
-    double high[TILE]  # the digits as a whole number, high + low
-    double low[TILE]
-    uint64_t scale_high[TILE]  # the bits of the power of ten
-    uint64_t scale_low[TILE]
+    uint64_t text[MAX_WORDS][TILE]  # later digits; then each word's number, as a double
+    uint64_t mark[TILE]  # one more than the number of bytes after the decimal mark; 0 if none
+    uint64_t power[TILE]  # a place in the tables of powers
     int size  # a multiple of LANES
 
 
-cdef inline words through(words marks) noexcept nogil:
-    """A mask of the bytes up to and including the first marked one; of all if there is none."""
-    return ((marks & EVERY_BYTE) << 8) - 1
+cdef inline words places(Py_ssize_t word) noexcept nogil:
+    """For each byte of a word, how many follow it in the cell."""
+    return wsplat(PLACES + 8 * word * EVERY_BYTE)
 
 
-cdef inline words digit_values(words text, words length) noexcept nogil:
-    """The last `length` bytes, with digits as their values, and zeros in front."""
-    return (text ^ EVERY_BYTE * 0x30) & last_bytes(length)
+cdef inline words last_bytes(words count, Py_ssize_t word) noexcept nogil:
+    """A mask of a word's bytes that are among the cell's last `count`."""
+    return bytes_less(places(word), spread_byte(count))
 
 
 cdef inline words exponent_marks(words text, words length) noexcept nogil:
-    return bytes_equal(text | EVERY_BYTE * 0x20, c'e') & last_bytes(length)
+    return bytes_equal(text | EVERY_BYTE * 0x20, c'e') & last_bytes(length, 0)
+
+
+cdef inline int words_needed(words reach) noexcept nogil:
+    """`reach` holds the bits of every length less one."""
+    return 1 + wany(reach >> 3) + wany(reach >> 4)
 
 
 cdef inline void load_text(Tile* tile, const uint8_t* text, int first, int stop) noexcept nogil:
-    cdef Py_ssize_t i, word
-    for i in range(tile.size):
-        for word in range(first, stop):
-            tile.text[word][i] = load_word(text + (tile.bounds[i] >> 32) - 8 * (word + 1))
+    cdef Py_ssize_t i, lane, word
+    cdef const uint8_t* end
+    for i from 0 <= i < tile.size by LANES:
+        for lane in range(LANES):
+            end = text + (tile.bounds[i + lane] >> 32)
+            for word in range(first, stop):
+                tile.text[word][i + lane] = load_word(end - 8 * (word + 1))
 
 
 cdef inline int read_signs(Tile* tile, bint* has_exponents) noexcept nogil:
@@ -80,109 +88,133 @@ cdef inline int read_signs(Tile* tile, bint* has_exponents) noexcept nogil:
         length = (bounds >> 32) - (bounds & LOW_HALF) - 1 - ((minus | bytes_equal(lead, c'+')) & 1)
         wstore(tile.lead + i, minus << 63)
         wstore(tile.length + i, length)
-        wstore(tile.power + i, wsplat(MAX_POWER))
+        wstore(tile.power + i, wsplat(UNIT_POWER))
         marks |= exponent_marks(wload(tile.text[0] + i), length)
         reach |= (length - 1) & wless(wsplat(0), length)
     has_exponents[0] = wany(marks)
-    return 1 + wany(reach >> 3) + wany(reach >> 4)
+    return words_needed(reach)
 
 
 cdef inline int read_exponents(Tile* tile) noexcept nogil:
     """Move exponents from the cells' ends to `power`; return how many words are still needed."""
-    cdef words text, length, marks, present, after, minus, sign, n_after, digits, value, wrong
+    cdef words text, length, marks, present, after, minus, sign, taken, digits, value, wrong
     cdef words reach = wsplat(0)
     cdef Py_ssize_t i
     for i from 0 <= i < tile.size by LANES:
         text, length = wload(tile.text[0] + i), wload(tile.length + i)
-        marks = exponent_marks(text, length)
+        marks = exponent_marks(text, length) & EVERY_BYTE
         present = wnonzero(marks)
-        marks &= ~(marks - 1)
-        after = ~through(marks)
-        n_after = byte_sum(after & EVERY_BYTE)
+        after = -((marks & -marks) << 8)  # the bytes after the first mark
         minus = bytes_equal(text, c'-') & ~(after << 8) & after
         sign = minus | bytes_equal(text, c'+') & ~(after << 8) & after
         digits = (text ^ EVERY_BYTE * 0x30) & after & ~sign
         wrong = wnonzero(bytes_above_nine(digits)) | present & ~wnonzero(after & ~sign)
         value = eight_digits(digits)
-        wstore(tile.power + i, wselect(wnonzero(minus), -value, value) + <uint64_t>MAX_POWER)
-        n_after = (n_after + 1) & present
-        length = (length - n_after) & ~wrong
+        wstore(tile.power + i, wselect(wnonzero(minus), -value, value) + <uint64_t>UNIT_POWER)
+        taken = (byte_sum(after & EVERY_BYTE) + 1) & present
+        length = (length - taken) & ~wrong
         wstore(tile.length + i, length)
-        wstore(tile.bounds + i, wload(tile.bounds + i) - (n_after << 32))
+        wstore(tile.bounds + i, wload(tile.bounds + i) - (taken << 32))
         reach |= (length - 1) & wless(wsplat(0), length)
-    return 1 + wany(reach >> 3) + wany(reach >> 4)
+    return words_needed(reach)
 
 
-cdef inline bint read_digits(Tile* tile, uint8_t decimal, int n_words) noexcept nogil:
-    """Set `high`, `low` and `power`. Return whether any cell needs scaling or is refused."""
-    cdef:
-        words values[MAX_WORDS + 1]
-        vec groups[MAX_WORDS]
-        words length, marks, seen, here, moved, digits, fraction, wrong, power
-        words allowed = wsplat(-(decimal != 0)), scaled = wsplat(0)
-        vec upper, product, rest, high
-        Py_ssize_t i, word
+cdef inline void find_marks(Tile* tile, uint8_t decimal, int n_words) noexcept nogil:
+    """Turn digits into their values, with zeros in front of the cell, and set `mark`."""
+    cdef words length, values, found, allowed = wsplat(-(decimal != 0))
+    cdef Py_ssize_t i, word
     for i from 0 <= i < tile.size by LANES:
-        length = wload(tile.length + i)
+        length, found = wload(tile.length + i), wsplat(0)
         for word in range(n_words):
-            values[word] = digit_values(wload(tile.text[word] + i), length - <uint64_t>(8 * word))
-        values[n_words] = seen = fraction = wrong = wsplat(0)
-        for word in range(n_words):
-            # The digits before the decimal mark move up one byte, over it. A second mark stays.
-            marks = bytes_equal(values[word], decimal ^ 0x30) & allowed
-            here = wnonzero(marks)
-            moved = seen | here & through(marks)
-            seen |= here
-            digits = wselect(moved, values[word] << 8 | values[word + 1] >> 56, values[word])
-            fraction += ~moved & EVERY_BYTE
-            wrong |= bytes_above_nine(digits)
-            groups[word] = to_reals(eight_digits(digits))
+            values = (wload(tile.text[word] + i) ^ EVERY_BYTE * 0x30) & last_bytes(length, word)
+            wstore(tile.text[word] + i, values)
+            found |= bytes_equal(values, decimal ^ 0x30) & (places(word) + EVERY_BYTE)
+        # Two marks give a wrong place, but then one of them is left among the digits.
+        wstore(tile.mark + i, byte_sum(found) & allowed)
 
-        power = wload(tile.power + i) - (byte_sum(fraction) & seen)
-        length += seen  # now the number of digits, as a mask is -1
-        wrong = wnonzero(wrong) | wless(length, wsplat(1))
-        wrong |= wless(power, wsplat(0)) | wless(wsplat(2 * MAX_POWER), power)
-        if n_words == 1:
-            vstore(tile.high + i, groups[0])
-        else:
-            upper = groups[1]
-            if n_words == 3:
-                upper = vfma(groups[2], vsplat(1e8), upper)
-                wrong |= wless(wsplat(23), length)
-            product = upper * vsplat(1e8)
-            rest = vproduct_error(upper, vsplat(1e8), product) + groups[0]
-            high = product + rest
-            vstore(tile.high + i, high)
-            vstore(tile.low + i, rest - (high - product))
-        power = wselect(wrong, wsplat(2 * MAX_POWER + 1), power)
-        wstore(tile.power + i, power)
-        scaled |= power ^ <uint64_t>MAX_POWER
+
+cdef inline bint read_digits(Tile* tile, int n_words) noexcept nogil:
+    """Turn each word into its number, and set `power`. Return whether any cell has a power."""
+    cdef words mark, has_mark, n_after, values, digits, wrong, n_digits, power, before
+    cdef words scaled = wsplat(0)
+    cdef Py_ssize_t i, word
+    for i from 0 <= i < tile.size by LANES:
+        mark = wload(tile.mark + i)
+        has_mark = wnonzero(mark)
+        n_after = (mark - 1) & 0x7F  # all of them, if there is no mark
+        wrong = before = wsplat(0)
+        for word in reversed(range(n_words)):
+            # The digits before the decimal mark move up one byte, over it.
+            values = wload(tile.text[word] + i)
+            digits = wselect(last_bytes(n_after, word), values, values << 8 | before >> 56)
+            before = values
+            wrong |= bytes_above_nine(digits)
+            wstore(tile.text[word] + i, as_words(to_reals(eight_digits(digits))))
+        power = wload(tile.power + i) - (n_after & has_mark)
+        n_digits = wload(tile.length + i) + has_mark  # a mask is -1
+        # A difference that goes below zero sets the highest bit.
+        wrong |= (
+            (n_digits - 1) | (23 - n_digits)
+            | (power - <uint64_t>(UNIT_POWER - MAX_POWER))
+            | (<uint64_t>(UNIT_POWER + MAX_POWER) - power)
+        ) >> 63
+        wrong = wnonzero(wrong)
+        wstore(tile.lead + i, wload(tile.lead + i) | wrong & as_words(vsplat(NAN)))
+        wstore(tile.power + i, wselect(wrong, wsplat(UNIT_POWER), power))
+        scaled |= power ^ <uint64_t>UNIT_POWER | wrong
     return wany(scaled)
 
 
-cdef inline bint scale(Tile* tile, bint has_low, double* out) noexcept nogil:
+cdef inline void join_words(Tile* tile, int n_words) noexcept nogil:
+    """Make the words' numbers one whole number: its nearest double, and the remainder."""
+    cdef vec upper, product, rest, high
+    cdef Py_ssize_t i
+    for i from 0 <= i < tile.size by LANES:
+        upper = as_reals(wload(tile.text[1] + i))
+        if n_words == 3:
+            upper = vfma(as_reals(wload(tile.text[2] + i)), vsplat(1e8), upper)
+        product = upper * vsplat(1e8)
+        rest = vproduct_error(upper, vsplat(1e8), product) + as_reals(wload(tile.text[0] + i))
+        high = product + rest
+        wstore(tile.text[0] + i, as_words(high))
+        wstore(tile.text[1] + i, as_words(rest - (high - product)))
+
+
+cdef inline bint scale(Tile* tile, bint has_remainder, double* out) noexcept nogil:
     """Multiply by the powers of ten, to about 100 bits. Return whether any result is NaN."""
     cdef vec high, factor, product, rest, doubt, value
-    cdef words sure, refused = wsplat(0)
+    cdef words unsure, refused = wsplat(0)
     cdef Py_ssize_t i
-    for i in range(tile.size):
-        tile.scale_high[i] = load_word(&powers_of_ten[tile.power[i]][0])
-        tile.scale_low[i] = load_word(&powers_of_ten[tile.power[i]][1])
     for i from 0 <= i < tile.size by LANES:
-        high, factor = vload(tile.high + i), as_reals(wload(tile.scale_high + i))
+        high, factor = as_reals(wload(tile.text[0] + i)), look_up(power_high, tile.power + i)
         product = high * factor
         rest = vproduct_error(high, factor, product)
-        rest = vfma(high, as_reals(wload(tile.scale_low + i)), rest)
-        if has_low:
-            rest = vfma(vload(tile.low + i), factor, rest)
+        rest = vfma(high, look_up(power_low, tile.power + i), rest)
+        if has_remainder:
+            rest = vfma(as_reals(wload(tile.text[1] + i)), factor, rest)
         # The result stands if both ends of its error bound round to it.
         doubt = product * vsplat(1e-29)
-        value = product + (rest + doubt)
-        sure = as_words(vequal(value, product + (rest - doubt)))
-        refused |= ~sure
-        value = as_reals(as_words(value) | wload(tile.lead + i))
-        vstore(out + i, vselect(as_reals(sure), value, vsplat(NAN)))
+        value = as_reals(as_words(product + (rest + doubt)) | wload(tile.lead + i))
+        unsure = ~as_words(vequal(vabs(value), product + (rest - doubt)))
+        refused |= unsure
+        vstore(out + i, vselect(as_reals(unsure), vsplat(NAN), value))
     return wany(refused)
+
+
+cdef inline bint read_words(
+    Tile* tile, const uint8_t* text, uint8_t decimal, int n_words, double* out
+) noexcept nogil:
+    cdef Py_ssize_t i
+    load_text(tile, text, 1, n_words)
+    find_marks(tile, decimal, n_words)
+    cdef bint is_scaled = read_digits(tile, n_words)
+    if n_words > 1:
+        join_words(tile, n_words)
+    if is_scaled:
+        return scale(tile, n_words > 1, out)
+    for i from 0 <= i < tile.size by LANES:
+        vstore(out + i, as_reals(wload(tile.text[0] + i) | wload(tile.lead + i)))
+    return False
 
 
 cdef inline bint read_tile(
@@ -191,20 +223,12 @@ cdef inline bint read_tile(
     """Convert cells, given their `bounds`, `lead` and last word. Return whether any gave NaN."""
     cdef bint has_exponents
     cdef int n_words = read_signs(tile, &has_exponents)
-    cdef Py_ssize_t i
     if has_exponents:
         n_words = read_exponents(tile)
         load_text(tile, text, 0, 1)
+    # A constant lets the compiler unroll the loops over words.
     if n_words == 1:
-        if read_digits(tile, decimal, 1):
-            return scale(tile, False, out)
-        for i from 0 <= i < tile.size by LANES:
-            vstore(out + i, vor(vload(tile.high + i), as_reals(wload(tile.lead + i))))
-        return False
+        return read_words(tile, text, decimal, 1, out)
     if n_words == 2:
-        load_text(tile, text, 1, 2)
-        read_digits(tile, decimal, 2)
-    else:
-        load_text(tile, text, 1, 3)
-        read_digits(tile, decimal, 3)
-    return scale(tile, True, out)
+        return read_words(tile, text, decimal, 2, out)
+    return read_words(tile, text, decimal, 3, out)

@@ -112,6 +112,8 @@ class Records:
         return csv_numbers.classify(self.buffer, ends, self.dialect.quote, self.dialect.missing)
 
     def newlines_before(self, position: int) -> int:
+        if self.ragged_line < 0 and position > (self.start + self.stop) // 2:
+            return self.n_newlines - count_newlines(self.text(position, self.stop))
         return count_newlines(self.text(self.start, position))
 
     def check_quotes(self, is_whole: bool) -> None:
@@ -134,7 +136,8 @@ class Records:
 
 
 def count_newlines(text: bytes) -> int:
-    return text.count(b"\n") + text.count(b"\r") - text.count(b"\r\n")
+    n_returns = text.count(b"\r") - text.count(b"\r\n") if b"\r" in text else 0
+    return text.count(b"\n") + n_returns
 
 
 def excerpt(text: str) -> str:
