@@ -205,17 +205,21 @@ cdef char kind_of(Span cell, const uint8_t* missing, uint8_t* unit) noexcept nog
     return c'p' if with_comma < 0 else c'c' if with_point < 0 else c'e'
 
 
-def classify(cnp.ndarray buffer, cnp.ndarray ends, uint8_t quote, bytes missing):
-    """A letter for the cell after each of `ends` but the last, and the place of its unit in UNITS.
+def classify(cnp.ndarray buffer, cnp.ndarray ends, cells, uint8_t quote, bytes missing):
+    """A letter for each of `cells`, which are places in `ends`, and the place of its unit in UNITS.
 
     _ blank, ? missing, w whole number, p number if the decimal mark is a point, c if it is a comma,
     e either way, d date, t text.
     """
-    cdef Py_ssize_t count = len(ends) - 1, i
-    cdef cnp.ndarray found = np.zeros((2, count), np.uint8)
+    cdef cnp.ndarray places = np.ascontiguousarray(cells, np.intp)
+    cdef Py_ssize_t count = cnp.PyArray_SIZE(places), i
+    cdef cnp.ndarray found = np.zeros((2, *np.shape(places)), np.uint8)
     cdef uint8_t* kinds = <uint8_t*>cnp.PyArray_DATA(found)
     cdef const uint8_t* text = <uint8_t*>cnp.PyArray_DATA(buffer)
     cdef const uint32_t* end = <uint32_t*>cnp.PyArray_DATA(ends)
-    for i in range(count):
-        kinds[i] = kind_of(unwrap(between(text, end + i), quote), missing, kinds + count + i)
+    cdef const Py_ssize_t* cell = <Py_ssize_t*>cnp.PyArray_DATA(places)
+    cdef const uint8_t* markers = missing
+    with nogil:
+        for i in range(count):
+            kinds[i] = kind_of(unwrap(between(text, end + cell[i]), quote), markers, kinds + count + i)
     return found[0], found[1]

@@ -141,6 +141,7 @@ class _Chooser:
         return [] if given is None else [self.find(name) for name in as_names(given, role)]
 
     def factor(self, position: int) -> Factor:
+        self.source.look_for_values([position])
         field = self.fields[position]
         if field.kind == "other":
             raise GramfitError(f"column {field.name!r} holds neither real numbers nor text")
@@ -197,6 +198,7 @@ class _Chooser:
         return factor._replace(expression=expression, dtype=coarsest(inputs))
 
     def _usable(self, taken: set[int], kinds: list[str]) -> list[str]:
+        self.source.look_for_values(at for at, field in enumerate(self.fields) if field.name)
         usable, left_out = [], []
         for position, field in enumerate(self.fields[: self.n_own]):
             if position not in taken:

@@ -48,6 +48,8 @@ class Names:
     def _nearest(self, name: str) -> str:
         from difflib import get_close_matches
 
+        if any("\ufffd" in known for known in self.names):
+            return "some names could not be decoded, so give the file's encoding= (--encoding)"
         if close := get_close_matches(fold(name), self._folded):
             return f"nearest: {listed([self.names[self._folded[key][0]] for key in close])}"
         return f"the {self.noun}s are {listed(self.names)}" if self.names else "there are none"

@@ -53,7 +53,9 @@ class Reader:
         self.request = Request(
             [where[name] for name in self.numbers],
             [*((where[name], levels) for name, levels in self.levels.items()), *labels],
-            max(MIN_BLOCK_ROWS, VALUES_PER_BLOCK // max(len(self.numbers), 4)),
+            1
+            if source.sizes_blocks
+            else max(MIN_BLOCK_ROWS, VALUES_PER_BLOCK // max(len(self.numbers), 4)),
         )
 
     def scan(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
@@ -69,6 +69,8 @@ class Source(ABC):
     rereadable: bool = True
     # Whether the names are the data's own, or x0, x1... made up from positions.
     named: bool = True
+    # Whether blocks are large enough to hide the interpreter's time without a `min_rows`.
+    sizes_blocks: bool = False
     # The positions in `fields` of each array that was passed beside the data. They come last.
     extra_fields: Mapping[str, range] = MappingProxyType({})
 
@@ -82,6 +84,9 @@ class Source(ABC):
         then discarded, so it must only return its result. A `RowError` that it raises comes out as
         a `GramfitError` that gives the row's place.
         """
+
+    def look_for_values(self, positions: Iterable[int]) -> None:  # noqa: B027
+        """Read on, if possible, to learn the kinds of those fields whose first rows are empty."""
 
     def is_view(self, request: Request) -> bool:
         """Whether these blocks would only point into the data, so that their size costs nothing."""

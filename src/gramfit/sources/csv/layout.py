@@ -68,6 +68,7 @@ class Layout(NamedTuple):
     newline: bytes
     preamble: bytes  # all the text before the first row
     row_bytes: int  # a row's usual length
+    is_whole: bool  # whether the head was all of the file
     notes: list[str]
 
 
@@ -173,6 +174,7 @@ class _Head:
             newline[0] if newline else b"\n",
             self.head[: self._in_head(start)],
             (records.stop - start) // max(n_rows, 1) + 1,
+            self.is_whole,
             self.notes,
         )
 
@@ -270,9 +272,8 @@ class _Head:
         rows = breaks[:-1][(counts >= widths[0]) & (counts <= widths[2] + spare)]
         if not len(rows):  # the scan will refuse the first row
             return [Column(name, "number") for name in names], UNDECIDED
-        kinds, units = records.classify()
         cells = np.add.outer(np.arange(len(names)), rows)
-        kinds, units = kinds[cells], units[cells]
+        kinds, units = records.classify(cells)
         columns = [
             judge_column(name, records, cells[c], kinds[c], units[c], options.date_format)
             for c, name in enumerate(names)

@@ -65,7 +65,7 @@ def lines_of(records: Records, first_line: int = 0) -> Iterator[Line]:
         start = records.position(first)
         if last == first + 1 and records.text(start - 1, start + 1) == b"\r\n":
             continue
-        kinds = records.classify(first, last)[0].tobytes().decode()
+        kinds = records.classify(np.arange(first, last))[0].tobytes().decode()
         if records.dialect.sep == ord(" ") and records.buffer[records.ends[last] - 1] in b" \t":
             kinds = kinds[:-1]
         if kinds.strip("_"):

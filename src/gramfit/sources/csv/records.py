@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from gramfit._core.csv_split import MARGIN
 from gramfit.errors import GramfitError
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
+    from numpy.typing import ArrayLike, NDArray
 
 MAX_RECORD_BYTES = 16 << 20
 MAX_COLUMNS = 100_000
@@ -106,10 +107,14 @@ class Records:
         starts = np.add(self.ends[field:].take(rows), 1, dtype=np.int64)
         return starts, self.ends[field + 1 :].take(rows).astype(np.int64)
 
-    def classify(self, first: int = 0, last: int | None = None) -> tuple[NDArray[np.uint8], ...]:
-        """The kinds and units of the cells between two of the `ends`."""
-        ends = self.ends[first : None if last is None else last + 1]
-        return csv_numbers.classify(self.buffer, ends, self.dialect.quote, self.dialect.missing)
+    def cells(self, fields: Sequence[int]) -> NDArray[np.intp]:
+        """The places in `ends` of these fields, as (fields, rows)."""
+        return np.add.outer(np.array(fields, np.intp), self.rows)
+
+    def classify(self, cells: ArrayLike) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
+        """The kinds and units of the cells at these places in `ends`."""
+        quote, missing = self.dialect.quote, self.dialect.missing
+        return csv_numbers.classify(self.buffer, self.ends, cells, quote, missing)
 
     def newlines_before(self, position: int) -> int:
         if self.ragged_line < 0 and position > (self.start + self.stop) // 2:

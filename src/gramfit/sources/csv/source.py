@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from functools import partial
 from typing import IO, Any, Literal, TypeVar
 
 from gramfit import progress
 from gramfit._core.csv_numbers import UNITS
 from gramfit.errors import GramfitError
-from gramfit.sources.csv.columns import UNDECIDED, Column
+from gramfit.parallel import thread_count
+from gramfit.sources.csv.columns import UNDECIDED, Column, judge_column
 from gramfit.sources.csv.inputs import Input
 from gramfit.sources.csv.layout import Layout, folded, read_layout
 from gramfit.sources.csv.options import Options
@@ -70,13 +72,15 @@ def csv(
 class CsvSource(Source):
     """The first file gives the columns. The others' are matched to them by name."""
 
+    sizes_blocks = True
+
     def __init__(self, inputs: list[Input], options: Options) -> None:
         self.inputs, self.options = inputs, options
         layouts = [read_layout(source, options) for source in inputs]
         # For each file, where each of the first file's columns is in it.
         self.places = [_places(layouts[0].columns, layout.columns) for layout in layouts]
         self.layouts = _reconciled(layouts, self.places)
-        self.fields = [Field(column.name, column.kind) for column in self.layouts[0].columns]
+        self.fields: list[Field] = [Field(column.name, column.kind) for column in self.layouts[0].columns]
         self.rereadable = all(source.rereadable for source in inputs)
         self.named = layouts[0].header is not None
         self.notes: list[str] = []
@@ -86,6 +90,37 @@ class CsvSource(Source):
 
     def __repr__(self) -> str:
         return f"gramfit.csv({[source.name for source in self.inputs]})"
+
+    def look_for_values(self, positions: Iterable[int]) -> None:
+        empty = [field for field in positions if self.fields[field].kind == "empty"]
+        if not empty or not self.rereadable or all(layout.is_whole for layout in self.layouts):
+            return
+        files = {id(layout): file for file, layout in enumerate(self.layouts)}
+
+        def judge(_: Block, records: Records, values: Values) -> dict[int, Column]:
+            found, places = {}, self.places[files[id(values.layout)]]
+            for field in empty:
+                if self.fields[field].kind == "empty" and (place := places[field]) is not None:
+                    [cells], name = records.cells([place]), values.columns[place].name
+                    kinds, units = records.classify(cells)
+                    found[field] = judge_column(
+                        name, records, cells, kinds, units, self.options.date_format
+                    )
+            return found
+
+        with closing(self.scan_text(Request([]), judge, thread_count(), "keep")) as judgements:
+            for found in judgements:
+                for field, column in found.items():
+                    if self.fields[field].kind == "empty":
+                        self._set_column(field, column)
+                if all(self.fields[field].kind != "empty" for field in empty):
+                    break
+
+    def _set_column(self, field: int, column: Column) -> None:
+        self.fields[field] = self.fields[field]._replace(kind=column.kind)
+        for layout, places in zip(self.layouts, self.places, strict=True):
+            if (place := places[field]) is not None:
+                layout.columns[place] = column._replace(name=layout.columns[place].name)
 
     def scan(
         self, request: Request, work: Callable[[Block], Result], threads: int
@@ -98,7 +133,7 @@ class CsvSource(Source):
         work: Callable[[Block, Records, Values], Result],
         threads: int,
         totals: str | None,
-    ) -> Iterator[Result]:
+    ) -> Generator[Result, None, None]:
         """Like `scan`, but `work` is also given the text of the block and its reader."""
         readers = [self._values(file, request) for file in range(len(self.inputs))]
         sizes = [source.size or 0 for source in self.inputs]

@@ -68,8 +68,7 @@ class Values:
     def decide_decimal(self, records: Records) -> None:
         """Settle the decimal mark from these rows, the first that need one."""
         numeric = [c for c, column in enumerate(self.columns) if column.kind in ("number", "empty")]
-        cells = np.add.outer(records.rows.astype(np.intp), np.array(numeric, np.intp))
-        kinds = records.classify()[0][cells]
+        kinds = records.classify(records.cells(numeric))[0].T
         decimal = proven_decimal(kinds, self.dialect.sep)
         used = np.isin(numeric, [*self.fields, *(field for field, _ in self.labels)])
         doubtful = np.argwhere((kinds == ord("e")) & used)
@@ -184,7 +183,7 @@ class Values:
         """Why a cell cannot be read, and the option that settles it."""
         first, column = int(records.rows[row]), self.columns[field]
         text = records.cell(first + field)
-        kinds, units = records.classify(first + field, first + field + 1)
+        kinds, units = records.classify([first + field])
         if "\ufffd" in text:
             problem = f"is not {self.options.encoding} text; {_ENCODING_ADVICE}"
         elif is_totals_label(text):
