@@ -12,7 +12,7 @@ from gramfit.sources.levels import Levels
 from gramfit.sources.protocol import Request
 
 
-def opened(text, **options):
+def opened(text, /, **options):
     return gramfit.csv(io.BytesIO(text.encode() if isinstance(text, str) else text), **options)
 
 
@@ -43,7 +43,7 @@ def read(source, numbers=None, labels=(), threads=2):
 
 
 @contextmanager
-def tiny_buffers(piece=64, last=200, head=512, look_behind=16):
+def tiny_buffers(piece=64, last=60, head=512, look_behind=16):
     """Makes a small file cross many boundaries."""
     with (
         mock.patch.multiple(inputs, PIECE_BYTES=piece, LAST_CHUNK_BYTES=last),

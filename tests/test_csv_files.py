@@ -69,7 +69,7 @@ def test_standard_input_is_read_once(monkeypatch):
 
 def test_a_named_pipe(tmp_path):
     os.mkfifo(path := tmp_path / "pipe")
-    writer = threading.Thread(target=path.write_bytes, args=[TEXT])
+    writer = threading.Thread(target=path.write_bytes, args=[TEXT], daemon=True)
     writer.start()
     assert read(open_source(path)) == TABLE
     writer.join()

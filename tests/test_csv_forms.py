@@ -99,9 +99,9 @@ REFUSED = {
     "undecodable name": ("x,°C\n1,2\n".encode("latin-1"), "encoding="),
     "labelled totals": ("t,x,y\na,1,2\nb,3,4\n합계,4,6\n", r"line 4: '합계,4,6'.*totals=\"drop\""),
     "totals first": ("t,x,y\nTotal,4,6\na,1,2\nb,3,4\n", "line 2: 'Total,4,6' is the total"),
-    "bare totals": (f"x,y\n{MANY}20100,402\n", "line 202: '20100,402' is the total"),
-    "bare totals first": (f"x,y\n20100,402\n{MANY}", "line 2: '20100,402' is the total"),
-    "label in a numeric column": (f"x,y\n{MANY}Total,402\n", "line 202: 'Total'.*totals="),
+    "bare totals": (f"x,y\n{MANY}20100,401\n", "line 202: '20100,401' is the total"),
+    "bare totals first": (f"x,y\n20100,401\n{MANY}", "line 2: '20100,401' is the total"),
+    "label in a numeric column": (f"x,y\n{MANY}Total,401\n", "line 202: 'Total'.*totals="),
 }
 
 
@@ -202,7 +202,7 @@ def test_a_column_that_starts_late_is_found():
     assert [field.kind for field in source.fields[2:]] == ["number", "text", "empty"]
 
 
-@pytest.mark.parametrize("row", ["Total,402\n", "20100,402\n"])
+@pytest.mark.parametrize("row", ["Total,401\n", "20100,401\n"])
 @pytest.mark.parametrize("is_first", [True, False])
 def test_totals_are_dropped_on_request(row, is_first):
     text = f"x,y\n{row}{MANY}" if is_first else f"x,y\n{MANY}{row}Source: us\n"
@@ -215,7 +215,7 @@ def test_totals_are_dropped_on_request(row, is_first):
 
 
 def test_what_is_not_a_row_of_totals():
-    assert read(opened(f"x,y\n{MANY}20100,402\n", totals="keep"))["x"][-1] == 20100
+    assert read(opened(f"x,y\n{MANY}20100,401\n", totals="keep"))["x"][-1] == 20100
     assert len(read(opened(f"x,y\n{MANY}", totals="drop"))["x"]) == 200
     assert read(opened("x,y\n1,2\n2,4\n3,6\n"))["y"] == [2, 4, 6]
     assert len(read(opened("x,y\n" + "0,0\n" * 20))["y"]) == 20

@@ -6,7 +6,8 @@ lines     which of the first lines are titles, header and data, and the separato
 columns   what each column holds, and the decimal mark
 layout    all that is worked out once from a file's head
 values    cells to numbers and levels, or to an error that says why not
-ends      footers and rows of totals
+footer    notes below the table
+totals    a first or last row of totals
 scan      one pass over one file
 source    the Source over several files, and `csv` itself
 writing   rows written out again with columns added

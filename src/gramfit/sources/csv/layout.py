@@ -14,7 +14,7 @@ from gramfit._core.csv_split import MARGIN
 from gramfit.errors import GramfitError
 from gramfit.sources.csv.columns import UNDECIDED, Column, judge_column, proven_decimal
 from gramfit.sources.csv.inputs import Input
-from gramfit.sources.csv.lines import LINES_EXAMINED, NUMBERS, Line, Table, find_table, lines_of
+from gramfit.sources.csv.lines import LINES_EXAMINED, NUMBERS, Line, Table, find_table, lines_of, skipped_note
 from gramfit.sources.csv.options import Options, is_separator, option
 from gramfit.sources.csv.records import (
     MAX_COLUMNS,
@@ -157,9 +157,8 @@ class _Head:
                     "name its encoding with encoding= (--encoding)"
                 )
         if len(names) > MAX_COLUMNS:
-            raise GramfitError(
-                f"{self.name} has {len(names):,} columns, which is past the limit of {MAX_COLUMNS:,}"
-            )
+            limit = f"past the limit of {MAX_COLUMNS:,}"
+            raise GramfitError(f"{self.name} has {len(names):,} columns, {limit}")
         self._note_skipped(header, first_row)
         start = records.position(first_row.first)
         columns, decimal = self._judge_columns(names, first_row, widths)
@@ -256,11 +255,7 @@ class _Head:
     def _note_skipped(self, header: Line | None, first_row: Line) -> None:
         above = self.table.lines[: self.table.lines.index(first_row)]
         if skipped := [line for line in above if line is not header]:
-            count = f"{len(skipped)} lines" if len(skipped) > 1 else "1 line"
-            self.notes.append(
-                f"skipped {count} above the data: {excerpt(skipped[0].text(self.records))}"
-                + "..." * (len(skipped) > 1)
-            )
+            self.notes.append(skipped_note(self.records, skipped, "above"))
 
     def _judge_columns(
         self, names: list[str], first_row: Line, widths: tuple[int, int, int]

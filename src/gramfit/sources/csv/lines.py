@@ -9,11 +9,11 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gramfit.sources.csv.records import NO_SEPARATOR, Dialect, Records
+from gramfit.sources.csv.records import NO_SEPARATOR, Dialect, Records, excerpt
 
 NUMBERS = "wpce"
 VALUES = NUMBERS + "d"
@@ -25,6 +25,10 @@ _HAS_VALUE = re.compile(f"[{VALUES}]").search
 _IS_VALUE = np.isin(np.arange(256), list(VALUES.encode()))
 # Not a spreadsheet's #N/A or #DIV/0!, nor a column called "#" or "# of rooms".
 _COMMENT = re.compile(rb'[ \t]*"?#(?![A-Z][A-Z/0]+[!?]|N/A|"?[,;|\t]| of )')
+_TOTALS = (
+    r"(?i)\W*((grand |sub)?total[es]?\b.*|.*\btotals?|sum|summe|gesamt|insgesamt|somme|all|overall"
+    r"|(합|총|소|누)? *계|총 *합 *계?|전 *체|전 *국|合 *[計计]|[総總总] *[計计]|計)\W*"
+)
 
 
 class Line(NamedTuple):
@@ -74,6 +78,20 @@ def lines_of(records: Records, first_line: int = 0) -> Iterator[Line]:
         follows_gap = not kinds.strip("_")
 
 
+def line_at(records: Records, first: int | np.integer[Any]) -> Line:
+    """The line that follows the break at this place in `Records.ends`."""
+    return next(lines_of(records, int(np.searchsorted(records.breaks, first))))
+
+
+def is_totals_label(text: str) -> bool:
+    return len(text) < 100 and re.fullmatch(_TOTALS, text) is not None
+
+
+def skipped_note(records: Records, lines: list[Line], where: str) -> str:
+    count, more = (f"{len(lines)} lines", "...") if len(lines) > 1 else ("1 line", "")
+    return f"skipped {count} {where} the data: {excerpt(lines[0].text(records))}{more}"
+
+
 class Table:
     """The first lines as one separator splits them."""
 
@@ -116,6 +134,8 @@ class Table:
         if self.width == 1 and sep != NO_SEPARATOR:
             return False, False, -1, 0
         is_named = bool(self.numeric) and self.header is not None and self.fits(self.header)
+        if sep == NO_SEPARATOR and self.header and re.search("[,;|\t]", self.header.text(records)):
+            is_named = False
         kinds = np.frombuffer("".join(line.kinds for line in self.body).encode(), np.uint8)
         cells = np.add.outer([line.first for line in self.body], range(self.width)).astype(int)
         cells = cells.ravel()[_IS_VALUE[kinds]]

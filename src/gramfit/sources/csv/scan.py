@@ -17,17 +17,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from gramfit._core.csv_numbers import DATE
 from gramfit._core.csv_split import MARGIN
 from gramfit.errors import GramfitError, RowError
 from gramfit.parallel import ordered_map
 from gramfit.sources.csv import inputs
 from gramfit.sources.csv.columns import UNDECIDED
-from gramfit.sources.csv.ends import EdgeRow, footer_of, is_totals_label
+from gramfit.sources.csv.footer import footer_of
 from gramfit.sources.csv.inputs import Chunk, Input
-from gramfit.sources.csv.lines import lines_of
-from gramfit.sources.csv.options import option
+from gramfit.sources.csv.lines import line_at, lines_of, skipped_note
 from gramfit.sources.csv.records import Records, TextError, count_newlines, excerpt
+from gramfit.sources.csv.totals import Totals
 from gramfit.sources.csv.values import Values
 from gramfit.sources.protocol import Block
 
@@ -46,7 +45,7 @@ class _Outcome(NamedTuple):
     tail: bytes  # the text that the next chunk must carry
     n_newlines: int
     n_rows: int
-    sums: NDArray[np.float64] | float
+    sums: NDArray[np.float64]
     result: Any
 
 
@@ -74,17 +73,14 @@ class Scan:
         workspace: Workspace,
         note: Callable[[str], None],
     ) -> None:
-        self.source, self.values, self.work, self.totals = source, values, work, totals
+        self.source, self.values, self.work = source, values, work
         self.workspace, self.note = workspace, note
         self.layout = values.layout
         self.look_behind = LOOK_BEHIND_BYTES + 4 * self.layout.row_bytes
         # The state of the ordered stage. The tail starts with the break that ends `line`.
         self.tail = b"\n"
         self.line = count_newlines(self.layout.preamble)
-        self.n_rows = 0
-        self.sums: Any = np.zeros(len(values.fields))
-        self.first_row: EdgeRow | None = None
-        self.dropped_first = False
+        self.totals = Totals(source.name, values, totals, note)
 
     def results(self, min_rows: int, threads: int) -> Iterator[tuple[Any, int]]:
         """What `work` gives for each chunk, with the bytes of the input read so far."""
@@ -100,12 +96,11 @@ class Scan:
             closing(ordered_map(self._attempt, chunks, min(threads, MAX_THREADS))) as attempts,
         ):
             for chunk, outcome in attempts:
-                if not outcome or outcome.n_carried != len(self.tail) or not self.first_row:
+                if not outcome or outcome.n_carried != len(self.tail) or not self.totals.n_rows:
                     outcome = self._read_in_order(chunk)
                 self.tail = outcome.tail
                 self.line += outcome.n_newlines
-                self.n_rows += outcome.n_rows
-                self.sums = self.sums + outcome.sums
+                self.totals.add(outcome.sums, outcome.n_rows)
                 if outcome.n_rows:
                     yield outcome.result, chunk.progress
                 del outcome
@@ -146,7 +141,10 @@ class Scan:
         records.split(MARGIN, MARGIN + len(view), self.layout.dialect)
         try:
             self._check_structure(records, chunk.is_last)
-            block, sums = self._convert_without_totals(records, chunk.is_last)
+            self.totals.drop_labelled(records, self.line, chunk.is_last)
+            block, sums = self._convert_in_order(records)
+            if self.totals.drop_by_sum(records, self.line, chunk.is_last, sums):
+                block, sums = self._convert(records)
             return self._outcome(records, n_carried, block, sums)
         except TextError as error:
             raise GramfitError(f"{self._place(records, error.position)}: {error.problem}") from None
@@ -179,107 +177,30 @@ class Scan:
 
     def _check_structure(self, records: Records, is_last: bool) -> None:
         """Leave out a footer; refuse open quotes and rows of the wrong width."""
-        first_note = len(records.ends)
+        table_end = len(records.ends)
         count = self.values.options.footer
         if is_last and (footer := footer_of(records, self.layout.columns, count)):
-            first_note = footer[0].first
-            records.rows = records.rows[: np.searchsorted(records.rows, first_note)]
-            lines = f"{len(footer)} lines" if len(footer) > 1 else "1 line"
-            more = "..." * (len(footer) > 1)
-            self.note(f"skipped {lines} below the data: {excerpt(footer[0].text(records))}{more}")
-        ragged = (
-            int(records.breaks[records.ragged_line]) if records.ragged_line >= 0 else first_note
-        )
-        if (
-            ragged >= first_note
-            or 0 <= records.runaway < records.ends[records.breaks[records.ragged_line + 1]]
-        ):
-            return records.check_quotes(is_last)
-        line = next(lines_of(records, records.ragged_line), None)
-        assert line is not None
+            table_end = footer[0].first
+            records.rows = records.rows[: np.searchsorted(records.rows, table_end)]
+            self.note(skipped_note(records, footer, "below"))
+        if records.ragged_line >= 0:
+            first, last = records.breaks[records.ragged_line : records.ragged_line + 2]
+            if first < table_end and not 0 <= records.runaway < records.ends[last]:
+                raise self._wrong_width(records, is_last)
+        records.check_quotes(is_last)
+
+    def _wrong_width(self, records: Records, is_last: bool) -> TextError:
+        line = line_at(records, records.breaks[records.ragged_line])
         least, named, _ = self.layout.dialect.widths
-        advice = "check the separator, sep= (--sep)" if not self.n_rows + len(records.rows) else ""
-        if is_last and not any(
-            later.has_value for later in islice(lines_of(records, records.ragged_line), 1, 50)
-        ):
-            advice = "the file may be cut short; to leave out last lines, count them in footer= (--footer)"
-        raise TextError(
-            records.position(ragged),
+        problem = (
             f"{line.width} field{'s' * (line.width != 1)} where there should be "
             f"{least if line.width < least else named}: {excerpt(line.text(records))}"
-            + f"; {advice}"
-            * bool(advice),
         )
-
-    def _convert_without_totals(
-        self, records: Records, is_last: bool
-    ) -> tuple[Block, NDArray[np.float64]]:
-        """Convert rows in order, watching the file's first and last for totals."""
-        is_first = self.first_row is None and len(records.rows) > 0
-        drop = self.totals == "drop"
-        # Labelled rows go before they are converted, as the label may stand in a numeric column.
-        if drop and is_first and self._edge_row(records, 0).is_labelled:
-            self.first_row = self._drop(records, 0)._replace(values=np.empty(0))
-            is_first = False
-        if drop and is_last and len(records.rows) and self._edge_row(records, -1).is_labelled:
-            self._drop(records, -1)
-            is_last = False
-        block, sums = self._convert_in_order(records)
-        if is_first and block.n_rows:
-            self.first_row = self._edge_row(records, 0)
-        if self.totals == "keep" or self.first_row is None:
-            return block, sums
-        summed = self.values.forms != DATE
-        total, n_others = (self.sums + sums)[summed], self.n_rows + block.n_rows - 1
-        first, place = self.first_row, None
-        if not is_last:
-            # The rest of the file is unknown yet, so a first row goes on trust, until the end.
-            if drop and is_first and first.could_be_total_of(total - first.values):
-                self.dropped_first, place = True, 0
-        elif self.dropped_first:
-            if not first.is_total_of(total, n_others + 1):
-                raise GramfitError(
-                    f"{self.source.name}, line {first.line}: this row was left out as a row of "
-                    f"totals, but is not the sum of the others; pass {option('totals', 'keep')}"
-                )
-        elif len(first.values) and first.is_total_of(total - np.nan_to_num(first.values), n_others):
-            if not (drop and is_first):
-                raise self._totals_error(first)
-            place = 0
-        elif block.n_rows:
-            last = self._edge_row(records, -1)
-            if last.is_total_of(total - np.nan_to_num(last.values), n_others):
-                if not drop:
-                    raise self._totals_error(last)
-                place = -1
-        if place is None:
-            return block, sums
-        self._drop(records, place)
-        return self._convert(records)
-
-    def _edge_row(self, records: Records, row: int) -> EdgeRow:
-        first, values = int(records.rows[row]), self.values
-        line = next(lines_of(records, int(np.searchsorted(records.breaks, first))))
-        texts = (records.cell(first + c) for c, kind in enumerate(line.kinds) if kind == "t")
-        fields = values.fields[values.forms != DATE].tolist()
-        return EdgeRow(
-            self.line + records.newlines_before(records.position(first)),
-            excerpt(line.text(records)),
-            any(map(is_totals_label, texts)),
-            np.array([values.value(f, records.written(first + f)) for f in fields], np.float64),
-        )
-
-    def _drop(self, records: Records, row: int) -> EdgeRow:
-        edge = self._edge_row(records, row)
-        records.rows = records.rows[1:] if row == 0 else records.rows[:-1]
-        self.note(f"left out the row of totals on line {edge.line}: {edge.text}")
-        return edge
-
-    def _totals_error(self, row: EdgeRow) -> GramfitError:
-        return GramfitError(
-            f"{self.source.name}, line {row.line}: {row.text} is the total of the other rows; "
-            f"pass {option('totals', 'drop')} to leave it out, or {option('totals', 'keep')}"
-        )
+        if not self.totals.n_rows + len(records.rows):
+            problem += "; give the separator with sep= (--sep), or the lines above with skip= (--skip)"
+        elif is_last and not any(islice(lines_of(records, records.ragged_line), 3, 4)):
+            problem += "; the file may be cut short; count any lines of notes in footer= (--footer)"
+        return TextError(records.position(line.first), problem)
 
     def _place(self, records: Records, position: int) -> str:
         return f"{self.source.name}, line {self.line + records.newlines_before(position)}"

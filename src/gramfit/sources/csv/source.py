@@ -165,9 +165,10 @@ class CsvSource(Source):
         """Where one of the `fields` is in a file."""
         place = self.places[file][field]
         if place is None:
+            name = excerpt(self.fields[field].name)
             names = ", ".join(excerpt(column.name) for column in self.layouts[file].columns[:10])
             raise GramfitError(
-                f"{self.inputs[file].name} must have one column {excerpt(self.fields[field].name)}, "
+                f"{self.inputs[file].name} must have one column {name}, "
                 f"as {self.inputs[0].name} has; its columns start with {names}"
             )
         return place

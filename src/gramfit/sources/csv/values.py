@@ -14,9 +14,8 @@ from gramfit._core import csv_numbers
 from gramfit._core.csv_numbers import DATE, UNITS
 from gramfit.errors import GramfitError
 from gramfit.sources.csv.columns import COMMA, POINT, UNDECIDED, days_of, proven_decimal
-from gramfit.sources.csv.ends import is_totals_label
 from gramfit.sources.csv.layout import Layout
-from gramfit.sources.csv.lines import lines_of
+from gramfit.sources.csv.lines import is_totals_label, line_at
 from gramfit.sources.csv.options import Options, option
 from gramfit.sources.csv.records import Records, TextError, excerpt
 
@@ -204,7 +203,7 @@ class Values:
                 f"is not a number; if it means missing, pass na={excerpt(text)} (--na); "
                 f"if the column holds categories, {option('text', column.name)}"
             )
-            if not next(lines_of(records, int(np.searchsorted(records.breaks, first)))).has_value:
+            if not line_at(records, first).has_value:
                 problem += "; if this line is the header, skip those above it with skip= (--skip)"
         elif units[0] != column.form:
             usual = f"have {UNITS[column.form]}" if column.form else "are plain numbers"

@@ -95,7 +95,7 @@ def _order(source: CsvSource, file: int) -> NDArray[np.int32] | None:
     if not same_marks or sorted(order) != list(range(len(layout.columns))):
         raise GramfitError(
             f"{source.inputs[file].name} differs from {source.inputs[0].name} in its columns, "
-            "separator or decimal mark, so they cannot be written as one table; take them one by one"
+            "separator or decimal mark, so they cannot be written as one table; take each alone"
         )
     return None if order == sorted(order) else np.array(order, np.int32)
 

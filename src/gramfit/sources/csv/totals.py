@@ -1,0 +1,129 @@
+"""Watches a file's first and last rows for the total of all the others."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from gramfit._core.csv_numbers import DATE
+from gramfit.errors import GramfitError
+from gramfit.sources.csv.lines import is_totals_label, line_at
+from gramfit.sources.csv.options import option
+from gramfit.sources.csv.records import Records, excerpt
+from gramfit.sources.csv.values import Values
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    Floats = NDArray[np.float64]
+
+MIN_ROWS_WITHOUT_LABEL = 10
+FIRST, LAST = 0, -1
+
+
+class _Row(NamedTuple):
+    line: int
+    text: str
+    is_labelled: bool
+    values: Floats  # in the used numeric columns
+
+    def is_total_of(self, sums: Floats, n_rows: int) -> bool:
+        # Totals are often rounded, and beside a label some may be rates or means.
+        tolerance = 5e-3 if self.is_labelled else 1e-6
+        is_zero = self.values == 0
+        agrees = np.abs(sums - self.values) <= tolerance * np.abs(self.values) + 1e-9 * is_zero
+        agrees &= np.isfinite(self.values)
+        if not (agrees & ~is_zero).any():
+            return False
+        if self.is_labelled:
+            return n_rows >= 2
+        return n_rows >= MIN_ROWS_WITHOUT_LABEL and bool(agrees.all())
+
+    def is_total_among(self, sums: Floats, n_rows: int) -> bool:
+        """The same, for sums that include this row."""
+        return self.is_total_of(sums - np.nan_to_num(self.values), n_rows - 1)
+
+
+class Totals:
+    """Is shown every chunk's sums, and in order the chunks that hold the first and last rows."""
+
+    def __init__(
+        self, name: str, values: Values, choice: str | None, note: Callable[[str], None]
+    ) -> None:
+        self.name, self.values, self.choice, self.note = name, values, choice, note
+        self.summed = values.forms != DATE
+        self.sums: Floats = np.zeros(len(values.fields))
+        self.n_rows = 0
+        self.first: _Row | None = None
+        self.dropped_on_trust: _Row | None = None
+
+    def add(self, sums: Floats, n_rows: int) -> None:
+        with np.errstate(all="ignore"):
+            self.sums += sums
+        self.n_rows += n_rows
+
+    def drop_labelled(self, records: Records, line: int, is_last: bool) -> None:
+        """These go before they are converted, as the label may stand in a numeric column."""
+        for end, is_here in (FIRST, not self.n_rows), (LAST, is_last):
+            if self.choice == "drop" and is_here and len(records.rows):
+                row = self._row(records, line, end)
+                if row.is_labelled:
+                    self._drop(records, row, end)
+                    self.choice = "keep"
+
+    @np.errstate(all="ignore")
+    def drop_by_sum(self, records: Records, line: int, is_last: bool, sums: Floats) -> bool:
+        """Refuse or drop a row of totals, given this chunk's sums. Return whether a row went."""
+        if self.choice == "keep":
+            return False
+        is_first, drops = not self.n_rows, self.choice == "drop"
+        total, n_rows = (self.sums + sums)[self.summed], self.n_rows + len(records.rows)
+        if is_first and len(records.rows):
+            self.first = self._row(records, line, FIRST)
+        if self.first is None:
+            return False
+        if not is_last:
+            # The sums are not known yet, but no ordinary row outweighs a whole chunk of others.
+            size = np.abs(self.first.values)
+            if drops and is_first and size.any() and (size >= abs(total - self.first.values)).all():
+                self.dropped_on_trust = self.first
+                return self._drop(records, self.first, FIRST)
+        elif self.dropped_on_trust:
+            if not self.dropped_on_trust.is_total_of(total, n_rows):
+                raise self._error(self.first, "was left out, but is not the total of the others")
+        elif self.first.is_total_among(total, n_rows):
+            if not (drops and is_first):
+                raise self._error(self.first)
+            return self._drop(records, self.first, FIRST)
+        elif len(records.rows):
+            last = self._row(records, line, LAST)
+            if last.is_total_among(total, n_rows):
+                if not drops:
+                    raise self._error(last)
+                return self._drop(records, last, LAST)
+        return False
+
+    def _row(self, records: Records, first_line: int, end: int) -> _Row:
+        line, values = line_at(records, records.rows[end]), self.values
+        texts = (records.cell(line.first + c) for c, kind in enumerate(line.kinds) if kind == "t")
+        fields = values.fields[self.summed].tolist()
+        return _Row(
+            first_line + records.newlines_before(records.position(line.first)),
+            excerpt(line.text(records)),
+            any(map(is_totals_label, texts)),
+            np.array([values.value(f, records.written(line.first + f)) for f in fields], float),
+        )
+
+    def _drop(self, records: Records, row: _Row, end: int) -> bool:
+        records.rows = records.rows[1:] if end == FIRST else records.rows[:-1]
+        self.note(f"left out the row of totals on line {row.line}: {row.text}")
+        return True
+
+    def _error(self, row: _Row, problem: str = "is the total of the other rows") -> GramfitError:
+        keep = option("totals", "keep")
+        advice = f"pass {option('totals', 'drop')} to leave it out, or {keep}"
+        if self.choice == "drop":
+            advice = f"remove the row, or pass {keep}"
+        return GramfitError(f"{self.name}, line {row.line}: {row.text} {problem}; {advice}")
