@@ -172,7 +172,9 @@ def test_a_bad_option_is_named(options):
 
 def test_missing_markers():
     markers = ["", "NA", "N/A", "NaN", "null", "None", "#N/A", "?", ".", " n/a ", '""']
-    source = opened("x,t,i\n" + "".join(f"{marker},{marker},1\n" for marker in markers) + "5,b,1", text="t")
+    source = opened(
+        "x,t,i\n" + "".join(f"{marker},{marker},1\n" for marker in markers) + "5,b,1", text="t"
+    )
     table = read(source, ["x"], ["t"])
     assert table["x"] == [None] * len(markers) + [5]
     assert table["t"] == [None, None, *markers[2:9], "n/a", None, "b"]

@@ -163,9 +163,15 @@ FORMS = {
     "11 columns, four decimals": (FOUR_DECIMALS, 5),
     "11 columns, 17 digits": (Form("digits", "{:.17g}".format), 5),
     "11 columns, small integers": (Form("integers", lambda x: str(round(10 * abs(x)))), 5),
-    "CRLF, quoted text, 1% missing, 5 of 30 columns": (Form("messy", n_regressors=4, messy=True), 3),
+    "CRLF, quoted text, 1% missing, 5 of 30 columns": (
+        Form("messy", n_regressors=4, messy=True),
+        3,
+    ),
     "exponent notation": (Form("exponents", "{:.6e}".format), 3),
-    "semicolons, decimal commas": (Form("commas", lambda x: f"{x:.4f}".replace(".", ","), sep=";"), 3),
+    "semicolons, decimal commas": (
+        Form("commas", lambda x: f"{x:.4f}".replace(".", ","), sep=";"),
+        3,
+    ),
     "200 columns": (Form("wide", n_regressors=199), 3),
 }
 FITS = [

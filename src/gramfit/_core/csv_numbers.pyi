@@ -18,5 +18,9 @@ def convert(
 ) -> tuple[NDArray[np.float64], dict[int, int]]: ...
 def read(written: bytes, quote: int, decimal: int, missing: bytes, form: int) -> float | None: ...
 def classify(
-    buffer: NDArray[np.uint8], ends: NDArray[np.uint32], cells: ArrayLike, quote: int, missing: bytes
+    buffer: NDArray[np.uint8],
+    ends: NDArray[np.uint32],
+    cells: ArrayLike,
+    quote: int,
+    missing: bytes,
 ) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]: ...

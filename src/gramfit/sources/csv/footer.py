@@ -10,7 +10,9 @@ from gramfit.sources.csv.records import Records
 
 MAX_FOOTER_LINES = 100
 
-_NOTE = r"(?i)\W*((data )?sources?|notes?|quelle|fuente|fonte|출처|자료|주|비고)\s*\d?\s*[:)：]|[©※]"
+_NOTE = (
+    r"(?i)\W*((data )?sources?|notes?|quelle|fuente|fonte|출처|자료|주|비고)\s*\d?\s*[:)：]|[©※]"
+)
 
 
 def footer_of(records: Records, columns: Sequence[Column], count: int | None) -> list[Line]:

@@ -14,7 +14,15 @@ from gramfit._core.csv_split import MARGIN
 from gramfit.errors import GramfitError
 from gramfit.sources.csv.columns import UNDECIDED, Column, judge_column, proven_decimal
 from gramfit.sources.csv.inputs import Input
-from gramfit.sources.csv.lines import LINES_EXAMINED, NUMBERS, Line, Table, find_table, lines_of, skipped_note
+from gramfit.sources.csv.lines import (
+    LINES_EXAMINED,
+    NUMBERS,
+    Line,
+    Table,
+    find_table,
+    lines_of,
+    skipped_note,
+)
 from gramfit.sources.csv.options import Options, is_separator, option
 from gramfit.sources.csv.records import (
     MAX_COLUMNS,

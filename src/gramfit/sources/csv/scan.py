@@ -197,7 +197,9 @@ class Scan:
             f"{least if line.width < least else named}: {excerpt(line.text(records))}"
         )
         if not self.totals.n_rows + len(records.rows):
-            problem += "; give the separator with sep= (--sep), or the lines above with skip= (--skip)"
+            problem += (
+                "; give the separator with sep= (--sep), or the lines above with skip= (--skip)"
+            )
         elif is_last and not any(islice(lines_of(records, records.ragged_line), 3, 4)):
             problem += "; the file may be cut short; count any lines of notes in footer= (--footer)"
         return TextError(records.position(line.first), problem)

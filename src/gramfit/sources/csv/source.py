@@ -80,7 +80,9 @@ class CsvSource(Source):
         # For each file, where each of the first file's columns is in it.
         self.places = [_places(layouts[0].columns, layout.columns) for layout in layouts]
         self.layouts = _reconciled(layouts, self.places)
-        self.fields: list[Field] = [Field(column.name, column.kind) for column in self.layouts[0].columns]
+        self.fields: list[Field] = [
+            Field(column.name, column.kind) for column in self.layouts[0].columns
+        ]
         self.rereadable = all(source.rereadable for source in inputs)
         self.named = layouts[0].header is not None
         self.notes: list[str] = []
