@@ -20,7 +20,6 @@ from gramfit.solution import solve
 if TYPE_CHECKING:
     import os
 
-    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
     from numpy.typing import NDArray
 
@@ -135,7 +134,7 @@ class Model(Figures):
         y: Any = None,
         *,
         kind: str = "fit",
-        ax: Axes | None = None,
+        ax: Any = None,
         level: float = 0.95,
         weights: Any = None,
         response: str | None = None,

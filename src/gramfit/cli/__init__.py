@@ -2,7 +2,8 @@
 
 arguments   the commands and their flags
 fitting     `gramfit fit`
-commands    the other commands, and opening the data
+commands    the other commands
+files       opening the data; writing tables and pictures
 terminal    results to standard output; notes and errors to standard error
 """
 

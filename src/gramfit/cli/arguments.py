@@ -3,6 +3,7 @@
 import argparse
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NoReturn
 
 from gramfit import __version__
@@ -12,8 +13,14 @@ READING_OPTIONS = (
     *("sep", "quote", "decimal", "header", "skip", "footer"),
     *("encoding", "na", "text", "numeric", "date_format", "totals"),
 )
+PLOT_KINDS = (
+    *("fit", "means", "diagnostics", "residuals", "qq", "scale", "leverage"),
+    *("coefficients", "correlation", "cost"),
+)
+EXPANDING = "expanding"
 
-_SWITCH: dict[str, Any] = {"action": "store_true"}
+# Like every other flag, a switch that is not given is None.
+_SWITCH: dict[str, Any] = {"action": "store_true", "default": None}
 _COLUMNS: dict[str, Any] = {"action": "extend", "nargs": "+", "metavar": "COL"}
 
 
@@ -29,6 +36,11 @@ class _Parser(argparse.ArgumentParser):
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     return build_parser().parse_args(argv)
+
+
+def given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """Those of these flags that were used, as keywords. The rest keep the library's defaults."""
+    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -58,10 +70,41 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     add("--ridge", type=float, metavar="ALPHA", help="the penalty on the squared slopes")
     _add_rows(add)
 
-    add = parser.add_argument_group("results").add_argument
+    add = parser.add_argument_group("standard errors and tests").add_argument
+    add("--se", metavar="KIND", help="classic (the default), HC0 to HC3, or HAC")
+    add("--cluster", metavar="COL", help="cluster the errors by this column")
+    add("--lags", type=int, metavar="N", help="the lags of HAC (Newey-West) errors")
     _add_level(add)
+    add("--anova", **_SWITCH, help="add the sequential analysis of variance")
+    add("--test", action="append", metavar="HYPOTHESIS", help='add an F test, such as "a = 2*b"')
+    add("--compare", nargs="*", metavar="TERM", help="test against the model of only these terms")
+    add("--vif", **_SWITCH, help="add the variance inflation factors")
+    add("--diagnose", **_SWITCH, help="add tests of the residuals, and the influential rows")
+
+    add = parser.add_argument_group("many fits").add_argument
+    add("--by", **_COLUMNS, help="fit each group of rows that share these keys")
+    add("--window", type=_window, metavar="N", help="fit each run of N rows; or: expanding")
+    add("--min-rows", type=int, metavar="N", help="the fewest usable rows for a window's fit")
+
+    add = parser.add_argument_group("showing the fit").add_argument
+    add("--plot", metavar="IMAGE", help="draw to a .png, .svg or .pdf file")
+    add("--kind", choices=PLOT_KINDS, metavar="KIND", help=f"what to draw: {', '.join(PLOT_KINDS)}")
+    add("--response", metavar="COL", help="which to draw, if there are several")
+    add("--explain", **_SWITCH, help="add the derivation, in these data's numbers")
+    add("--descend", **_SWITCH, help="add a gradient descent, which --plot then draws")
+    add("--step", type=float, metavar="SIZE", help="the descent's step (default: a safe one)")
+    add("--max-steps", type=int, metavar="N", help="where the descent gives up")
+
+    add = parser.add_argument_group("results").add_argument
     add("--json", **_SWITCH, help="print every figure as JSON")
     add("--save", metavar="MODEL", help="write the model, for gramfit predict")
+    add("-o", "--output", metavar="OUT", help="write the table of --by, --window or --diagnose")
+
+
+def _window(text: str) -> int | str:
+    if text != EXPANDING and not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"give a number of rows or {EXPANDING}, not {text!r}")
+    return text if text == EXPANDING else int(text)
 
 
 def _add_predict(parser: argparse.ArgumentParser) -> None:
@@ -90,7 +133,14 @@ def _add_rows(add: Any) -> None:
 
 
 def _add_level(add: Any) -> None:
-    add("--level", type=float, default=0.95, help="the coverage of intervals (default: 0.95)")
+    add("--level", type=_level, default=0.95, help="the coverage of intervals (default: 0.95)")
+
+
+def _level(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) < 1:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"give a number between 0 and 1, such as 0.95, not {text!r}")
 
 
 def _add_reading(parser: argparse.ArgumentParser) -> None:

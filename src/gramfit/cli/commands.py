@@ -1,22 +1,18 @@
-"""`gramfit predict`, `corr` and `info`, and what they share with `fit`."""
+"""`gramfit predict`, `corr` and `info`."""
 
 from __future__ import annotations
 
-import os
-import sys
-from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any
 
 import gramfit
-from gramfit.cli.arguments import READING_OPTIONS
+from gramfit.cli.arguments import given
+from gramfit.cli.files import open_data, output, refuse_overwriting
 from gramfit.cli.terminal import Remarks, print_json
 from gramfit.design.names import unused_name
 from gramfit.errors import GramfitError
-from gramfit.files import replacing
 from gramfit.frozen import json_ready
 from gramfit.parallel import thread_count
 from gramfit.prediction import Predictor
-from gramfit.sources import open_source
 
 if TYPE_CHECKING:
     from argparse import Namespace
@@ -34,7 +30,7 @@ def predict(arguments: Namespace, remarks: Remarks) -> None:
     if isinstance(model, gramfit.Moments):
         model = model.fit()
     source = open_data(arguments)
-    predictor = Predictor(model, source, arguments.interval, arguments.level, arguments.weights)
+    predictor = _predictor(model, source, arguments)
     kinds = ["prediction", "lower", "upper"] if arguments.interval else ["prediction"]
     prefixes = [f"{name}_" for name in model.responses] if len(model.responses) > 1 else [""]
     taken = [field.name for field in source.fields]
@@ -44,6 +40,16 @@ def predict(arguments: Namespace, remarks: Remarks) -> None:
             source, predictor.request, predictor, names, out, thread_count(arguments.threads)
         )
     remarks.note(source.notes)
+
+
+def _predictor(model: Any, source: Source, arguments: Namespace) -> Any:
+    if isinstance(model, gramfit.Model):
+        return Predictor(model, source, arguments.interval, arguments.level, arguments.weights)
+    from gramfit.many.grouped import GroupPredictor
+
+    if options := given(arguments, "interval", "weights"):
+        raise GramfitError(f"--{next(iter(options))} does not apply to a model fitted with --by")
+    return GroupPredictor(model, source)
 
 
 def corr(arguments: Namespace, remarks: Remarks) -> None:
@@ -66,28 +72,3 @@ def info(arguments: Namespace, remarks: Remarks) -> None:
     print(f"gramfit {gramfit.__version__}")
     print(f"kernel: {KERNEL} (this machine runs {', '.join(KERNELS)})")
     print(f"threads: {thread_count()}")
-
-
-def open_data(arguments: Namespace) -> Source:
-    options = given(arguments, *READING_OPTIONS)
-    if options:
-        return gramfit.csv(arguments.files, **options)
-    return open_source(arguments.files)
-
-
-def given(arguments: Namespace, *names: str) -> dict[str, Any]:
-    """Those of these flags that were used, as keywords. The rest keep the library's defaults."""
-    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
-
-
-def output(path: str | None) -> AbstractContextManager[BinaryIO]:
-    return nullcontext(sys.stdout.buffer) if path in (None, "-") else replacing(path)
-
-
-def refuse_overwriting(inputs: list[str], *outputs: str | None) -> None:
-    """A slip of the hand must not replace the data with a model, or one result with another."""
-    taken = {os.path.realpath(path) for path in inputs}
-    for path in filter(None, outputs):
-        if os.path.realpath(path) in taken and path != "-":
-            raise GramfitError(f"this command already uses {path}; write to another file")
-        taken.add(os.path.realpath(path))

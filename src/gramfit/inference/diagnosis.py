@@ -10,7 +10,7 @@ from scipy.special import chdtrc
 
 from gramfit.design import Reader, open_with
 from gramfit.errors import GramfitError
-from gramfit.inference.residuals import OtherRows, Residuals, SecondPass, leverage_of
+from gramfit.inference.residuals import OtherRows, Residuals, SecondPass, influence_of, leverage_of
 from gramfit.inference.results import Result, of_response, shaped
 from gramfit.parallel import thread_count
 from gramfit.report.tables import Table, number, p_value
@@ -149,13 +149,9 @@ class _Rows:
             for values in (leverage, fitted, raw, squares):
                 values[~used] = np.nan
 
-        df = np.nan if model.ridge else model._df
-        variance = np.where(solution.squares[0] > 0, solution.squares[0] / df, np.nan)
-        remainder = (1 - leverage)[:, None]
-        remainder[remainder == 0] = np.nan
-        standardized = scaled / np.sqrt(remainder * variance)
-        square = np.square(standardized)
-        rest = np.maximum(df - square, 0) / (df - 1 if df > 1 else np.nan)
+        standardized, cooks_distance = influence_of(model, scaled, leverage)
+        df = model._df
+        rest = np.maximum(df - np.square(standardized), 0) / (df - 1 if df > 1 else np.nan)
         self.parts = [
             {
                 "used": np.ones(len(raw), bool) if used is None else used,
@@ -164,7 +160,7 @@ class _Rows:
                 "residuals": raw,
                 "standardized": standardized,
                 "studentized": standardized / np.sqrt(rest),
-                "cooks_distance": square * (leverage[:, None] / (remainder * model.rank)),
+                "cooks_distance": cooks_distance,
             }
         ]
         # Breusch-Pagan regresses the squares on the regressors.

@@ -162,3 +162,13 @@ def leverage_of(whitened: Floats) -> Floats:
     leverage = np.einsum("ij,ij->i", whitened, whitened)
     leverage[leverage > 1 - LEVERAGE_RESOLUTION] = 1
     return leverage
+
+
+def influence_of(model: Model, scaled: Floats, leverage: Floats) -> tuple[Floats, Floats]:
+    """The standardized residuals and Cook's distances, from `Residuals.scaled`."""
+    squares, df = model._solution.squares[0], np.nan if model.ridge else model._df
+    variance = np.where(squares > 0, squares / df, np.nan)
+    remainder = (1 - leverage)[:, None]
+    remainder[remainder == 0] = np.nan
+    standardized = scaled / np.sqrt(remainder * variance)
+    return standardized, np.square(standardized) * (leverage[:, None] / (remainder * model.rank))

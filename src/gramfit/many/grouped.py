@@ -27,9 +27,11 @@ from gramfit.sources.levels import level_of
 if TYPE_CHECKING:
     import os
 
+    from matplotlib.figure import Figure
     from numpy.typing import NDArray
 
     from gramfit.many.stack import Figures
+    from gramfit.report.tables import Report
     from gramfit.sources.protocol import Block, Source
 
     Floats = NDArray[np.float64]
@@ -141,6 +143,34 @@ class GroupedFit(Fits):
         parts = source.scan(router.request, router, thread_count())
         fit = np.concatenate([np.empty((0, len(self.responses))), *parts])
         return fit[:, 0] if self._design.flat else fit
+
+    def summary(self, max_rows: int = 40) -> Report:
+        """`table()`, to print or to show in a notebook. Past `max_rows`, its middle is left out."""
+        from gramfit.report.summary import summarise_groups
+
+        return summarise_groups(self, max(max_rows, 2))
+
+    def plot(
+        self,
+        data: Any = None,
+        y: Any = None,
+        *,
+        by: Any = None,
+        kind: str = "fit",
+        ax: Any = None,
+        level: float = 0.95,
+        weights: Any = None,
+        response: str | None = None,
+        threads: int | None = None,
+    ) -> Figure:
+        """`Model.plot`, with a line, colour or panel for each of the largest groups.
+
+        `by` names or holds the keys, if the data lack the columns that the fit was grouped by.
+        """
+        from gramfit.report.plots import Subject, draw
+
+        subject = Subject.of_groups(self, data, y, weights, level, response, threads, by)
+        return draw(subject, kind, ax)
 
     def to_dict(self) -> dict[str, Any]:
         columns = [list(map(json_ready, column)) for column in self._sums.keys.values()]

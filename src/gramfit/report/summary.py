@@ -8,9 +8,10 @@ import numpy as np
 
 from gramfit.design.names import Names, counted, listed
 from gramfit.errors import GramfitError
-from gramfit.report.tables import Report, Table, number, p_value, percent
+from gramfit.report.tables import Report, Table, abridged, number, p_value, percent
 
 if TYPE_CHECKING:
+    from gramfit.many.grouped import GroupedFit
     from gramfit.model import Model
     from gramfit.moment_table import Moments
 
@@ -26,6 +27,22 @@ def summarise(model: Model, level: float, notes: bool) -> Report:
         # The heading has already counted the rows dropped.
         parts.append([f"Note: {note}" for note in model.notes if not note.startswith("dropped ")])
     return Report(*parts)
+
+
+def summarise_groups(fits: GroupedFit, max_rows: int) -> Report:
+    weighted = "" if fits.weights is None else f", weighted by {fits.weights}"
+    title = f"Least-squares fits of {listed(fits.responses, str)} by {', '.join(fits.by)}{weighted}"
+    heading = [title, f"Groups: {len(fits):,}", f"Rows: {_rows_used(fits)}"]
+    references = ", ".join(f"{k} = {v}" for k, v in fits._design.reference_levels.items())
+    heading += [f"Reference levels: {references}"] * bool(references)
+    table = fits.table()
+    columns = list(table.values())
+    keys, figures = columns[: len(fits.by)], columns[len(fits.by) :]
+
+    def row_at(at: int) -> list[object]:
+        return [*(str(key[at]) for key in keys), *(figure[at] for figure in figures)]
+
+    return Report(heading, Table(list(table), abridged(len(fits), row_at, max_rows), len(keys)))
 
 
 def correlations(moments: Moments) -> Report:
@@ -53,11 +70,10 @@ def response_position(model: Model, response: str | None) -> int:
 def _heading(model: Model) -> list[str]:
     method = f"Ridge fit (penalty {number(model.ridge)})" if model.ridge else "Least-squares fit"
     weighted = "" if model.weights is None else f", weighted by {model.weights}"
-    errors = "none, for a ridge fit" if model.ridge else "classical"
     references = [f"{name} = {level}" for name, level in model.reference_levels.items()]
     facts = {
         "Rows": _rows_used(model),
-        "Standard errors": errors,
+        "Standard errors": _errors(model),
         "Reference levels": ", ".join(references),
         "Aliased": listed(model.aliased, str),
     }
@@ -65,11 +81,22 @@ def _heading(model: Model) -> list[str]:
     return [title, *(f"{label}: {fact}" for label, fact in facts.items() if fact)]
 
 
-def _rows_used(result: Model | Moments) -> str:
+def _errors(model: Model) -> str:
+    if model.ridge:
+        return "none, for a ridge fit"
+    if model.n_clusters:
+        return f"clustered by {model.cluster}, in {counted(model.n_clusters, 'cluster')}"
+    if model.lags is not None:
+        return f"HAC (Newey-West), with {counted(model.lags, 'lag')}"
+    return "classical" if model.se == "classic" else f"{model.se}, robust to unequal variance"
+
+
+def _rows_used(result: Model | Moments | GroupedFit) -> str:
+    used = f"{np.sum(result.n):,} used"
     if not result.n_dropped:
-        return f"{result.n:,} used"
+        return used
     columns = ", ".join(f"{count:,} in {name}" for name, count in result.missing.items())
-    return f"{result.n:,} used, {result.n_dropped:,} dropped for missing values ({columns})"
+    return f"{used}, {result.n_dropped:,} dropped for missing values ({columns})"
 
 
 def _coefficients(model: Model, at: int, limits: Any, level: float) -> Table:

@@ -111,7 +111,7 @@ def _guides(ax: Axes, name: str, subject: Subject, points: Points, x: Floats, y:
     _number_rows(
         ax, x, y, points["row"], np.argsort(-extremity)[:N_NAMED][: int((extremity > 0).sum())]
     )
-    return "; ".join([*words, "extreme rows numbered"])
+    return "; ".join([*words, "rows are numbered from 0"])
 
 
 def _number_rows(ax: Axes, x: Floats, y: Floats, rows: NDArray[Any], chosen: NDArray[Any]) -> None:

@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gramfit.design import Names, Reader, Rows, label_positions
+from gramfit.design.names import counted
 from gramfit.design.rows import columns_in
 from gramfit.errors import GramfitError, RowError
+from gramfit.inference.residuals import Residuals, SecondPass, influence_of, leverage_of
 from gramfit.parallel import thread_count
 from gramfit.sources.levels import Levels
 from gramfit.sources.protocol import Block
@@ -54,7 +56,7 @@ class Sample:
         self.points = dict(sorted(found.items()))
         self.n_shown = sum(len(points["y"]) for points in found.values())
         n_rows, n_random = self._scan.n_used, sum(p["random"].sum() for p in found.values())
-        self.caption = f"{n_rows:,} row{'s' * (n_rows != 1)}"
+        self.caption = counted(n_rows, "row")
         if self.n_shown < n_rows:
             each = f", up to {self._size:,} of each colour" * (len(found) > 1)
             self.caption = f"a random {n_random:,} of {self.caption}{each}"
@@ -70,7 +72,9 @@ class Sample:
     def _thinned(self, points: Points) -> Points:
         points["random"] = keep = _lowest(points["draw"], self._size)
         if self._influence:
-            keep = keep | _lowest(-np.nan_to_num(points["cook"]), N_INFLUENTIAL)
+            # Without a Cook's distance, as in a ridge fit, a row's residual stands in.
+            influence = np.where(np.isnan(points["cook"]), abs(points["residual"]), points["cook"])
+            keep = keep | _lowest(-influence, N_INFLUENTIAL)
         return {name: values[keep] for name, values in points.items()}
 
 
@@ -125,8 +129,11 @@ class _Scan:
         )
         names = subject.key_names
         levels = [Levels(series.key[name] for series in subject.series) for name in names]
-        fields = [label_positions(source, "by", name)[0] for name in names]
+        fields = label_positions(source, "by", names if subject.by is None else subject.by)
+        if len(fields) != len(names):
+            raise GramfitError(f"by must give {counted(len(names), 'column')}")
         self._reader = Reader(design, source, labels=list(zip(fields, levels, strict=True)))
+        self._second_passes = [SecondPass(model, self._reader) for model, _ in subject.series]
         self._codes = [
             [
                 known.of_values([series.key[name]])[0]
@@ -138,7 +145,7 @@ class _Scan:
     def results(
         self, work: Callable[[Block, int, Positions], Points]
     ) -> Iterator[tuple[int, Points]]:
-        """Apply `work` to the used rows of each series in each block. Rows count from 1."""
+        """Apply `work` to the used rows of each series in each block."""
 
         def each_series(block: Block) -> tuple[int, list[tuple[int, int, Points]]]:
             rows = Rows(self._reader, block)
@@ -150,7 +157,7 @@ class _Scan:
                     results.append((at, len(positions), work(block, at, positions)))
             return block.n_rows, results
 
-        reader, first_row = self._reader, 1
+        reader, first_row = self._reader, 0
         threads = thread_count(self._subject.threads)
         for n_rows, results in reader.source.scan(reader.request, each_series, threads):
             for at, n_used, points in results:
@@ -191,22 +198,23 @@ class _Scan:
             raise rows.fault(int(bad.argmax()))
         try:
             points["fitted"] = solution.predict(x)[:, response]
-            if self._influence:
-                points["residual"] = solution.residuals([*x, *rows.y])[:, response] * np.sqrt(
-                    weight
-                )
-                points["leverage"] = leverage = weight * solution.leverage(x)
+            return points | self._influence_of(rows, at) if self._influence else points
         except BadValue as bad_value:
             raise rows.fault(bad_value.row) from None
-        if self._influence:
-            with np.errstate(all="ignore"):
-                spread = solution.sigma[response] * np.sqrt(1 - leverage)
-                defined = (leverage < 1 - 1e-10) & (spread > 0)
-                points["standardised"] = np.where(defined, points["residual"] / spread, np.nan)
-                points["cook"] = (
-                    points["standardised"] ** 2 * leverage / (1 - leverage) / model.rank
-                )
-        return points
+
+    def _influence_of(self, rows: Rows, at: int) -> Points:
+        model, second_pass = self._subject.series[at].model, self._second_passes[at]
+        with np.errstate(all="ignore"):
+            residuals = Residuals(second_pass, rows)
+            leverage = leverage_of(residuals.whitened())
+            figures = (
+                residuals.scaled * second_pass.units,
+                *influence_of(model, residuals.scaled, leverage),
+            )
+        named = zip(("residual", "standardised", "cook"), figures, strict=True)
+        return {name: values[:, self._subject.response] for name, values in named} | {
+            "leverage": leverage
+        }
 
 
 def _weights(subject: Subject, needed: bool) -> str | None:

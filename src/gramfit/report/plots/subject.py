@@ -9,6 +9,8 @@ from itertools import product
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from gramfit.design import Names, open_with
 from gramfit.design.terms import variables_of
 from gramfit.errors import GramfitError
@@ -16,6 +18,7 @@ from gramfit.report.summary import response_position
 
 if TYPE_CHECKING:
     from gramfit.design import Design
+    from gramfit.many.grouped import GroupedFit
     from gramfit.model import Model
     from gramfit.sources.levels import Level
     from gramfit.sources.protocol import Source
@@ -48,10 +51,22 @@ class Subject:
     level: float
     response_name: str | None
     threads: int | None
+    by: Any = None
 
     @classmethod
     def of_model(cls, model: Model, *arguments: Any) -> Subject:
         return cls(lambda _: [Series(model, {})], 1, *arguments)
+
+    @classmethod
+    def of_groups(cls, fits: GroupedFit, *arguments: Any) -> Subject:
+        n_fitted = int(np.count_nonzero(fits.n))
+
+        def largest(count: int) -> list[Series]:
+            chosen = np.sort(np.argsort(-fits.n, kind="stable")[: min(count, n_fitted)])
+            keys = [[column[at] for column in fits._sums.keys.values()] for at in chosen]
+            return [Series(fits[tuple(key)], dict(zip(fits.by, key, strict=True))) for key in keys]
+
+        return cls(largest, n_fitted, *arguments)
 
     @cached_property
     def series(self) -> list[Series]:
@@ -82,7 +97,7 @@ class Subject:
     def source(self) -> Source:
         if self.data is None:
             raise GramfitError("a model holds no rows, so this picture needs the data: plot(data)")
-        return open_with(self.data, {"y": self.y, "weights": self.weights})
+        return open_with(self.data, {"y": self.y, "weights": self.weights, "by": self.by})
 
     def is_date(self, variable: str) -> bool:
         names = Names([field.name for field in self.source.fields])

@@ -1,0 +1,96 @@
+"""The files that a command reads and writes."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import numpy as np
+
+import gramfit
+from gramfit.cli.arguments import READING_OPTIONS, given
+from gramfit.errors import GramfitError, import_extra
+from gramfit.files import replacing
+from gramfit.parallel import ordered_map, thread_count
+from gramfit.sources import open_source
+
+if TYPE_CHECKING:
+    from argparse import Namespace
+
+    from matplotlib.figure import Figure
+
+    from gramfit.sources.protocol import Source
+
+IMAGE_FORMATS = ("png", "svg", "pdf", "jpg", "jpeg", "webp")
+DOTS_PER_INCH = 150
+VALUES_PER_TASK = 1 << 16
+
+
+def open_data(arguments: Namespace) -> Source:
+    options = given(arguments, *READING_OPTIONS)
+    if options:
+        return gramfit.csv(arguments.files, **options)
+    return open_source(arguments.files)
+
+
+def output(path: str | None) -> AbstractContextManager[BinaryIO]:
+    return nullcontext(sys.stdout.buffer) if path in (None, "-") else replacing(path)
+
+
+def refuse_overwriting(inputs: list[str], *outputs: str | None) -> None:
+    """A slip of the hand must not replace the data with a model, or one result with another."""
+    taken = {os.path.realpath(path) for path in inputs}
+    for path in filter(None, outputs):
+        if os.path.realpath(path) in taken and path != "-":
+            raise GramfitError(f"this command already uses {path}; write to another file")
+        taken.add(os.path.realpath(path))
+
+
+def write_table(columns: Mapping[str, Any], path: str | None, threads: int | None) -> None:
+    """As CSV, with numbers that read back exactly. Lists of keys come before arrays of numbers."""
+    import csv
+
+    from gramfit._core.csv_write import format_rows
+
+    keys = [values for values in columns.values() if isinstance(values, list)]
+    numbers = list(columns.values())[len(keys) :]
+
+    def line(cells: Iterable[Any]) -> bytes:
+        text = io.StringIO()
+        csv.writer(text).writerow(cells)
+        return text.getvalue().removesuffix("\r\n").encode(errors="backslashreplace")
+
+    def text_of(rows: slice) -> bytes:
+        values = np.stack([column[rows] for column in numbers], axis=1, dtype=np.float64)
+        text = bytes(format_rows(values, ord(","), ord("."), b"", b"\n"))
+        if not keys:
+            return text
+        starts = map(line, zip(*(column[rows] for column in keys), strict=True))
+        return b"".join(map(b",".join, zip(starts, text.splitlines(keepends=True), strict=True)))
+
+    step = max(1, VALUES_PER_TASK // len(numbers))
+    tasks = (slice(start, start + step) for start in range(0, len(numbers[0]), step))
+    with output(path) as out:
+        out.write(line(columns) + b"\n")
+        out.writelines(ordered_map(text_of, tasks, thread_count(threads)))
+
+
+def prepare_image(path: str) -> None:
+    """Find what would stop a picture before the data are read, and ask for no window."""
+    if _image_format(path) not in IMAGE_FORMATS:
+        endings = ", ".join(f".{ending}" for ending in IMAGE_FORMATS)
+        raise GramfitError(f"--plot needs a file name that ends in one of {endings}, not {path!r}")
+    import_extra("matplotlib", "plot").use("agg")
+
+
+def write_image(figure: Figure, path: str) -> None:
+    with replacing(path) as out:
+        figure.savefig(out, format=_image_format(path), dpi=DOTS_PER_INCH)
+
+
+def _image_format(path: str) -> str:
+    return os.path.splitext(path)[1][1:].lower()

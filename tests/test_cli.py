@@ -1,0 +1,289 @@
+"""The command line. Most tests call `main`; those about the process itself start one."""
+
+import argparse
+import csv
+import io
+import json
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+import gramfit
+from gramfit.cli import main
+from gramfit.cli.arguments import build_parser
+
+ROOT = Path(__file__).parents[1]
+COMMAND = [sys.executable, "-m", "gramfit"]
+FIT = "fit iris.csv -y sepal_width -x sepal_length petal_length"
+FITTED = ("iris.csv", "sepal_width", ["sepal_length", "petal_length"])
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out, parse_constant=pytest.fail)
+
+    @property
+    def columns(self):
+        assert self.status == 0, self.err
+        return columns_of(self.out)
+
+
+def columns_of(text):
+    header, *rows = csv.reader(io.StringIO(text))
+    return dict(zip(header, zip(*rows, strict=True), strict=True))
+
+
+def floats(cells):
+    return [float(cell or "nan") for cell in cells]
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capfd):
+    shutil.copy(ROOT / "examples/iris.csv", tmp_path)
+    # A child process must find the same gramfit from the new folder.
+    monkeypatch.setenv("PYTHONPATH", str(Path(gramfit.__file__).parents[1]))
+    monkeypatch.chdir(tmp_path)
+    return lambda line: Outcome(main(shlex.split(line)), *capfd.readouterr())
+
+
+def start(line, **options):
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    return subprocess.Popen([*COMMAND, *shlex.split(line)], **pipes | options)
+
+
+def test_manhattan_prints_the_figures_of_r(run, shared):
+    cases = json.loads((shared / "r_reference.json").read_text())["cases"]
+    [r] = [case["answers"] for case in cases if case["name"] == "manhattan_size_age"]
+    shutil.copy(shared / "real/manhattan.csv", ".")
+    status, out, err = run("fit manhattan.csv -y rent -x size_sqft building_age_yrs")
+    assert (status, err) == (0, "")
+    rows = {line.split()[0]: line.split()[1:] for line in out.splitlines() if line}
+    for at, term in enumerate(r["terms"]):
+        p = f"{r['p'][at]:.3g}" if r["p"][at] else "<1e-300"
+        estimate, error, *limits = (
+            f"{value:.6g}" for value in (r["coef"][at], r["stderr"][at], *r["conf_int"][at])
+        )
+        assert rows[term] == [estimate, error, f"{r['t'][at]:.4g}", p, *limits]
+    for name in ("sigma", "r2", "adj_r2", "f", "loglik", "aic", "bic"):
+        assert f": {r[name]:.6g}" in out
+
+
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        ("", {}),
+        ("--weights petal_width --no-intercept", {"weights": "petal_width", "intercept": False}),
+        ("--ridge 2.5 --threads 1", {"ridge": 2.5}),
+        ("--se HC3", {"se": "HC3"}),
+        ("--se HAC --lags 3", {"se": "HAC", "lags": 3}),
+        ("--cluster species", {"cluster": "species"}),
+    ],
+)
+def test_json_is_the_models_dict(run, flags, options):
+    expected = gramfit.fit(*FITTED, **options).to_dict()
+    assert run(f"{FIT} --json {flags}").json == expected | {"level": 0.95}
+
+
+def test_formula_level_and_several_files(run):
+    found = run("fit iris.csv iris.csv -f 'sepal_width ~ species' --level 0.5 --json").json
+    model = gramfit.fit(["iris.csv"] * 2, "sepal_width ~ species")
+    assert (found["n"], found["conf_int"]) == (300, model.conf_int(0.5).tolist())
+
+
+def test_tests_and_diagnostics(run):
+    line = f"{FIT} --anova --vif --diagnose --test 'sepal_length = 1' --compare petal_length"
+    found, model = run(f"{line} --json -o rows.csv").json, gramfit.fit(*FITTED)
+    assert found["anova"]["fvalue"][:2] == pytest.approx(model.anova().fvalue[:2])
+    assert found["tests"][0]["fvalue"] == pytest.approx(
+        ((model.coef[1] - 1) / model.stderr[1]) ** 2
+    )
+    assert found["comparison"]["fvalue"] == pytest.approx(model.tvalues[1] ** 2)
+    assert found["vif"]["gvif"] == pytest.approx(model.vif().gvif)
+    diagnosis = model.diagnose("iris.csv")
+    assert found["diagnosis"]["durbin_watson"] == pytest.approx(diagnosis.durbin_watson)
+    rows = columns_of(Path("rows.csv").read_text())
+    assert floats(rows["cooks_distance"]) == pytest.approx(diagnosis.cooks_distance)
+    out = run(line).out
+    for heading in ("analysis of variance", "hypothesis", "nested", "VIF", "Durbin-Watson"):
+        assert heading in out
+
+
+def test_a_comparison_keeps_to_the_larger_models_rows(run):
+    Path("gaps.csv").write_text("a,b,y\n1,,3\n2,1,1\n3,0,4\n4,1,2\n5,0,7\n6,1,5\n")
+    outcome = run("fit gaps.csv -y y --compare a --json")
+    assert outcome.json["comparison"]["fvalue"] == pytest.approx(outcome.json["tvalues"][2] ** 2)
+    assert outcome.err == "warning: dropped 1 row with missing values: 1 in 'b'\n"
+
+
+def test_explain_descend_and_plot(run):
+    found = run(f"{FIT} --explain --descend --plot descent.svg --json").json
+    assert "normal equations" in found["explanation"]
+    assert found["descent"]["coef"] == pytest.approx(found["coef"])
+    assert "The path of gradient descent" in Path("descent.svg").read_text()
+    status, out, err = run(f"{FIT} --descend --max-steps 2 --plot means.PNG --kind means")
+    assert (status, "not converged" in out, "raise --max-steps" in err) == (0, True, True)
+    assert Path("means.PNG").read_bytes().startswith(b"\x89PNG")
+
+
+def test_groups(run):
+    fits = gramfit.fit_by(*FITTED, by="species")
+    assert run(f"{FIT} --by species --json").json == fits.to_dict()
+    table = run(f"{FIT} --by species -o -").columns
+    assert list(table["species"]) == fits.keys
+    assert table["n"] == ("50",) * 3
+    assert floats(table["petal_length"]) == fits.coef[:, 2].tolist()
+    assert "versicolor" in run(f"{FIT} --by species --save m.json --plot groups.svg").out
+    assert "versicolor" in Path("groups.svg").read_text()
+    predictions = run("predict m.json iris.csv").columns["prediction"]
+    assert floats(predictions) == fits.predict("iris.csv").tolist()
+
+
+def test_keys_with_separators_are_quoted(run):
+    keys = ["a,b", 'say "c"', "two\nlines"]
+    with open("keys.csv", "w", newline="") as file:
+        csv.writer(file).writerows(
+            [["g", "x", "y"], *([k, x, x * x] for k in keys for x in (1, 2, 3))]
+        )
+    assert list(run("fit keys.csv -y y --by g -o -").columns["g"]) == keys
+
+
+@pytest.mark.parametrize("window", [20, None])
+def test_windows(run, window):
+    table = run(f"{FIT} --window {window or 'expanding'} --min-rows 10").columns
+    expected = gramfit.fit_rolling(*FITTED, window=window, min_rows=10)
+    np.testing.assert_array_equal(floats(table["sepal_length"]), expected.coef[:, 1])
+
+
+def test_predict(run):
+    run(f"{FIT} --save model.json")
+    assert run("predict model.json iris.csv --interval prediction --level 0.8 -o out.csv").out == ""
+    table = columns_of(Path("out.csv").read_text())
+    expected = gramfit.fit(*FITTED).predict("iris.csv", "prediction", 0.8)
+    assert [floats(table[name]) for name in ("prediction", "lower", "upper")] == expected.T.tolist()
+    assert list(run("predict model.json out.csv").columns)[-2:] == ["upper", "prediction_"]
+
+
+def test_predict_names_each_responses_columns(run):
+    run("fit iris.csv -y sepal_width petal_width --save model.json")
+    table = run("predict model.json iris.csv --interval confidence").columns
+    expected = gramfit.fit("iris.csv", "petal_width", FITTED[2]).predict("iris.csv", "confidence")
+    assert floats(table["petal_width_lower"]) == pytest.approx(expected[:, 1])
+
+
+def test_corr_and_info(run):
+    expected = np.corrcoef(np.loadtxt("iris.csv", delimiter=",", skiprows=1, usecols=range(4)).T)
+    np.testing.assert_allclose(run("corr iris.csv --json").json["corr"], expected)
+    assert run("corr iris.csv -x petal_width sepal_width").out.split()[-2:] == ["-0.3661", "1.0000"]
+    assert re.fullmatch(r"gramfit \S+\nkernel: \w+ .*\nthreads: \d+\n", run("info").out)
+
+
+def test_reading_options_and_notes(run):
+    Path("odd.txt").write_bytes(
+        "면적;월세;구\n1;5,0;가\n2;7,0;나\n3;9,0;가\n-1e30;1;나\n".encode("cp949")
+    )
+    status, out, err = run("fit odd.txt -y 월세 --encoding cp949 --sep ';' --decimal , --na -1e30")
+    assert (status, re.search(r"면적 +(\S+)", out.split("Estimate")[1])[1]) == (0, "2")
+    assert [line.split(":")[0] for line in err.splitlines()] == ["warning", "note", "note"]
+    assert "left out" in err
+    assert "left out" not in out
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("", "required: command"),
+        ("fit iris.csv", "-y"),
+        ("fit nowhere.csv -y y", "nowhere.csv"),
+        ("fit . -y y", "."),
+        ("fit iris.csv -y sepal_widht", "nearest: 'sepal_width'"),
+        ("fit iris.csv -y species", "holds text"),
+        ("fit iris.csv -f sepal_width", "y ~ x"),
+        (f"{FIT} -f 'a ~ b'", "-y cannot be combined with --formula"),
+        (f"{FIT} --frobnicate", "unrecognized"),
+        (f"{FIT} --level 95", "between 0 and 1"),
+        (f"{FIT} --threads 0", "threads must"),
+        (f"{FIT} --se HC9", "HC9"),
+        (f"{FIT} --window 0", "window must"),
+        (f"{FIT} --by species --ridge 1", "--ridge cannot be combined with --by"),
+        (f"{FIT} --kind qq", "--kind needs --plot"),
+        (f"{FIT} --plot fit.doc", ".png"),
+        (f"{FIT} --save iris.csv", "already uses iris.csv"),
+        (f"{FIT} --save no/such/folder.json", "cannot write"),
+        ("predict iris.csv iris.csv", "iris.csv"),
+    ],
+)
+def test_a_mistake_is_one_line_and_status_2(run, line, message):
+    status, out, err = run(line)
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert err.startswith("error: ")
+    assert message in err
+
+
+def test_messages_name_flags(run):
+    Path("gap.csv").write_text('"missing=",y\n1,2\n,3\n')
+    err = run("fit gap.csv -y y --missing raise").err
+    assert "'missing=' has a missing value; --missing drop leaves" in err
+
+
+def test_standard_input_and_a_terminal_that_is_ascii(run):
+    text = "면적,월세\n1,5\n2,7\n3,9\n".encode()
+    child = start("fit - -y 월세 --explain", env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    out, _ = child.communicate(text)
+    assert child.returncode == 0
+    assert b"dJ/db0 = -42 + 6b0 + 12b1 = 0" in out
+    assert rb"\uba74\uc801" in out
+    _, err = start("fit - -y 월세 --plot fit.png").communicate(text)
+    assert b"--plot reads the rows again" in err
+
+
+def test_a_closed_pipe_ends_quietly(run):
+    run(f"{FIT} --save model.json")
+    for line in ("predict model.json iris.csv", "corr iris.csv -x petal_width"):
+        reader, writer = os.pipe()
+        os.close(reader)
+        child = start(line, stdout=writer)
+        os.close(writer)
+        assert (child.communicate()[1], child.returncode) == (b"", 141)
+
+
+def test_ctrl_c_ends_quietly(run):
+    default = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with start("fit - -y y", **default) as child:
+        child.stdin.write(b"x,y\n" + b"1,2\n2,3\n" * 100_000)  # returns once the child is reading
+        child.stdin.flush()
+        child.send_signal(signal.SIGINT)
+        assert (*child.communicate(), child.returncode) == (b"", b"", 130)
+
+
+def test_a_plain_fit_loads_no_heavy_package(run):
+    script = "import sys; from gramfit.cli import main; main(sys.argv[1:]); print(*sys.modules)"
+    loaded = subprocess.check_output(
+        [sys.executable, "-c", script, *FIT.split()], text=True
+    ).split()
+    assert "scipy.special" in loaded
+    assert not {"matplotlib", "pandas", "pyarrow", "formulaic", "rich", "scipy.stats"} & {*loaded}
+
+
+def test_the_reference_names_every_flag_and_no_other():
+    parser = build_parser()
+    [commands] = [a for a in parser._actions if isinstance(a, argparse._SubParsersAction)]
+    parsers = [parser, *commands.choices.values()]
+    flags = {flag for p in parsers for action in p._actions for flag in action.option_strings}
+    page = (ROOT / "docs/command-line.md").read_text(encoding="utf-8")
+    assert set(re.findall(r"(?<=[` \[(])--?[a-z][a-z-]*", page.replace("python -m", ""))) == flags
+    assert all(p.format_help() for p in parsers)

@@ -1,0 +1,227 @@
+"""Pictures: what is drawn is checked against the data, and that no text is cut off."""
+
+import io
+import warnings
+from pathlib import Path
+
+import matplotlib
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from matplotlib.text import Text
+
+import gramfit
+from gramfit.cli.arguments import PLOT_KINDS
+from gramfit.report.plots import KINDS
+
+matplotlib.use("agg")
+
+IRIS = Path(__file__).parents[1] / "examples" / "iris.csv"
+RANDOM = np.random.default_rng(8)
+X = RANDOM.normal(size=(60, 3))
+Y = X @ [1, -2, 0.5] + RANDOM.normal(size=60)
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")
+
+
+def words(figure):
+    return "\n".join(text.get_text() for text in figure.findobj(Text))
+
+
+def points(ax, at=0):
+    dots = [found for found in ax.collections if type(found).__name__ == "PathCollection"]
+    return np.ma.filled(dots[at].get_offsets(), np.nan)
+
+
+def assert_legible(figure):
+    figure.canvas.draw()
+    box = figure.get_tightbbox()
+    assert min(box.min) >= 0
+    assert np.all(box.max <= figure.get_size_inches())
+
+
+def test_the_command_line_offers_every_kind():
+    assert list(PLOT_KINDS) == list(KINDS)
+
+
+@pytest.mark.parametrize("kind", ["fit", "means", "diagnostics", *PLOT_KINDS[-3:]])
+@pytest.mark.parametrize("by", [None, "species"])
+def test_nothing_is_cut_off(kind, by):
+    x = ["sepal_length"] if by else ["sepal_length", "petal_length"]
+    fit = (
+        gramfit.fit_by(IRIS, "sepal_width", x, by=by) if by else gramfit.fit(IRIS, "sepal_width", x)
+    )
+    figure = fit.plot(IRIS, kind=kind)
+    assert_legible(figure)
+    assert not by or "virginica" in words(figure)
+
+
+def test_points_line_and_band():
+    model, (figure, ax) = gramfit.fit(X[:, 0], Y), plt.subplots()
+    assert model.plot(X[:, 0], Y, ax=ax, level=0.9) is figure
+    np.testing.assert_array_equal(points(ax), np.column_stack([X[:, 0], Y]))
+    x, y = ax.lines[0].get_data()
+    np.testing.assert_allclose(y, np.polyval(np.polyfit(X[:, 0], Y, 1), x), atol=1e-12)
+    band = ax.collections[1].get_paths()[0].vertices
+    _, lower, upper = model.predict(x[:1], "confidence", 0.9)[0]
+    assert {*band[band[:, 0] == x[0], 1].round(9)} == {round(lower, 9), round(upper, 9)}
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("x0", "y")
+
+
+def test_a_formula_of_one_variable_is_a_curve():
+    data = {"x": X[:, 0], "y": Y}
+    x, y = gramfit.fit(data, "y ~ x + I(x**2)").plot(data).axes[0].lines[0].get_data()
+    np.testing.assert_allclose(y, np.polyval(np.polyfit(X[:, 0], Y, 2), x), atol=1e-12)
+
+
+@pytest.mark.parametrize("grouped", [True, False])
+def test_a_line_for_each_group_or_level(grouped):
+    data = {"x": X[:, 0], "y": Y, "g": np.array([*"cab"] * 20)}
+    fit = gramfit.fit_by(data, "y", ["x"], by="g") if grouped else gramfit.fit(data, "y ~ x * g")
+    [ax] = fit.plot(data).axes
+    for at, (level, line) in enumerate(zip("abc", ax.lines, strict=True)):
+        x, y = X[data["g"] == level, 0], Y[data["g"] == level]
+        np.testing.assert_array_equal(points(ax, at), np.column_stack([x, y]))
+        np.testing.assert_allclose(
+            line.get_ydata(), np.polyval(np.polyfit(x, y, 1), line.get_xdata())
+        )
+
+
+def test_of_many_groups_the_largest_are_drawn():
+    keys = np.append(np.arange(40) // 2, np.full(20, 19))
+    figure = gramfit.fit_by(X[:, 0], Y, by=keys).plot(X[:, 0], Y, by=keys)
+    assert "the 8 largest of 20 groups" in words(figure)
+    assert len(points(figure.axes[0], 7)) == 22
+
+
+def test_two_regressors_give_a_plane_and_more_give_observed_against_fitted():
+    assert gramfit.fit(X[:, :2], Y).plot(X[:, :2], Y).axes[0].name == "3d"
+    model = gramfit.fit(X, Y)
+    [ax] = model.plot(X, Y).axes
+    np.testing.assert_allclose(points(ax), np.column_stack([model.predict(X), Y]))
+
+
+def test_diagnostics_agree_with_diagnose():
+    data = {"a": np.append(np.nan, X[1:, 0]), "y": Y, "w": np.arange(60) % 4}
+    with pytest.warns(gramfit.GramfitWarning):
+        model = gramfit.fit(data, "y", ["a"], weights="w")
+    found, figure = model.diagnose(data), model.plot(data, kind="diagnostics")
+    residuals, qq, scale, leverage = map(points, figure.axes)
+    used = found.used
+    np.testing.assert_allclose(residuals[:, 1], (found.residuals * data["w"] ** 0.5)[used])
+    np.testing.assert_allclose(leverage.T, [found.leverage[used], found.standardized[used]])
+    np.testing.assert_allclose(scale.T, [found.fitted[used], abs(found.standardized[used]) ** 0.5])
+    np.testing.assert_array_equal(np.argsort(qq[:, 0]), np.argsort(qq[:, 1]))
+    assert str(np.nanargmax(found.cooks_distance)) in [t.get_text() for t in figure.axes[3].texts]
+
+
+def test_means_at_each_value_use_every_row():
+    x = np.arange(300_000) % 7 * 0.1
+    y, weights = x**2 + np.arange(300_000) % 5, 1.0 + np.arange(300_000) % 3
+    figure = gramfit.fit(x, y, weights=weights).plot(x, y, weights=weights, kind="means")
+    expected = [[at, np.average(y[x == at], weights=weights[x == at])] for at in np.unique(x)]
+    np.testing.assert_allclose(points(figure.axes[0]), expected)
+    assert "All 300,000 rows, averaged at each value" in words(figure)
+
+
+def test_large_data_are_sampled_evenly_or_binned_and_the_picture_says_so():
+    x = np.arange(400_000.0)
+    y = 2 * x + np.random.default_rng(0).normal(size=len(x))
+    y[123_456] += 500
+    model = gramfit.fit(x, y)
+    one, two = (model.plot(x, y, threads=threads) for threads in (1, 2))
+    np.testing.assert_array_equal(points(one.axes[0]), points(two.axes[0]))
+    counts, _ = np.histogram(points(one.axes[0])[:, 0], 10, (0, 400_000))
+    assert counts.sum() == 5000
+    assert counts.min() > 420
+    assert "A random 5,000 of 400,000 rows" in words(one)
+    assert "123,456" in words(model.plot(x, y, kind="residuals"))
+    means = model.plot(x, y, kind="means")
+    np.testing.assert_allclose(points(means.axes[0])[:, 0], np.arange(8e3, 4e5, 16e3), atol=800)
+    assert "in bins" in words(means)
+
+
+def test_coefficients_and_correlations():
+    model = gramfit.fit(X, Y)
+    ax = model.plot(kind="coefficients", level=0.8).axes[0]
+    bars = np.array(ax.collections[0].get_segments())[:, :, 0]
+    np.testing.assert_allclose(bars, model.conf_int(0.8)[1:])
+    image = model.plot(kind="correlation").axes[0].images[0].get_array()
+    np.testing.assert_allclose(image, np.corrcoef(X, Y, rowvar=False))
+
+
+@pytest.mark.parametrize("ridge", [0.0, 20.0])
+def test_contours_join_points_of_equal_cost(ridge):
+    x = X[:, 0] + 3
+    model, (figure, ax) = gramfit.fit(x, Y, ridge=ridge), plt.subplots()
+    model.plot(kind="cost", ax=ax)
+    levels = [float(label.get_text()) for label in figure.axes[1].get_yticklabels()]
+    for ring, level in zip(ax.patches, levels[:0:-1], strict=True):
+        b0, b1 = ring.get_xy().T
+        cost = np.mean((Y[:, None] - b0 - b1 * x[:, None]) ** 2, axis=0) + ridge * b1**2 / 60
+        np.testing.assert_allclose(cost, level, rtol=1e-3)
+    np.testing.assert_allclose(ax.lines[0].get_xydata(), [model.coef])
+
+
+def test_a_descent_is_drawn_on_the_cost():
+    descent = gramfit.moments(X[:, 0] + 3, Y).descend()
+    figure = descent.plot()
+    np.testing.assert_array_equal(figure.axes[0].lines[1].get_xydata(), descent.path)
+    np.testing.assert_array_equal(figure.axes[1].lines[0].get_ydata(), descent.cost)
+    assert_legible(figure)
+
+
+@pytest.mark.parametrize("kind", ["fit", "coefficients", "correlation", "cost"])
+def test_names_stay_text(kind):
+    name = r"$\nonsense$"  # matplotlib would refuse to typeset it
+    data = {name: X[:, 0], "y": Y, "g": ["_a", name] * 30}
+    figure = gramfit.fit(data, "y", [name, "g"]).plot(data, kind=kind)
+    figure.canvas.draw()
+    assert name in words(figure)
+    assert kind != "fit" or "_a" in words(figure)
+
+
+def test_korean_names_have_glyphs_or_a_warning():
+    data = {"면적": X[:, 0], "월세": Y}
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        gramfit.fit(data, "월세").plot(data).savefig(io.BytesIO())
+    fonts = " ".join(matplotlib.font_manager.get_font_names())
+    messages = [str(warning.message) for warning in caught]
+    if "Nanum" in fonts or "CJK" in fonts:
+        assert not messages
+    else:
+        assert not messages or "no font" in messages[0]
+
+
+def test_dates_are_shown_as_dates():
+    data = {"day": np.datetime64("2020-01-01") + 30 * np.arange(60), "y": Y}
+    figure = gramfit.fit(data, "y", ["day"]).plot(data)
+    assert "2022" in [label.get_text() for label in figure.axes[0].get_xticklabels()]
+
+
+def test_one_of_several_responses():
+    data = {"x": X[:, 0], "y": Y, "z": X[:, 1]}
+    model = gramfit.fit(data, ["y", "z"])
+    np.testing.assert_array_equal(points(model.plot(data, response="z").axes[0]), X[:, :2])
+    with pytest.raises(gramfit.GramfitError, match="response="):
+        model.plot(data)
+
+
+def test_mistakes():
+    model = gramfit.fit({"a": X[:, 0], "b": X[:, 1], "y": Y}, "y")
+    data = {"a": [1, 2], "b": [1, 2], "y": [1, 2]}
+    for message, call in {
+        "kind must be one of": lambda: model.plot(data, kind="pie"),
+        "needs the data": model.plot,
+        'projection="3d"': lambda: model.plot(data, ax=plt.subplot()),
+        "a list of 4": lambda: model.plot(data, kind="diagnostics", ax=plt.subplot()),
+        "no usable rows": lambda: model.plot(data | {"y": [np.nan, np.nan]}),
+        "row 1.*'a' is infinite": lambda: model.plot(data | {"a": [np.nan, np.inf]}),
+    }.items():
+        with pytest.raises(gramfit.GramfitError, match=message):
+            call()
