@@ -1,5 +1,6 @@
 import json
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -59,6 +60,7 @@ def test_each_group_has_its_own_scale(short_blocks, tmp_path):
     x, y, weights, keys = shuffled_groups(0, [400] * 5, 2)
     x[keys == 0, 0] *= 2.0**600
     x[keys == 1, 1] *= 2.0**-600
+    x[np.flatnonzero(keys == 4)[::2], 1] *= 2.0**-900
     weights[keys == 2] *= 2.0**400
     x[np.flatnonzero(keys == 3)[-1], 0] = 1e100
     fits = gramfit.fit_by(x, y, by=keys, weights=weights)
@@ -215,6 +217,12 @@ def test_save_and_pickle(sales, tmp_path):
         np.testing.assert_array_equal(copy.predict(sales), fits.predict(sales))
 
 
+def test_a_file_of_version_1_still_loads():
+    fits = gramfit.load(Path(__file__).parent / "saved" / "groups-1.json")
+    assert fits.coef.tolist() == [fits["a"].coef.tolist(), [0, -1]] == [[3, 2], [0, -1]]
+    assert fits.predict({"x": [4, 4], "g": ["b", "a"]}).tolist() == [-4, 11]
+
+
 def test_parts_merge_by_key(sales):
     sales = rows_of(sales, np.argsort(-sales["year"], kind="stable"))
     sales["price"][150] = np.nan
@@ -231,6 +239,14 @@ def test_parts_merge_by_key(sales):
     assert [merged[key].n_dropped for key in merged] == [whole[key].n_dropped for key in whole]
     with pytest.raises(GramfitError, match="key columns differ"):
         second + grouping.sum_groups(sales, "sold", "price", by="shop")
+
+
+def test_keys_match_by_spelling():
+    data = {"g": np.array([2, "2", 2, "a", "A "], object), "y": [1, 2, 6, 4, 5]}
+    with pytest.warns(GramfitWarning, match="differ only in case.*'A', 'a'"):
+        fits = gramfit.fit_by(data, "y ~ 1", by="g")
+    assert fits.keys == [2, "A", "a"]
+    assert fits.coef[0] == fits["2"].coef == 3
 
 
 def test_refusals(sales, monkeypatch):

@@ -73,6 +73,16 @@ def test_extreme_units(scale):
 
 
 @pytest.mark.kernel
+@pytest.mark.parametrize("window", [6, 300, None])
+def test_a_column_that_turns_tiny_for_a_while(window):
+    values = np.random.default_rng(3).normal(size=(900, 3))
+    values[:420, 0] = np.resize([-1, 0, 1], 420) * 2.0**-600  # its mean is often exactly 0
+    x, y = values[:, :2], values[:, 2]
+    fits = gramfit.fit_rolling(x, y, window=window)
+    check_windows(fits, [299, 419, 420, 600, 899], x, y, None, window)
+
+
+@pytest.mark.kernel
 def test_missing_and_weightless_rows_count_towards_the_length():
     x, y, weights = hard_problem(3, 900, 2)
     x[::7, 0] = y[300:640] = np.nan

@@ -86,7 +86,7 @@ def gather_by_code(
     found = {name: levels.values for name, levels in reader.levels.items()}
     design, sums = total.finish(found)
     for name, levels in design.levels.items():
-        _warn_of_case(name, levels)
+        warn_of_case(name, levels)
     return design, sums, reader.in_order(total.missing)
 
 
@@ -325,7 +325,7 @@ def _scaled(values: Floats, exponents: Any) -> Floats:
         return np.ldexp(values, -exponents)
 
 
-def _warn_of_case(name: str, levels: tuple[Level, ...]) -> None:
+def warn_of_case(name: str, levels: Iterable[Level]) -> None:
     spellings = Counter(str(level).casefold() for level in levels)
     if alike := [level for level in levels if spellings[str(level).casefold()] > 1]:
         warn(f"column {name!r} has levels that differ only in case, kept apart: {listed(alike)}")

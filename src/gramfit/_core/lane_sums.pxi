@@ -13,8 +13,7 @@ cdef struct Summer:
     Py_ssize_t width
     Py_ssize_t row_size
     Py_ssize_t record_size
-    bint weighted
-    const double* zeros
+    const Stager* stager
     vec* values  # CHUNK_ROWS × row_size
     vec* low_parts
     vec* shift
@@ -27,7 +26,7 @@ cdef struct Summer:
 cdef int open_summer(Summer* summer, const Stager* stager, list keep_alive) except -1:
     cdef Py_ssize_t width = stager.width, size = record_size(width), chunk_size = CHUNK_ROWS * stager.row_size + 1
     summer.width, summer.row_size, summer.record_size = width, stager.row_size, size
-    summer.weighted, summer.zeros = stager.weights.n_pieces, stager.zeros
+    summer.stager = stager
     summer.values = vector_scratch(keep_alive, 2 * chunk_size + 4 * width + 2 * size)
     summer.low_parts = summer.values + chunk_size
     summer.shift = summer.low_parts + chunk_size
@@ -132,7 +131,7 @@ cdef void sum_chunk(Summer* summer, Py_ssize_t n_rows, vec* record) noexcept nog
     cdef dd divisor
     cdef Py_ssize_t top, j
     choose_shift(summer, n_rows)
-    if summer.weighted:
+    if summer.stager.weights.n_pieces:
         shift_rows(True, summer, n_rows, record)
     else:
         shift_rows(False, summer, n_rows, record)
@@ -171,7 +170,7 @@ cdef void sum_lanes(
         n_rows = min(longest - start, <Py_ssize_t> CHUNK_ROWS)
         for i in range(n_rows):
             for lane in range(LANES):
-                sources[lane] = summer.zeros
+                sources[lane] = summer.stager.zeros
                 if lane < n_lanes:
                     row = edges[lane] + start + i
                     if row < edges[lane + 1]:
@@ -187,4 +186,6 @@ cdef void sum_lanes(
             for i in range(TABLE + 2 * column_at(summer.width)):  # adding nothing may move a bit
                 total[i] = vselect(is_empty, total[i], chunk[i])
         start += n_rows
+    if summer.stager.saw_tiny:
+        mark_underflow(summer.stager, table_in(total))
     scatter(total, summer.record_size, targets, n_lanes)

@@ -1,8 +1,9 @@
 # Copying rows to where lanes can pick them up: float64, each row contiguous, its weight first.
 #
 # A row that is not used (it holds a NaN, or weighs nothing) becomes all zeros. Lanes do not scale
-# their columns, so a row with an extreme magnitude is marked by negating its weight: `weight_of`
-# reads that as NaN, which reaches exactly the fits that hold the row. Needs lanes.pxi.
+# their columns, so a row with a huge value or an extreme weight is marked by negating its weight:
+# `weight_of` reads that as NaN, which reaches exactly the fits that hold the row. Tiny values spoil
+# only a fit in which they fill a column, which `mark_underflow` finds. Needs lanes.pxi.
 
 cdef enum:
     STAGE_BYTES = 16 * 1024
@@ -20,6 +21,8 @@ cdef struct Stager:
     Py_ssize_t pack_rows
     double* pack  # row_size columns of pack_rows values
     double* zeros  # a row
+    char* has_tiny  # for each column
+    bint saw_tiny
     bint saw_missing
     bint saw_bad_value  # an infinity or a negative weight
 
@@ -35,11 +38,12 @@ cdef int open_stager(Stager* stager, list columns, weights, list keep_alive) exc
     stager.row_size = round_up(stager.width, LANES)
     # An odd number of lines, so that the columns do not compete for the same cache sets.
     stager.pack_rows = (STAGE_BYTES // (CACHE_LINE * stager.row_size) | 1) * DOUBLES_PER_LINE
-    cdef Py_ssize_t size = (stager.pack_rows + 1) * stager.row_size
+    cdef Py_ssize_t size = (stager.pack_rows + 2) * stager.row_size
     stager.pack = scratch(keep_alive, size)
     stager.zeros = stager.pack + stager.pack_rows * stager.row_size
+    stager.has_tiny = <char*> (stager.zeros + stager.row_size)
     memset(stager.pack, 0, size * sizeof(double))
-    stager.saw_missing = stager.saw_bad_value = False
+    stager.saw_tiny = stager.saw_missing = stager.saw_bad_value = False
     return 0
 
 
@@ -53,7 +57,7 @@ cdef inline vec is_moderate(vec size, double limit) noexcept nogil:
 
 cdef inline void screen_rows(Stager* stager, vec* rows, Py_ssize_t stride) noexcept nogil:
     """Zero or mark the unusual ones among LANES rows, whose columns are `stride` vectors apart."""
-    cdef vec weight = rows[0], moderate = is_moderate(weight, MAX_WEIGHT), complete, bad, used
+    cdef vec weight = rows[0], moderate = is_moderate(weight, MAX_WEIGHT), complete, bad, used, size
     cdef Py_ssize_t j
     for j in range(1, stager.width):
         moderate = vand(moderate, is_moderate(vabs(rows[j * stride]), MAX_VALUE))
@@ -66,9 +70,25 @@ cdef inline void screen_rows(Stager* stager, vec* rows, Py_ssize_t stride) noexc
     stager.saw_missing |= not vall(complete)
     stager.saw_bad_value |= vany(bad)
     used = vand(complete, vless(vsplat(0), weight))
-    rows[0] = vselect(moderate, weight, -weight)
-    for j in range(stager.width):
+    moderate = is_moderate(weight, MAX_WEIGHT)
+    for j in range(1, stager.width):
         rows[j * stride] = vand(rows[j * stride], used)
+        size = vabs(rows[j * stride])
+        moderate = vand(moderate, vless(size, vsplat(MAX_VALUE)))
+        if vany(vand(vless(vsplat(0), size), vless(size, vsplat(1 / MAX_VALUE)))):
+            stager.saw_tiny = stager.has_tiny[j] = True
+    rows[0] = vand(vselect(moderate, weight, -weight), used)
+
+
+cdef void mark_underflow(const Stager* stager, dd* table) noexcept nogil:
+    """Make the weight NaN where a column may hold nothing but tiny values."""
+    cdef vec weight = table[0].hi, least = weight * vsplat(1 / (MAX_VALUE * MAX_VALUE)), mean, stored
+    cdef Py_ssize_t j
+    for j in range(1, stager.width):
+        if stager.has_tiny[j]:
+            mean = table[column_at(j)].hi
+            stored = vfma(weight * mean, mean, table[column_at(j) + j].hi)
+            table[0].hi = vor(table[0].hi, vless(stored, least))
 
 
 cdef inline void stage_rows(

@@ -186,7 +186,7 @@ cdef void add_exact_row(Roller* roller, const double** rows, Py_ssize_t i, const
 
 
 cdef void roll_exactly(Roller* roller) noexcept nogil:
-    """Fit the doubtful windows again. One that holds an extreme row gets a count of NaN."""
+    """Fit the doubtful windows again. One with extreme magnitudes gets a count of NaN."""
     cdef Py_ssize_t width = roller.stager.width, size = record_size(width), last = roller.step - 1
     cdef Py_ssize_t first = 0, stop = roller.step, i
     cdef vec* heads = roller.heads_and_core
@@ -205,6 +205,7 @@ cdef void roll_exactly(Roller* roller) noexcept nogil:
         if roller.is_doubtful[i]:
             memcpy(roller.whole, heads + (i if roller.head_rows else last) * size, size * sizeof(vec))
             merge_records(roller.whole, roller.tail, width, roller.point)
+            mark_underflow(&roller.stager, table_in(roller.whole))
             is_extreme = vnot(vequal(roller.whole[TABLE], roller.whole[TABLE]))
             wanted = vand(is_wanted(roller, i, roller.whole[N_USED]), vnot(is_extreme))
             figures = roller.figures + i * roller.solver.n_figures
@@ -298,7 +299,9 @@ def roll(
                 stage_padded(&roller.stager, start, start + (LANES - 1) * step + roller.head_rows, roller.head_stage)
             if core_data:
                 gather_run(core_data, first_step, stop_step, record_size(width), roller.core)
-            if roll_plain_any_width(&roller):
+            if roller.stager.saw_tiny:
+                memset(roller.is_doubtful, True, step)
+            if roller.stager.saw_tiny or roll_plain_any_width(&roller):
                 roll_exactly(&roller)
             write_figures(&roller, row, out)
             first_step += LANES

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gramfit.categories import warn_of_case
 from gramfit.design import Reader, Rows, label_positions, open_with
 from gramfit.design.names import counted, listed
 from gramfit.errors import GramfitError, RowError, warn
@@ -85,6 +86,9 @@ def solved_groups(sums: GroupedSums, threads: int | None) -> GroupedFit:
             f"there are {describe_aliased(sums.design, is_aliased)}",
         )
     cautions += ["; ".join(found)] if found else []
+    for name, column in sums.keys.items():
+        if isinstance(column[-1], str):
+            warn_of_case(name, dict.fromkeys(column))
     for caution in cautions:
         warn(caution)
     return GroupedFit(sums, figures, [*sums.notes, *cautions])

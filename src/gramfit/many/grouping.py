@@ -71,20 +71,31 @@ class GroupedSums:
                     f"the groups of these parts cannot be merged, because their {what} differ: "
                     f"{listed(ours)} against {listed(theirs)}"
                 )
-        position: dict[Any, int] = {}
-        both = [self.keys[name] + other.keys[name] for name in self.keys]
-        codes = np.array([position.setdefault(key, len(position)) for key in spellings(both)])
-        _check_size(len(position), self.stack.width)
-        firsts = np.unique(codes, return_index=True)[1].tolist()
-        order = key_order([[column[at] for at in firsts] for column in both])
-        targets = np.split(np.argsort(order)[codes], [len(self.stack)])
-        stack = SumsStack.zeros(self.stack.width, len(order))
-        drops = np.zeros((len(order), max(self.drops.shape[1], other.drops.shape[1])), np.int64)
-        for part, places in zip((self, other), targets, strict=True):
-            stack.add(places, part.stack)
-            drops[places, : part.drops.shape[1]] += part.drops
-        keys = [[column[firsts[at]] for at in order.tolist()] for column in both]
-        return replace(self, keys=dict(zip(self.keys, keys, strict=True)), stack=stack, drops=drops)
+        return _regrouped([self, other])
+
+
+def _regrouped(parts: list[GroupedSums]) -> GroupedSums:
+    """The first part, with the groups of all; keys that are spelt alike become one."""
+    first = parts[0]
+    columns = [[key for part in parts for key in part.keys[name]] for name in first.keys]
+    position: dict[Any, int] = {}
+    codes = np.array([position.setdefault(key, len(position)) for key in spellings(columns)])
+    _check_size(len(position), first.stack.width)
+    firsts = np.unique(codes, return_index=True)[1]
+    order = key_order([[column[at] for at in firsts.tolist()] for column in columns])
+    targets = np.argsort(order)[codes]
+    stack = SumsStack.zeros(first.stack.width, len(order))
+    drops = np.zeros((len(order), max(part.drops.shape[1] for part in parts)), np.int64)
+    for part in parts:
+        places, targets = np.split(targets, [len(part.stack)])
+        np.add.at(drops[:, : part.drops.shape[1]], places, part.drops)
+        left = np.arange(len(places))
+        while len(left):  # a target can take only one group at a time
+            distinct, taken = np.unique(places[left], return_index=True)
+            stack.add(distinct, part.stack, left[taken])
+            left = np.delete(left, taken)
+    keys = [[column[at] for at in firsts[order].tolist()] for column in columns]
+    return replace(first, keys=dict(zip(first.keys, keys, strict=True)), stack=stack, drops=drops)
 
 
 def sum_groups(
@@ -189,10 +200,12 @@ class _Total:
         codes = codes[key_order(self.coder.columns(codes))]
         keys = dict(zip(self.by, self.coder.columns(codes), strict=True))
         missing = {n: self.missing[n] for n in (*self.lacking, *self.by) if n in self.missing}
-        return GroupedSums(
+        sums = GroupedSums(
             self.reader.design, keys, self.stack.take(codes), self.drops[codes], self.lacking,
             self.n_dropped, missing, notes,
         )  # fmt: skip
+        kinds = (set(map(type, levels.values)) for _, levels in self.coder.labels)
+        return _regrouped([sums]) if any(str in some and len(some) > 1 for some in kinds) else sums
 
 
 def _check_size(n_groups: int, width: int) -> None:

@@ -122,6 +122,7 @@ class SumsStack:
 
     def put(self, at: int, sums: Sums) -> None:
         self.records[at] = 0
+        self.apart.pop(at, None)
         if self.width > MAX_LANE_WIDTH or sums.exponents.any():
             self.apart[at] = sums
         else:
@@ -192,7 +193,10 @@ def width_of(columns: list[NDArray[Any]]) -> int:
 
 
 def sum_by_code(
-    columns: list[NDArray[Any]], weights: NDArray[Any] | None, codes: NDArray[np.int32], space: list[Floats]
+    columns: list[NDArray[Any]],
+    weights: NDArray[Any] | None,
+    codes: NDArray[np.int32],
+    space: list[Floats],
 ) -> tuple[Integers, SumsStack, bool]:
     """The codes that occur other than -1, the sums of each, and whether any value is missing.
 

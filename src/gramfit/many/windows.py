@@ -68,6 +68,8 @@ class Windows:
             return list(range(self.n_rows))
         records = None if cores is None else cores.records
         if cores is not None and cores.apart:
+            for at in list(cores.apart):  # beside ordinary rows, tiny ones need no scaling
+                cores.put(at, cores[at])
             records = cores.records.copy()
             records[list(cores.apart), TABLE] = np.nan
         roundings = roundings_of(figures.dtypes)
