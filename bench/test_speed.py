@@ -13,7 +13,7 @@ from bench.harness.runner import REFERENCE_DATA
 from bench.harness.worker import fault_in, right_answer
 
 CASES = [
-    pytest.param(table, case, id=f"{suite}: {table.title}: {case.name}")
+    pytest.param(table, case, id=f"{suite}: {table.title}: {case.name}".replace("×", "x"))
     for suite in suite_names()
     for table, case in numbered_cases(load_suite(suite))
     if table.unit == "s" and not case.env  # an environment cannot change in a running process

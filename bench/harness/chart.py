@@ -1,6 +1,7 @@
 """The README's chart: a panel for each case that asks for one, gramfit above its fastest peers."""
 
 import math
+import textwrap
 from pathlib import Path
 
 from bench.harness.results import OURS, Row, Run, show_value
@@ -8,6 +9,7 @@ from bench.harness.results import OURS, Row, Run, show_value
 # Blue and light grey differ in lightness, so they stay apart for every kind of colour vision.
 OUR_COLOUR, PEER_COLOUR = "#0072B2", "#B8B8B8"
 MAX_PEERS = 3
+TITLE_WIDTH = 40  # characters
 
 
 def draw_chart(run: Run, path: Path) -> bool:
@@ -40,6 +42,7 @@ def _draw_panel(axes, row: Row) -> None:
     labels[0] += f", {row.ratio:.1f}× as fast"
     axes.bar_label(bars, labels, padding=4, fontsize=9)[0].set(color=OUR_COLOUR, weight="bold")
     axes.set(xlim=(0, 1.3 * max(times)), ylim=(MAX_PEERS + 0.5, -0.5), xticks=[])
-    axes.set_title(row.chart, loc="left", fontsize=10, weight="bold")
+    axes.set_title(textwrap.fill(row.chart, TITLE_WIDTH), loc="left", fontsize=10, weight="bold")
+    axes.spines["left"].set_bounds(-0.5, len(names) - 0.5)
     axes.tick_params(length=0, labelsize=9.5)
     axes.spines[["top", "right", "bottom"]].set_visible(False)

@@ -137,7 +137,7 @@ TABLES = [
                 {"pyfixest": pyfixest_clusters},
                 sandwich_errors,
                 [Faster(15)],
-                chart="Clustered errors, 2,000,000 × 5 in 10,000 clusters",
+                chart="Clustered errors, 2,000,000 × 5",
             ),
             Case(
                 "a category of 200 levels",
