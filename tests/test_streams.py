@@ -61,6 +61,11 @@ def test_a_generator_may_refill_one_buffer(n_rows):
         read_numbers(source)
 
 
+def test_a_pandas_reader_of_chunks_is_not_taken_for_a_file():
+    chunks = pd.read_csv(io.StringIO("x\n1\n2\n3\n"), chunksize=2)
+    assert_array_equal(read_numbers(chunks), [[1], [2], [3]])
+
+
 def test_small_tables_make_one_block():
     source = open_source(rows(k, k + 2) for k in range(0, 200, 2))
     assert list(source.scan(Request([0]), lambda block: block.n_rows, 2)) == [200]

@@ -50,6 +50,8 @@ _MODULE_OF = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "sklearn":
+        return importlib.import_module("gramfit.sklearn")
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'gramfit' has no attribute {name!r}")
     globals()[name] = getattr(importlib.import_module(f"gramfit.{_MODULE_OF[name]}"), name)

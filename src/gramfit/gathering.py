@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -11,9 +12,11 @@ from gramfit.design import Design, Reader, Rows
 from gramfit.design.terms import check_size
 from gramfit.errors import GramfitError
 from gramfit.parallel import thread_count
+from gramfit.sources.protocol import PartitionedSource
 from gramfit.sums import BadValue, Sums, accumulate, merged, plan
 
 if TYPE_CHECKING:
+    from gramfit.moment_table import Moments
     from gramfit.sources.protocol import Source
 
 
@@ -33,6 +36,10 @@ def gather(
     refuse = refuses_missing(missing)
     if cross_responses or design.categories:
         check_size([*design.terms, *design.response_terms], {})
+    if isinstance(source, PartitionedSource):
+        work = partial(_moments_of_part, design, missing, threads)
+        total = source.sum_partitions(work, design.data_columns)
+        return Gathered(total._design, total._sums, total.missing)
     reader = Reader(design, source)
     if design.categories:
         from gramfit.categories import gather_by_code
@@ -73,6 +80,13 @@ def gather(
 
     sums = merged(map(tally, reader.scan(sum_block, across, min_rows)))
     return Gathered(design, sums or no_sums(width), reader.in_order(counts))
+
+
+def _moments_of_part(design: Design, missing: str, threads: int | None, part: Source) -> Moments:
+    from gramfit.moment_table import Moments
+
+    # The cluster already gives each core a task, so a part takes one thread unless told otherwise.
+    return Moments(*gather(part, design, missing, threads or 1, cross_responses=True), notes=())
 
 
 def no_sums(width: int) -> Sums:

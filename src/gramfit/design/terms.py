@@ -95,6 +95,12 @@ class Design:
         """The data columns that the terms read."""
         return variables_of(factor for term in self.terms for factor in term)
 
+    @property
+    def data_columns(self) -> set[str]:
+        """Every data column that a fit reads."""
+        weights = () if self.weights is None else (self.weights,)
+        return {*self.variables, *variables_of(self.responses), *weights}
+
     @cached_property
     def categories(self) -> list[str]:
         """The data columns that are read as categories."""

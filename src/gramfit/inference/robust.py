@@ -19,6 +19,7 @@ from gramfit.inference.sandwich import KINDS, Sandwich
 from gramfit.inference.scores import score_roots
 from gramfit.model import Model
 from gramfit.parallel import thread_count
+from gramfit.sources.protocol import PartitionedSource
 
 if TYPE_CHECKING:
     from gramfit.sources.protocol import Source
@@ -43,6 +44,10 @@ class RobustFit:
 
     def gather(self, source: Source, design: Design, missing: str, threads: int | None) -> Gathered:
         """The first pass, which leaves out the rows that have no cluster."""
+        if self.se != "classic" and isinstance(source, PartitionedSource):
+            raise GramfitError(
+                "robust errors are not available for Dask data; pass its files instead"
+            )
         if self.se != "classic" and not source.rereadable:
             raise self._single_use()
         if self.se != "cluster":

@@ -22,7 +22,7 @@ def bind(
     x: Any,
     weights: Any,
     intercept: bool,
-    threads: int,
+    threads: int | None,
     labels: Mapping[str, Any] | None = None,
 ) -> tuple[Source, Design, list[str]]:
     """As `choose`, but every fit must have the same columns, so levels are found beforehand."""

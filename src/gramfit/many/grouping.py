@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from gramfit.many.binding import bind
 from gramfit.many.keys import KeyCoder, key_order, spellings
 from gramfit.many.stack import MAX_LANE_WIDTH, SumsStack, record_size, sum_by_code
 from gramfit.parallel import thread_count
+from gramfit.sources.protocol import PartitionedSource, Source
 from gramfit.sums import BadValue
 
 if TYPE_CHECKING:
@@ -110,7 +112,7 @@ def sum_groups(
     threads: int | None = None,
 ) -> GroupedSums:
     """The moments of `fit_by`, without any warning, for parts of the data to be merged first."""
-    refuse, threads = refuses_missing(missing), thread_count(threads)
+    refuse = refuses_missing(missing)
     source, design, notes = bind(data, y, x, weights, intercept, threads, {"by": by})
     positions = label_positions(source, "by", by)
     if not positions or len(set(positions)) < len(positions):
@@ -118,7 +120,23 @@ def sum_groups(
     names: list[str] = []
     for position in positions:
         names.append(unused_name(source.fields[position].name, names))
-    coder = KeyCoder(positions)
+    if isinstance(source, PartitionedSource):
+        named = None if "by" in source.extra_fields else by  # values stay with their partitions
+        work = partial(_sum_source, design, named, names, refuse, threads or 1, notes)
+        return source.sum_partitions(work, {*design.data_columns, *names})
+    return _sum_source(design, by, names, refuse, thread_count(threads), notes, source)
+
+
+def _sum_source(
+    design: Design,
+    by: Any,
+    names: list[str],
+    refuse: bool,
+    threads: int,
+    notes: list[str],
+    source: Source,
+) -> GroupedSums:
+    coder = KeyCoder(label_positions(source, "by", by))
     total = _Total(Reader(design, source, labels=coder.labels), coder, names, refuse)
     min_rows = VALUES_PER_BLOCK // max(total.stack.width, 8)
     for part in total.reader.scan(total.sum_block, threads, min_rows):

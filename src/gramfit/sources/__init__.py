@@ -4,13 +4,13 @@ Only what an array needs is imported here; each other kind loads when it is firs
 """
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from gramfit.errors import GramfitError
-from gramfit.sources.arrays import is_arrow, is_pandas, open_table, with_extras
+from gramfit.sources.arrays import is_arrow, is_dask, is_pandas, open_table, with_extras
 from gramfit.sources.protocol import Source
 from gramfit.sources.table import Table
 
@@ -23,6 +23,10 @@ def open_source(data: Any, extras: Mapping[str, Any] | None = None) -> Source:
     `extras` are arrays that were passed beside the data, by the name of their argument. Their
     columns become the last fields, at the positions given in the source's `extra_fields`.
     """
+    if is_dask(data):
+        from gramfit.sources.dask import DaskSource
+
+        return DaskSource(data, extras or {})
     source = open_table(data) if type(data) is np.ndarray else _open(data)
     if not extras:
         return source
@@ -45,13 +49,19 @@ def _open(data: Any) -> Source:
         return open_arrow(data)
     is_list = isinstance(data, list | tuple)
     first = data[0] if is_list and data else data
-    if isinstance(first, str | os.PathLike) or hasattr(first, "read"):
+    if _is_file(first):
         return _open_files(data, list(data) if is_list else [data])
     if _is_table(first) if is_list else _is_stream(data):
         from gramfit.sources.streams import TableStream
 
         return TableStream(data, _open)
     return open_table(data)
+
+
+def _is_file(item: Any) -> bool:
+    if isinstance(item, Iterator):  # pandas' readers of chunks have a `read` too
+        return hasattr(item, "read") and hasattr(item, "closed")
+    return isinstance(item, str | os.PathLike) or hasattr(item, "read")
 
 
 def _is_table(item: Any) -> bool:

@@ -29,6 +29,10 @@ def open_table(data: Any, role: str | None = None) -> Table:
         from gramfit.sources.frames import pandas_table
 
         return pandas_table(data, role)
+    if is_dask(data):
+        raise GramfitError(
+            f"{role} is Dask data, so the rest must be too; or call .compute() on it"
+        )
     if is_arrow(data):
         from gramfit.sources.arrow import arrow_table
 
@@ -41,6 +45,10 @@ def is_pandas(data: Any) -> bool:
     return pandas is not None and isinstance(
         data, (pandas.DataFrame, pandas.Series, pandas.Index, pandas.api.extensions.ExtensionArray)
     )
+
+
+def is_dask(data: Any) -> bool:
+    return type(data).__module__.startswith("dask.") and hasattr(type(data), "ndim")
 
 
 def is_arrow(data: Any) -> bool:
@@ -64,10 +72,7 @@ def with_extras(table: Table, extras: Mapping[str, Any]) -> Table:
 def _append(table: Table, other: Table, name: str, table_name: str) -> None:
     """Add the parts of `other`, provided that its rows are the table's rows."""
     if other.n_rows != table.n_rows:
-        raise GramfitError(
-            f"the number of rows is {other.n_rows:,} in {name} but {table.n_rows:,} in "
-            f"{table_name}; they must be the same"
-        )
+        raise unequal_rows(name, other.n_rows, table_name, table.n_rows)
     if table.index is None:
         table.index = other.index
     elif other.index is not None and not other.index.equals(table.index):
@@ -76,6 +81,13 @@ def _append(table: Table, other: Table, name: str, table_name: str) -> None:
             "match; align them with .loc or .reindex, or use .to_numpy() to match by position"
         )
     table.parts += other.parts
+
+
+def unequal_rows(name: str, n_rows: int, other_name: str, other_rows: int) -> GramfitError:
+    return GramfitError(
+        f"the number of rows is {n_rows:,} in {name} but {other_rows:,} in {other_name}; "
+        "they must be the same"
+    )
 
 
 def _as_array(data: Any, name: str) -> NDArray[Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
@@ -91,6 +91,17 @@ class Source(ABC):
     def is_view(self, request: Request) -> bool:
         """Whether these blocks would only point into the data, so that their size costs nothing."""
         return False
+
+
+class PartitionedSource(Source):
+    """A table whose parts are on other machines. It is summed where it lies, and never scanned."""
+
+    @abstractmethod
+    def sum_partitions(self, work: Callable[[Source], Result], columns: Collection[str]) -> Result:
+        """The total, by `+`, of `work` on each part. A part has at least the named columns.
+
+        `work` and its results must pickle.
+        """
 
 
 def read_twice() -> GramfitError:

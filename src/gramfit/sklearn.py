@@ -1,0 +1,109 @@
+"""gramfit as a scikit-learn estimator."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from gramfit.errors import GramfitError, import_extra
+from gramfit.fitting import moments
+from gramfit.model import check_ridge
+from gramfit.moment_table import Moments
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+import_extra("sklearn", "sklearn")
+
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin  # noqa: E402
+from sklearn.utils import assert_all_finite  # noqa: E402
+from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E402
+
+
+class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """Least squares or ridge regression, with a `partial_fit` that is as exact as `fit`.
+
+    Parameters
+    ----------
+    fit_intercept : bool, default=True
+        Whether to fit a constant term. It is never penalised.
+    alpha : float, default=0.0
+        The penalty on the sum of squared slopes, as in `sklearn.linear_model.Ridge`.
+    threads : int, default=None
+        How many threads to fit on; by default OMP_NUM_THREADS, or every usable CPU.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
+        The slopes. A feature that earlier ones determine gets 0, with a warning.
+    intercept_ : float or ndarray of shape (n_targets,)
+    model_ : gramfit.Model
+        The same fit with its statistics. Its terms are named x0, x1...
+    moments_ : gramfit.Moments
+        The sums of all the rows seen.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Defined only if `X` has names.
+    """
+
+    def __init__(
+        self, *, fit_intercept: bool = True, alpha: float = 0.0, threads: int | None = None
+    ) -> None:
+        self.fit_intercept = fit_intercept
+        self.alpha = alpha
+        self.threads = threads
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit these rows alone."""
+        return self._solve(self._sum(X, y, sample_weight, reset=True))
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit these rows together with all those seen before."""
+        if not hasattr(self, "moments_"):
+            return self.fit(X, y, sample_weight)
+        seen, new = self.moments_, self._sum(X, y, sample_weight, reset=False)
+        if (seen._design.weights is None) != (new._design.weights is None):
+            seen, new = _as_weighted(seen), _as_weighted(new)
+        return self._solve(seen + new)
+
+    def predict(self, X: Any) -> NDArray[np.float64]:
+        """The fitted value of each row."""
+        check_is_fitted(self)
+        X = validate_data(self, X, reset=False, ensure_all_finite=False)
+        predicted = self.model_.predict(X)
+        if self.model_.aliased or not np.isfinite(predicted).all():
+            self._check_finite(X)
+        return predicted
+
+    def _sum(self, X: Any, y: Any, weights: Any, reset: bool) -> Moments:
+        check_ridge(self.alpha)
+        X, y = validate_data(
+            self, X, y, reset=reset, multi_output=True, y_numeric=True, ensure_all_finite=False
+        )
+        if weights is not None:
+            weights = np.asarray(weights)
+            weights = weights if weights.ndim else np.broadcast_to(weights, len(y))
+        try:
+            return moments(X, y, weights=weights, missing="raise", threads=self.threads)
+        except GramfitError:
+            self._check_finite(X)
+            raise
+
+    def _check_finite(self, X: NDArray[Any]) -> None:
+        """scikit-learn's own error. Checking beforehand would take as long as the fit."""
+        assert_all_finite(X, estimator_name=type(self).__name__, input_name="X")
+
+    def _solve(self, sums: Moments) -> Self:
+        model = sums.fit(intercept=self.fit_intercept, ridge=self.alpha)
+        self.moments_: Moments = sums
+        self.model_ = model
+        self.coef_ = np.where(np.isnan(model.slopes), 0.0, model.slopes).T
+        self.intercept_ = model.intercept
+        return self
+
+
+def _as_weighted(sums: Moments) -> Moments:
+    """Rows without weights have weights of 1."""
+    return Moments(replace(sums._design, weights="weights"), sums._sums, {}, ())
