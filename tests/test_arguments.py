@@ -6,6 +6,7 @@ import unicodedata
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
 import gramfit
@@ -61,6 +62,13 @@ def test_x_omitted_takes_named_numeric_columns_with_values():
         "left out (no values): 'blank'",
         "left out (dates): 'day'",
     ]
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_a_frames_own_column_as_y_is_not_a_regressor(library):
+    frame = library.DataFrame({"x": X[:, 0], "y": Y})
+    assert gramfit.fit(frame, frame["y"]).terms == ["Intercept", "x"]
+    assert gramfit.fit(frame, frame["y"] ** 2).terms == ["Intercept", "x", "y"]
 
 
 def test_values_and_names_mix():

@@ -35,6 +35,8 @@ def choose(
     are not taken as regressors unless asked for; `label_positions` finds them.
     """
     labels = labels or {}
+    if x is None and _is_column_of(data, y):
+        y = y.name  # or it would be among its own regressors
     source = open_with(data, {"y": y, "weights": weights, **labels})
     if x is None and not labels and (known := design_of_arrays(data, y, weights, bool(intercept))):
         return source, known, []
@@ -113,6 +115,15 @@ def _holds_names(given: Any, data: Any) -> bool:
     if type(given).__name__ == "Index":  # a slice of a pandas frame's columns, or its row index
         return given is not getattr(data, "index", None) and given.inferred_type == "string"
     return isinstance(given, list | tuple) and bool(given) and all(type(n) is str for n in given)
+
+
+def _is_column_of(data: Any, y: Any) -> bool:
+    """Whether y is `data[name]`, for a pandas or polars frame."""
+    if type(data).__name__ != "DataFrame" or type(y).__name__ != "Series":
+        return False
+    if not hasattr(y, "equals") or not isinstance(y.name, str | Integral):
+        return False
+    return y.name in list(data.columns) and type(data[y.name]) is type(y) and y.equals(data[y.name])
 
 
 def _is_single(y: Any) -> bool:
