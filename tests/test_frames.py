@@ -92,6 +92,22 @@ def test_plain_columns_are_not_copied(make):
     assert kinds(source) == {"g": "text", "x": "number", "void": "empty", "y": "number"}
 
 
+def test_a_frame_over_a_row_major_array_is_read_as_one():
+    rows = np.arange(40.0).reshape(8, 5)
+    source = open_source(pd.DataFrame(rows, copy=False))
+    (pieces,) = source.scan(Request([0, 1, 2, 4, 3], min_rows=8), lambda block: block.numbers, 1)
+    assert [piece.shape for piece in pieces] == [(8, 3), (8,), (8,)]
+    assert_array_equal(np.column_stack(pieces), rows[:, [0, 1, 2, 4, 3]])
+
+
+def test_polars_columns_in_different_chunks():
+    x = pl.concat([pl.Series("x", range(30)), pl.Series(range(30, 90))], rechunk=False)
+    z = pl.concat([pl.Series("z", range(70)), pl.Series(range(70, 90))], rechunk=False)
+    frame = pl.DataFrame([x, z, pl.Series("point", [{"a": 1}] * 90)])
+    assert kinds(frame) == {"x": "number", "z": "number", "point": "other"}
+    assert_array_equal(read_numbers(frame, ["x", "z"], min_rows=9).T, [range(90)] * 2)
+
+
 @pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])
 def test_other_types_are_an_error_only_when_used(make):
     frame = make({"x": [1, 2], "tags": [[1], [2, 3]]})

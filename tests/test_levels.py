@@ -47,6 +47,13 @@ def test_whole_numbers_and_bools_are_exact(values):
     assert repr(decoded(levels, levels.of_numbers(np.array(values)))) == repr(values)
 
 
+def test_integers_met_first_are_found_again_in_other_types():
+    levels = Levels()
+    assert levels.of_numbers(np.array([7, 9])).tolist() == [0, 1]
+    assert levels.of_numbers(np.array([9.0, 4.0])).tolist() == [1, 2]
+    assert levels.of_numbers(np.array([4, 7, 5])).tolist() == [2, 0, 3]
+
+
 def test_dates_are_iso_text_in_utc():
     levels = Levels()
     times = np.array(["2024-02-29", "NaT", "2024-02-29T09:30"], "M8[ns]")

@@ -23,6 +23,7 @@ cdef extern from *:
     """
     int32_t load_acquire(const int32_t *place) nogil
     void store_release(int32_t *place, int32_t value) nogil
+    void __builtin_prefetch(const void *place) nogil
     const uint64_t GOLDEN, SCRAMBLE
 
 cdef enum:
@@ -35,6 +36,8 @@ cdef enum:
     LONG_TEXT = SHORT_TEXT + SHORT_BYTES + 1
     FIRST_BITS = 6
     ROOMY_BITS = 14  # up to this size, slots are kept nearly empty so that probes seldom collide
+    CACHED_BITS = 15  # past this size, slots are fetched ahead
+    ROWS_AHEAD = 16
     RECENT_OBJECTS = 1024
 
 cdef struct Key:
@@ -93,6 +96,10 @@ cdef inline uint64_t home(Slots slots, uint64_t low, uint64_t high, int32_t tag)
     return ((low ^ (low >> 32)) * GOLDEN) >> (64 - slots.bits)
 
 
+cdef inline void fetch_slot(Slots slots, uint64_t word) noexcept nogil:
+    __builtin_prefetch(slots.first + home(slots, word, 0, WORD))
+
+
 cdef inline int32_t find(Slots slots, Key key, const char *text) noexcept nogil:
     cdef uint64_t at = home(slots, key.low, key.high, key.tag)
     cdef const Slot *slot
@@ -134,6 +141,7 @@ cdef class Dictionary:
     cdef readonly list levels
     cdef dict codes  # of the levels, and of other values that stand for them
     cdef object level_of
+    cdef Py_ssize_t n_indexed  # how many of the levels are in `codes`
 
     def __init__(self, level_of):
         self.levels, self.codes, self.level_of = [], {}, level_of
@@ -141,10 +149,21 @@ cdef class Dictionary:
     cdef int32_t code_of_level(self, level) except UNSEEN:
         if level is None:
             return MISSING
+        while self.n_indexed < len(self.levels):
+            self.codes[self.levels[self.n_indexed]] = self.n_indexed
+            self.n_indexed += 1
         cdef int32_t code = self.codes.setdefault(level, len(self.levels))
         if code == len(self.levels):
             self.levels.append(level)
+            self.n_indexed += 1
         return code
+
+    cdef int32_t code_of_unseen_integer(self, value) except UNSEEN:
+        """While all levels come from the one table of integers, that table is index enough."""
+        if self.n_indexed:
+            return self.code_of_level(value)
+        self.levels.append(value)
+        return len(self.levels) - 1
 
     cdef int32_t code_of(self, value) except UNSEEN:
         if type(value) is int:
@@ -208,7 +227,7 @@ cdef class Table:
 
     def of_words(self, cnp.ndarray words, decode):
         """The codes of a 1-D array of 64-bit numbers. `decode(int)` gives the value that some bits
-        stand for; None reads them as a signed integer."""
+        stand for. In one table of a dictionary it may be None, for signed integers."""
         cdef Py_ssize_t n_rows = len(words), stride = cnp.PyArray_STRIDE(words, 0), row
         cdef const char *first = cnp.PyArray_BYTES(words)
         cdef cnp.ndarray result = new_codes(n_rows)
@@ -219,16 +238,22 @@ cdef class Table:
         memory = self.memory  # holds `slots` if the table grows meanwhile
         with nogil:
             for row in range(n_rows):
+                if slots.bits > CACHED_BITS and row + ROWS_AHEAD < n_rows:
+                    fetch_slot(slots, word_at(first + (row + ROWS_AHEAD) * stride))
                 codes[row] = find(slots, Key(word_at(first + row * stride), 0, WORD), NULL)
                 any_unseen |= codes[row] == UNSEEN
         del memory
         for row in range(n_rows if any_unseen else 0):
+            if row + ROWS_AHEAD < n_rows and codes[row + ROWS_AHEAD] == UNSEEN:
+                fetch_slot(self.slots, word_at(first + (row + ROWS_AHEAD) * stride))
             if codes[row] == UNSEEN:
                 key = Key(word_at(first + row * stride), 0, WORD)
                 codes[row] = find(self.slots, key, NULL)
                 if codes[row] == UNSEEN:
-                    value = <int64_t> key.low
-                    codes[row] = self.dictionary.code_of(value if decode is None else decode(value))
+                    if decode is None:
+                        codes[row] = self.dictionary.code_of_unseen_integer(<int64_t> key.low)
+                    else:
+                        codes[row] = self.dictionary.code_of(decode(<int64_t> key.low))
                     self.add(key, codes[row])
         return result
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,10 @@ MAX_BATCHES_GATHERED = 1 << 10
 
 
 def open_arrow(data: Any) -> Source:
+    if isinstance(data, getattr(sys.modules.get("polars"), "DataFrame", ())):
+        from gramfit.sources.polars import polars_table
+
+        return polars_table(data)
     # A DuckDB relation has a length, but finds it by running its query.
     is_query = hasattr(type(data), "fetchall")
     if hasattr(type(data), "__len__") and not is_query:
@@ -28,13 +33,13 @@ def open_arrow(data: Any) -> Source:
     return ArrowStream(data, rereadable=is_query)
 
 
-def arrow_table(data: Any, role: str | None) -> Table:
-    """A table that points into all the batches of data in memory."""
+def arrow_table(data: Any, role: str | None, one_column: bool = False) -> Table:
+    """A table that points into data in memory. Structs are its rows, unless it is `one_column`."""
     if hasattr(type(data), "__arrow_c_stream__"):
         stream = Stream(data.__arrow_c_stream__())
-        return _table(stream.schema, _checked(stream), role)
+        return _table(stream.schema, _checked(stream), role, one_column)
     schema, array = data.__arrow_c_array__()
-    return _table(schema_of(schema), [batch_of(array)], role)
+    return _table(schema_of(schema), [batch_of(array)], role, one_column)
 
 
 class ArrowStream(Source):
@@ -90,10 +95,12 @@ def _checked(stream: Stream) -> Iterator[Batch]:
         raise GramfitError(f"the Arrow stream failed: {error}") from None
 
 
-def _table(schema: Schema, batches: Iterable[Batch], role: str | None) -> Table:
+def _table(
+    schema: Schema, batches: Iterable[Batch], role: str | None, one_column: bool = False
+) -> Table:
     chunks = Chunks.of(tuple(batches))
     format_string, name, children, _ = schema
-    if format_string != STRUCT:
+    if one_column or format_string != STRUCT:
         table = Table.of_columns(
             [arrow_column(name or role or "x0", schema, chunks)], chunks.n_rows
         )

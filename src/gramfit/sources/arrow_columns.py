@@ -87,9 +87,13 @@ class _Values(Column):
         converts_to_view: bool = False,
     ) -> None:
         self.chunks, self.convert, self.n_rows = chunks, convert, chunks.n_rows
-        self.is_view = converts_to_view and not chunks.may_hold_nulls()
+        self.converts_to_view = converts_to_view
         kind = KIND_OF_DTYPE[dtype.kind] if has_values(self._read, self.n_rows) else "empty"
         self.field = Field(name, kind, dtype if dtype.kind in REAL_KINDS else FLOAT64)
+
+    @property
+    def is_view(self) -> bool:
+        return self.converts_to_view and not self.chunks.may_hold_nulls()
 
     def _read(self, rows: slice) -> Masked:
         run = self.chunks.rows(rows.start, rows.stop)

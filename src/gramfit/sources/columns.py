@@ -37,8 +37,11 @@ class Column(ABC):
 
     field: Field
     n_rows: int
-    # Whether its numbers are read without a copy.
-    is_view: bool = False
+
+    @property
+    def is_view(self) -> bool:
+        """Whether its numbers are read without a copy."""
+        return False
 
     @abstractmethod
     def numbers(self) -> Reader:
@@ -55,8 +58,13 @@ class ArrayColumn(Column):
     def __init__(self, name: str, values: NDArray[Any], mask: NDArray[Any] | None = None) -> None:
         self.values, self.mask, self.n_rows = values, mask, len(values)
         real = values.dtype.kind in REAL_KINDS
-        self.is_view = real and mask is None
         self.field = Field(name, self._kind(), values.dtype if real else FLOAT64)
+
+    @property
+    def is_view(self) -> bool:
+        if self.mask is not None and not self.mask.any():  # looked at only if the column is used
+            self.mask = None
+        return self.mask is None and self.values.dtype.kind in REAL_KINDS
 
     def _kind(self) -> Kind:
         if self.values.dtype.kind == "O":

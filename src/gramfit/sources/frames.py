@@ -41,7 +41,7 @@ def _column(name: str, values: Any) -> Column:
     if isinstance(array, pd.arrays.ArrowExtensionArray):
         from gramfit.sources.arrow import arrow_table
 
-        return arrow_table(array.__arrow_array__(), name).column(0)
+        return arrow_table(array.__arrow_array__(), name, one_column=True).column(0)
     if isinstance(array, pd.arrays.DatetimeArray):
         return ArrayColumn(name, np.asarray(array.tz_convert(None)))
     if isinstance(array, pd.arrays.NumpyExtensionArray):  # strings held as objects, for one

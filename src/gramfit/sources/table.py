@@ -71,7 +71,7 @@ class Table(Source):
     def block_reader(self, request: Request) -> Callable[[slice], Block]:
         numbers: list[Reader] = [
             part.numbers() if isinstance(part, Column) else part.__getitem__
-            for part in self._select(request.numbers)
+            for part in _rejoined(self._select(request.numbers))
         ]
         labels = [self.column(position).labels(levels) for position, levels in request.labels]
         return lambda rows: Block(
@@ -116,6 +116,39 @@ class Table(Source):
 
 def _width(part: Part) -> int:
     return 1 if isinstance(part, Column) or part.ndim == 1 else part.shape[1]
+
+
+def _rejoined(parts: list[Part]) -> list[Part]:
+    """Makes one 2-D array of columns that alternate in memory, as in a frame over a row-major array.
+
+    Read one by one, each of them would pull in the cache lines of all.
+    """
+    runs: list[list[Part]] = []
+    for part in parts:
+        if runs and _follows(runs[-1][-1], part):
+            runs[-1].append(part)
+        else:
+            runs.append([part])
+    return [run[0] if len(run) == 1 else _side_by_side(run[0], len(run)) for run in runs]
+
+
+def _follows(left: Part, right: Part) -> bool:
+    if not (isinstance(left, ArrayColumn) and isinstance(right, ArrayColumn)):
+        return False
+    a, b = left.values, right.values
+    return (
+        not b.flags.c_contiguous
+        and (a.dtype, a.strides) == (b.dtype, b.strides)
+        and left.is_view
+        and right.is_view
+        and b.ctypes.data - a.ctypes.data == a.itemsize
+    )
+
+
+def _side_by_side(first: Any, count: int) -> NDArray[Any]:
+    values = first.values
+    shape, strides = (len(values), count), (values.strides[0], values.itemsize)
+    return np.lib.stride_tricks.as_strided(values, shape, strides, writeable=False)
 
 
 def _equal_blocks(start: int, stop: int, min_rows: int) -> list[slice]:
