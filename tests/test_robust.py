@@ -3,6 +3,7 @@
 import io
 import os
 import pickle
+import warnings
 from fractions import Fraction
 
 import numpy as np
@@ -135,6 +136,29 @@ def test_unix_seconds():
     y = steps / 3 + random.normal(size=40) * steps
     assert_promise_kept(1.8e9 + steps, y)
     assert_promise_kept(np.column_stack([1.8e9 + steps, 1.8e9 + steps**2]), y, 1 + steps)
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("far", [1e3, 1e6, 1e8])
+def test_outliers_whose_leverage_is_nearly_one(far, tiny_blocks):
+    x, y = np.split(np.random.default_rng(4).normal(size=(60, 3)), [2], axis=1)
+    x[7, 0], x[41, 1] = far, -far
+    assert_promise_kept(x, y[:, 0], 1 + np.arange(60.0) % 3)
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize(("offset", "scale"), [(0, 1), (1.8e9, 1), (0, 1e170), (50, 1e-170)])
+@pytest.mark.parametrize("formula", ["y ~ a + c", "y ~ a * c", "y ~ c"])
+def test_categories_against_exact_fractions(formula, offset, scale, tiny_blocks):
+    data = table(50)
+    data["a"], data["y"] = data["a"] + offset / (100 if "*" in formula else 1), data["y"] * scale
+    a, levels = data["a"][:, None], data["c"][:, None] == ["q", "r"]
+    x = np.hstack([*[a] * ("a" in formula), levels, *[a * levels] * ("*" in formula)])
+    right = Textbook(x, data["y"], data["w"])
+    for kind, options in KINDS.items():
+        with warnings.catch_warnings(action="ignore", category=GramfitWarning):
+            model = gramfit.fit(data, formula, weights="w", **options)
+        assert digits(model.stderr, right.stderr(kind, data["g"])) >= 8, kind
 
 
 @pytest.mark.kernel

@@ -1,7 +1,11 @@
 """Tests, robust standard errors and diagnostics. `Model` and `fit` load each part on first use.
 
-From the moments alone:    hypotheses (text to a matrix), f_tests, nesting, inflation
-From a second pass:        residuals (the pass itself), robust (with scores and clusters), diagnosis
+From the moments alone
+    f_tests     `test`, `anova` and `compare`, helped by `hypotheses` and `nesting`
+    inflation   `vif`
+From a second pass over the rows, which `residuals` makes
+    robust      the `Sandwich` of a fit, by way of `scores`, `reweighting` or `clusters`
+    diagnosis   `diagnose`
 
 Everything is worked in whitened coordinates, z = [1, x] T, in which XᵀWX is the identity.
 """

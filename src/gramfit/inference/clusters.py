@@ -88,12 +88,10 @@ def cluster_roots(second: SecondPass, threads: int) -> tuple[Floats, int]:
     dense = [*range(first), *(first + at for at, c in enumerate(design.columns) if not c.cell)]
 
     def work(residuals: Residuals) -> Totals:
-        rows, factors = residuals.rows, residuals.scaled
+        rows, factors = residuals.rows, residuals.weighted()
         [clusters] = rows.labels
         if residuals.used is not None:
             clusters = np.where(residuals.used, clusters, np.int32(-1))
-        if residuals.root_weights is not None:
-            factors = factors * residuals.root_weights
         multipliers = list(map(_as_doubles, factors.T))
         values = [None] * first + list(map(_as_doubles, columns_in(rows.dense)))
         totals = Totals([CellTotals([clusters], values, multipliers)])

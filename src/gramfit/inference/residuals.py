@@ -68,6 +68,13 @@ class Residuals:
     def x(self) -> list[NDArray[Any]]:
         return self.rows.x or [np.empty((self.rows.n_rows, 0))]
 
+    def weighted(self) -> Floats:
+        """w e, in the units of `scaled`; 0 in rows that are not used."""
+        if self.root_weights is None:
+            return self.scaled
+        weighted = self.scaled * self.root_weights
+        return weighted if self.used is None else np.where(self.used[:, None], weighted, 0)
+
     def whitened(self) -> Floats:
         """√w z of each row. Its squared length is the row's leverage."""
         whitened = self._solution.whiten(self.x)

@@ -15,6 +15,7 @@ from gramfit.errors import GramfitError, warn
 from gramfit.gathering import Gathered, gather, refuses_missing
 from gramfit.inference.clusters import Clustered, cluster_roots
 from gramfit.inference.residuals import OtherRows, SecondPass
+from gramfit.inference.reweighting import can_reweight, reweighted_roots
 from gramfit.inference.sandwich import KINDS, Sandwich
 from gramfit.inference.scores import score_roots
 from gramfit.model import Model
@@ -95,7 +96,11 @@ class RobustFit:
         else:
             lags = self._lags_for(n) if self.se == "HAC" else None
             second = SecondPass(model, Reader(model._design, source))
-            roots = score_roots(second, lags or 0, LEVERAGE_POWERS.get(self.se, 0), threads)
+            power = LEVERAGE_POWERS.get(self.se, 0)
+            if can_reweight(second) and not (lags or power):
+                roots = reweighted_roots(second, threads)
+            else:
+                roots = score_roots(second, lags or 0, power, threads)
             correction = n / df if self.se == "HC1" else 1
         # A perfect fit's residuals are only rounding, and without degrees of freedom sigma is NaN.
         scales = math.sqrt(correction) * second.units * np.sign(model._solution.sigma)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gramfit.inference.residuals import Residuals, SecondPass, leverage_of
+from gramfit.inference.residuals import Residuals, SecondPass
 from gramfit.solution import solve
 from gramfit.sums import Sums, accumulate, plan
 
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 # The scores of one block should still be in the cache when they are summed.
 SCORES_PER_BLOCK = 1 << 17
+# Below the first of these, 1 - h is not found by subtraction. Below the second, it is zero.
+MIN_REMAINDER, REMAINDER_RESOLUTION = 1e-3, 1e-20
 
 
 def score_roots(second: SecondPass, lags: int, leverage_power: float, threads: int) -> Floats:
@@ -28,15 +30,15 @@ def score_roots(second: SecondPass, lags: int, leverage_power: float, threads: i
     width, n_responses = second.solution.coef.shape
 
     def work(residuals: Residuals) -> Stretch:
-        whitened, factors = residuals.whitened(), residuals.scaled
-        if residuals.used is not None:
-            whitened = whitened.T.compress(residuals.used, axis=1).T
-            factors = factors[residuals.used]
-        if leverage_power:  # a leverage of 1 gives NaN, and the kernel counts that row as dropped
-            remainder = 1 - leverage_of(whitened)
-            remainder[remainder == 0] = np.nan
+        stretch, (whitened, factors) = Stretch(lags), _in_use(residuals)
+        if leverage_power:
+            remainder = 1 - np.einsum("ij,ij->i", whitened, whitened)
+            if remainder.min(initial=1) < MIN_REMAINDER:
+                extreme = remainder < MIN_REMAINDER
+                stretch.set_aside.append(whitened[extreme])
+                remainder[extreme] = np.inf
             factors = factors / (remainder**leverage_power)[:, None]
-        stretch, room = Stretch(lags), whitened if n_responses == 1 else np.empty_like(whitened)
+        room = whitened if n_responses == 1 else np.empty_like(whitened)
         for factor in factors.T:
             stretch.append(np.multiply(whitened, factor[:, None], out=room))
         return stretch
@@ -53,14 +55,57 @@ def score_roots(second: SecondPass, lags: int, leverage_power: float, threads: i
         middle, whole = whole, padding()
         whole.absorb(middle)
         whole.absorb(padding())
-    roots = [root_of(sums) * (np.nan if sums.n_dropped else 1) for sums in whole.sums]
-    return np.array(roots) / (lags + 1) ** 0.5
+    if whole.set_aside:
+        extreme = np.concatenate(whole.set_aside)
+        remainder, factors = _seen_from_other_rows(second, extreme, threads, min_rows)
+        if remainder.min() < REMAINDER_RESOLUTION:
+            return np.full((n_responses, width, width), np.nan)
+        for sums, factor in zip(whole.sums, factors.T / remainder**leverage_power, strict=True):
+            sums.absorb(products_of(extreme * factor[:, None]))
+    return np.array([root_of(sums) for sums in whole.sums]) / (lags + 1) ** 0.5
+
+
+def _in_use(residuals: Residuals) -> tuple[Floats, Floats]:
+    """√w z and √w e of the rows that count."""
+    whitened, used = residuals.whitened(), residuals.used
+    if used is None:
+        return whitened, residuals.scaled
+    return whitened.T.compress(used, axis=1).T, residuals.scaled[used]
+
+
+def _seen_from_other_rows(
+    second: SecondPass, extreme: Floats, threads: int, min_rows: int
+) -> tuple[Floats, Floats]:
+    """1 - h and the residuals of whitened rows whose leverage h is nearly 1, from one more pass.
+
+    Both are tiny differences, but also sums over the other rows j, in which nothing large cancels:
+    h (1 - h) = Σ hᵢⱼ², and h eᵢ = -Σ hᵢⱼ eⱼ.
+    """
+
+    def work(residuals: Residuals) -> _Added:
+        whitened, factors = _in_use(residuals)
+        hat = whitened @ extreme.T
+        hat[hat > 0.5] = 0  # a row with itself
+        squares, products = np.einsum("ji,ji->i", hat, hat), np.einsum("ji,jr->ir", hat, factors)
+        return _Added(np.column_stack([squares, -products]))
+
+    sums = second.total(work, threads, min_rows).values
+    sums /= np.einsum("ij,ij->i", extreme, extreme)[:, None]
+    return sums[:, 0], sums[:, 1:]
+
+
+class _Added:
+    def __init__(self, values: Floats) -> None:
+        self.values = values
+
+    def absorb(self, later: _Added) -> None:
+        self.values += later.values
 
 
 class Stretch:
     """Consecutive scores: the sums of the windows inside, and the ends that other windows share.
 
-    Each list has an entry for each response.
+    `sums`, `heads` and `tails` have an entry for each response.
     """
 
     def __init__(self, lags: int) -> None:
@@ -68,6 +113,8 @@ class Stretch:
         self.sums: list[Sums] = []
         self.heads: list[Floats] = []
         self.tails: list[Floats] = []
+        # Whitened rows of extreme leverage, whose scores are not yet in the sums.
+        self.set_aside: list[Floats] = []
 
     def append(self, scores: Floats) -> None:
         """Take the scores of the next response."""
@@ -77,6 +124,7 @@ class Stretch:
             self.tails.append(scores[-self.lags :].copy("F"))
 
     def absorb(self, later: Stretch) -> None:
+        self.set_aside += later.set_aside
         for sums, more in zip(self.sums, later.sums, strict=True):
             sums.absorb(more)
         for at, (head, tail) in enumerate(zip(later.heads, later.tails, strict=True)):
