@@ -14,7 +14,7 @@ import numpy as np
 from gramfit._core import by_code
 from gramfit.design.rows import columns_in
 from gramfit.errors import RowError
-from gramfit.inference.residuals import Residuals, SecondPass
+from gramfit.inference.residuals import Residuals, SecondPass, Several
 from gramfit.inference.scores import products_of, root_of
 from gramfit.sources.levels import Levels
 from gramfit.sources.protocol import Block, Request, Result, Source
@@ -87,14 +87,15 @@ def cluster_roots(second: SecondPass, threads: int) -> tuple[Floats, int]:
     width, n_responses = solution.coef.shape
     dense = [*range(first), *(first + at for at, c in enumerate(design.columns) if not c.cell)]
 
-    def work(residuals: Residuals) -> Totals:
+    def work(residuals: Residuals) -> Several[CellTotals]:
+        """By cluster for the terms without categories, then by cluster and column for others."""
         rows, factors = residuals.rows, residuals.weighted()
         [clusters] = rows.labels
         if residuals.used is not None:
             clusters = np.where(residuals.used, clusters, np.int32(-1))
         multipliers = list(map(_as_doubles, factors.T))
         values = [None] * first + list(map(_as_doubles, columns_in(rows.dense)))
-        totals = Totals([CellTotals([clusters], values, multipliers)])
+        totals = Several([CellTotals([clusters], values, multipliers)])
         for term, positions in design.cell_columns.items():
             column = positions[rows.cells(term)].astype(np.int32)
             value = _as_doubles(rows.product(term)) if term.numeric else None
@@ -153,14 +154,6 @@ class CellTotals:
             self._sums = [by_code.merge_by_cell(cells, len(firsts), np.concatenate(self._sums))]
             self._n_waiting = 0
         return self._codes[0], self._sums[0]
-
-
-class Totals(list[CellTotals]):
-    """By cluster for the terms without categories, then by cluster and column for each other."""
-
-    def absorb(self, later: Totals) -> None:
-        for totals, more in zip(self, later, strict=True):
-            totals.absorb(more)
 
 
 def _as_doubles(values: NDArray[Any]) -> Floats:

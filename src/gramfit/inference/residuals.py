@@ -36,6 +36,14 @@ class Part(Protocol):
 Total = TypeVar("Total", bound=Part)
 
 
+class Several(list[Total]):
+    """Parts side by side, such as one for each response."""
+
+    def absorb(self, later: Self) -> None:
+        for part, more in zip(self, later, strict=True):
+            part.absorb(more)
+
+
 class OtherRows(Exception):
     """The second pass met rows that are not those of the fit."""
 
