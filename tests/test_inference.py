@@ -50,7 +50,19 @@ def test_text_and_matrix_give_the_wald_test(text, matrix, values):
 
 @pytest.mark.parametrize(
     "name",
-    ["Body Mass (g)", "J-D", "a + b", "x = 1, y", "2015", "면적", "a`b", "1st", "lambda", "a*", "%"],
+    [
+        "Body Mass (g)",
+        "J-D",
+        "a + b",
+        "x = 1, y",
+        "2015",
+        "면적",
+        "a`b",
+        "1st",
+        "lambda",
+        "a*",
+        "%",
+    ],
 )
 def test_any_name_can_be_tested(name):
     model = gramfit.fit({name: DATA["age"], **DATA}, "y", ["a", "b", name])
@@ -128,7 +140,10 @@ def test_anova_is_a_sequence_of_fits(intercept):
     ]
     table, rss = fits[-1].anova(), np.array([model.rss for model in fits])
     assert table.df.tolist() == [1, 3 - intercept, 1, 75]
-    assert digits(table.sum_sq, [rss[0] / (1 - fits[0].r2) - rss[0], *-np.diff(rss, axis=0), rss[2]]) > 9
+    assert (
+        digits(table.sum_sq, [rss[0] / (1 - fits[0].r2) - rss[0], *-np.diff(rss, axis=0), rss[2]])
+        > 9
+    )
     assert digits(table.fvalue[:-1], table.mean_sq[:-1] / fits[-1].sigma ** 2) >= 13
 
 

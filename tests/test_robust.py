@@ -242,7 +242,11 @@ def test_intervals_and_tests_match_the_errors(kind):
     assert model.fvalue == pytest.approx(coef[1:] @ np.linalg.solve(cov[1:, 1:], coef[1:]) / 2)
     assert model.f_pvalue == pytest.approx(stats.f.sf(model.fvalue, 2, df))
     smaller = gramfit.fit(data, "y", "a")
-    for last in (model.test("b = 0").pvalue, model.anova().pvalue[1], smaller.compare(model).pvalue):
+    for last in (
+        model.test("b = 0").pvalue,
+        model.anova().pvalue[1],
+        smaller.compare(model).pvalue,
+    ):
         assert last == pytest.approx(model.pvalues[2])
     row = np.array([1, 2, 5])
     for interval, extra in [("confidence", 0), ("prediction", model.sigma**2)]:

@@ -66,7 +66,8 @@ class Residuals:
         self.squares = np.einsum("ij,ij->j", self.scaled, self.scaled)
         # Which rows count; None if all do.
         self.used = None
-        if np.isnan(self.squares).any() or not (rows.weights is None or rows.weights.all()):
+        has_zeros = rows.weights is not None and rows.weights.min(initial=1) == 0
+        if has_zeros or np.isnan(self.squares).any():
             self.used = rows.used
             self.scaled = np.where(self.used[:, None], self.scaled, 0)
             self.squares = np.einsum("ij,ij->j", self.scaled, self.scaled)
@@ -77,11 +78,11 @@ class Residuals:
         return self.rows.x or [np.empty((self.rows.n_rows, 0))]
 
     def weighted(self) -> Floats:
-        """w e, in the units of `scaled`; 0 in rows that are not used."""
-        if self.root_weights is None:
-            return self.scaled
-        weighted = self.scaled * self.root_weights
-        return weighted if self.used is None else np.where(self.used[:, None], weighted, 0)
+        """w e, with 0 in rows that are not used. It takes over the memory of `scaled`."""
+        if self.root_weights is not None:
+            where = True if self.used is None else self.used[:, None]
+            np.multiply(self.scaled, self.root_weights, out=self.scaled, where=where)
+        return self.scaled
 
     def whitened(self) -> Floats:
         """√w z of each row. Its squared length is the row's leverage."""

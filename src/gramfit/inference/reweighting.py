@@ -41,7 +41,7 @@ def reweighted_roots(second: SecondPass, threads: int) -> Floats:
 
 def _dense_sums(second: SecondPass, threads: int) -> list[Sums]:
     def work(residuals: Residuals) -> Several[Sums]:
-        weights = np.square(residuals.weighted()).T
+        weights = _new_weights(residuals)
         return Several(accumulate(residuals.x, each, 0, cross_responses=True) for each in weights)
 
     reader = second.reader
@@ -57,7 +57,7 @@ def _sums_by_code(second: SecondPass, threads: int) -> list[Sums]:
 
     def work(residuals: Residuals) -> Several[_Running]:
         rows, parts = residuals.rows, Several[_Running]()
-        for weights in np.square(residuals.weighted()).T:
+        for weights in _new_weights(residuals):
             rows.weights = weights
             parts.append(_Running(layout, layout.sum_block(rows, refuse_missing=False)))
         return parts
@@ -66,6 +66,12 @@ def _sums_by_code(second: SecondPass, threads: int) -> list[Sums]:
     parts = second.total(work, threads, second.reader.request.min_rows, expands=False)
     totals = (running.total.finish(levels) for running in parts)
     return [coded(sums, found, design) for found, sums in totals]
+
+
+def _new_weights(residuals: Residuals) -> Floats:
+    """(w e)², a row for each response."""
+    weighted = residuals.weighted().T
+    return np.square(weighted, out=weighted)
 
 
 def _whitened_root(sums: Sums, solution: Solution) -> Floats:
