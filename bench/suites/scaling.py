@@ -14,6 +14,7 @@ SLACK = 1.2  # a larger input gets less help from the caches
 ROWS = [4_000_000, 8_000_000, 16_000_000]
 FEWER_ROWS = [500_000, 1_000_000, 2_000_000]
 FLAT_MEGABYTES = 16
+N_STRETCHES = 5
 
 
 def call(function, source, *arguments, read="coef", **options):
@@ -121,12 +122,13 @@ def leak_case(name, count, job):
 
         run = job(gramfit, problem)
         repeats = 20 if problem.store.quick else count
-        for _ in range(repeats // 10):  # caches and free lists fill up here
-            run()
-        before = resident_megabytes()
-        for _ in range(repeats):
-            run()
-        return Figure(resident_megabytes() - before)
+        sizes = [resident_megabytes()]
+        for _ in range(N_STRETCHES):
+            for _ in range(repeats // N_STRETCHES):
+                run()
+            sizes.append(resident_megabytes())
+        # A leak shows in every stretch; a cache or free list that fills up, only in one or two.
+        return Figure(np.median(np.diff(sizes)) * N_STRETCHES)
 
     # The smallest Python object, lost on every call, would pass this limit in each case.
     return Case(f"{count:,} {name}", regression(100, 3), growth, targets=[AtMost(count * 15e-6)])
@@ -140,5 +142,5 @@ LEAKS = [
 ]
 TABLES = [
     Table("Time and added memory as the job doubles", GROWTH, memory=True),
-    Table("Memory left behind by small fits", LEAKS, unit="MB"),
+    Table("Memory left behind by small fits, at their steady rate", LEAKS, unit="MB"),
 ]
