@@ -96,6 +96,11 @@ def test_single_values_in_a_dict_repeat():
     assert read_labels({"g": "ab", "x": [1, 2, 3]}, "g") == ["ab"] * 3
 
 
+def test_values_of_a_dict_and_a_generator_as_columns():
+    source = open_source({"a": 1, "b": 2}.values(), {"y": (k for k in [5, 7])})
+    assert_array_equal(read_numbers(source), [[1, 5], [2, 7]])
+
+
 def test_structured_array():
     rows = np.array([(1, "a", 0.5), (2, "b", 1.5)], [("k", ">i2"), ("g", "U3"), ("x", "f4")])
     assert open_source(rows).named
@@ -111,6 +116,7 @@ def test_structured_array():
         (np.array([["a"], ["b"]]), {}, "row 0: column 'x0' holds the text 'a'"),
         ([[1, 2], [3, 4], [5]], {}, "row 2 has 1 values, but row 0 has 2"),
         (np.zeros((2, 2, 2)), {}, r"not shape \(2, 2, 2\)"),
+        (np.array([1], "m8[M]"), {}, "values of type timedelta64"),
         (None, {}, "not the single value None"),
         (scipy.sparse.eye(3), {}, "sparse"),
         (X, {"y": [1, 2]}, "2 in y but 8 in the data"),

@@ -68,6 +68,26 @@ def test_times_are_days_in_utc(convert):
     assert read_labels(convert(frame), "seoul") == ["1970-01-02", None]
 
 
+def test_pandas_periods_and_sparse_columns():
+    months = pd.PeriodIndex(["1970-02", None, "1970-01"], freq="M")
+    frame = pd.DataFrame({"month": months, "flag": pd.arrays.SparseArray([0, 0, 1])})
+    assert kinds(frame) == {"month": "date", "flag": "number"}
+    assert_array_equal(read_numbers(frame, min_rows=1), [[31, 0], [NAN, 0], [0, 1]])
+    assert read_labels(frame, "month") == ["1970-02-01", None, "1970-01-01"]
+
+
+def test_rows_given_as_series_are_matched_by_name():
+    rows = [pd.Series({"z": 1, "x": 10}), pd.Series({"x": 20, "z": 2})]
+    assert_array_equal(read_numbers(rows, ["x", "z"]), [[10, 1], [20, 2]])
+
+
+def test_polars_wide_integers_and_empty_text():
+    frame = pl.DataFrame({"k": pl.Series([-(10**30), 2], dtype=pl.Int128)})
+    frame = frame.with_columns(a=pl.lit(None, pl.String), b=pl.lit(None, pl.Categorical))
+    assert kinds(frame) == {"k": "number", "a": "empty", "b": "empty"}
+    assert_array_equal(read_numbers(frame, ["k"]), [[-1e30], [2]])
+
+
 def test_pandas_indexes_must_agree():
     x, y = pd.DataFrame({"x": [1, 2, 3]}), pd.Series([5, 6, 7], name="sales")
     assert list(kinds(open_source(x, {"y": y, "weights": y.rename(None)}))) == [

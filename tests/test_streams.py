@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scanning import kinds, read_labels, read_numbers
 
+import gramfit
 from gramfit import GramfitError
 from gramfit.errors import RowError
 from gramfit.sources import open_source, parquet
@@ -91,7 +92,7 @@ def test_a_column_empty_at_first_is_still_a_column():
         ([{"x0": [1]}, {"z": [1]}], "table 1 has no column 'x0'"),
         ([{"x0": ["1"]}, {"x0": [1]}], "number column in table 1, but a text column before"),
         ([np.ones((2, 2)), np.ones((2, 3))], "table 1 has 3 columns"),
-        ([(np.ones((2, 2)), np.ones(2))], "item 0 of the data is a tuple"),
+        ([(np.ones((2, 2)), np.ones(2))], "item 0 of the data is of type tuple"),
     ],
 )
 def test_tables_that_do_not_agree(tables, message):
@@ -135,6 +136,12 @@ def test_parquet_reads_only_the_columns_used(tmp_path):
     assert_holds(path, 50)
     with pytest.raises(GramfitError, match="cannot be read as Parquet"):
         read_numbers(path, ["spoilt"])
+
+
+def test_a_saved_pandas_index_is_no_regressor(tmp_path):
+    frame = pd.DataFrame({"x": [1, 2, 3, 5], "y": [5, 7, 9, 13]}, index=[7, 0, 9, 4])
+    frame.to_parquet(tmp_path / "data.parquet")
+    assert gramfit.fit(tmp_path / "data.parquet", "y").terms == ["Intercept", "x"]
 
 
 def test_parquet_that_is_missing_or_cut_short(tmp_path):

@@ -16,7 +16,7 @@ from gramfit.sources import open_source
 from gramfit.sources.protocol import Field, Source
 
 # A row index that R or pandas wrote to a file, and the name that pandas then gives it.
-_NO_NAME = re.compile(r"\s*|Unnamed: \d+")
+_NO_NAME = re.compile(r"\s*|Unnamed: \d+|__index_level_\d+__|__null_dask_index__")
 _KINDS_LEFT_OUT = {"text": "text", "date": "dates", "empty": "no values", "other": "not numbers"}
 
 

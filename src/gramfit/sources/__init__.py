@@ -4,7 +4,8 @@ Only what an array needs is imported here; each other kind loads when it is firs
 """
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import sys
+from collections.abc import Iterable, Iterator, KeysView, Mapping, Sequence, ValuesView
 from typing import Any
 
 import numpy as np
@@ -47,8 +48,12 @@ def _open(data: Any) -> Source:
         from gramfit.sources.arrow import open_arrow
 
         return open_arrow(data)
+    if isinstance(data, KeysView | ValuesView):
+        data = list(data)
     is_list = isinstance(data, list | tuple)
     first = data[0] if is_list and data else data
+    if is_list and is_pandas(first) and first.ndim == 1 and hasattr(first, "index"):
+        return open_table(sys.modules["pandas"].DataFrame(data))  # rows that name their values
     if _is_file(first):
         return _open_files(data, list(data) if is_list else [data])
     if _is_table(first) if is_list else _is_stream(data):

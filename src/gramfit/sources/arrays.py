@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, KeysView, Mapping, ValuesView
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -97,6 +97,8 @@ def _as_array(data: Any, name: str) -> NDArray[Any]:
         raise GramfitError(f"{name} must hold rows, not a lazy query; run it with .collect()")
     if isinstance(data, np.ndarray):
         return data
+    if isinstance(data, Iterator | KeysView | ValuesView):
+        data = list(data)
     try:
         array = np.asarray(data)
     except ValueError:

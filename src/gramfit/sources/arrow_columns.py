@@ -70,6 +70,8 @@ def arrow_column(name: str, schema: Schema, chunks: Chunks) -> Column:
     if code == "d":
         _, scale, bits, *_ = map(int, f"{parameters},128".split(","))
         return _Values(name, chunks, FLOAT64, partial(_decimals, scale, bits))
+    if code == "_pli128":  # polars' own 128-bit integers
+        return _Values(name, chunks, FLOAT64, partial(_decimals, 0, 128))
     if code == "n":
         return ArrayColumn(name, np.broadcast_to(np.nan, chunks.n_rows))
     return UnreadableColumn(name, chunks.n_rows, TYPE_NAMES.get(code[:2], repr(format_string)))
@@ -109,7 +111,7 @@ class _Values(Column):
 class _Text(Column):
     def __init__(self, name: str, chunks: Chunks, entry_bytes: int) -> None:
         self.chunks, self.entry_bytes, self.n_rows = chunks, entry_bytes, chunks.n_rows
-        self.field = Field(name, "text")
+        self.field = _text_field(name, chunks)
 
     def numbers(self) -> Reader:
         raise not_numbers(self.field.name, "text")
@@ -132,7 +134,7 @@ class _Dictionary(Column):
     def __init__(self, name: str, chunks: Chunks, dtype: np.dtype[Any], categories: Schema) -> None:
         self.chunks, self.dtype, self.n_rows = chunks, dtype, chunks.n_rows
         self.categories = partial(arrow_column, name, categories)
-        self.field = Field(name, "text")
+        self.field = _text_field(name, chunks)
 
     def numbers(self) -> Reader:
         def lookup(categories: Column) -> Callable[[NDArray[Any]], NDArray[Any]]:
@@ -161,6 +163,15 @@ class _Dictionary(Column):
             return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
         return read
+
+
+def _text_field(name: str, chunks: Chunks) -> Field:
+    def read(rows: slice) -> Masked:
+        run = chunks.rows(rows.start, rows.stop)
+        return np.zeros(run.n_rows, bool), run.nulls()
+
+    is_empty = chunks.may_hold_nulls() and not has_values(read, chunks.n_rows)
+    return Field(name, "empty" if is_empty else "text")
 
 
 def _dates(run: Chunks) -> NDArray[np.datetime64]:

@@ -102,6 +102,19 @@ class CodedColumn(Column):
         return lambda rows: recode(self.positions[rows])
 
 
+class ConvertedColumn(Column):
+    """A column that its own library must convert: only if it is used, and a block at a time."""
+
+    def __init__(self, field: Field, n_rows: int, convert: Callable[[slice], Column]) -> None:
+        self.field, self.n_rows, self.convert = field, n_rows, convert
+
+    def numbers(self) -> Reader:
+        return lambda rows: self.convert(rows).numbers()(slice(0, rows.stop - rows.start))
+
+    def labels(self, levels: Levels) -> Reader:
+        return lambda rows: self.convert(rows).labels(levels)(slice(0, rows.stop - rows.start))
+
+
 class UnreadableColumn(Column):
     """A column of a type with no meaning in a regression. It is an error only when used."""
 
@@ -124,7 +137,9 @@ def not_numbers(name: str, holds: str) -> GramfitError:
 
 def array_column(name: str, values: NDArray[Any]) -> Column:
     """The column for a 1-D array, which may be masked."""
-    if values.dtype.kind not in KIND_OF_DTYPE and values.dtype.kind != "O":
+    kind = values.dtype.kind
+    is_in_months = kind == "m" and np.datetime_data(values.dtype)[0] in "YM"  # no number of days
+    if is_in_months or (kind not in KIND_OF_DTYPE and kind != "O"):
         return UnreadableColumn(name, len(values), values.dtype)
     return ArrayColumn(name, np.asarray(values), mask_of(values))
 

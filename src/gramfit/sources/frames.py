@@ -1,11 +1,19 @@
 """pandas frames and series, read through the arrays that hold their columns."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gramfit.sources.columns import ArrayColumn, CodedColumn, Column, UnreadableColumn, array_column
+from gramfit.sources.columns import (
+    ArrayColumn,
+    CodedColumn,
+    Column,
+    ConvertedColumn,
+    UnreadableColumn,
+    array_column,
+)
 from gramfit.sources.table import Table
 
 MASKED_ARRAYS = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray)
@@ -46,7 +54,18 @@ def _column(name: str, values: Any) -> Column:
         return ArrayColumn(name, np.asarray(array.tz_convert(None)))
     if isinstance(array, pd.arrays.NumpyExtensionArray):  # strings held as objects, for one
         return array_column(name, np.asarray(array))
+    if isinstance(array, pd.arrays.PeriodArray):
+        return _converted(name, array, lambda periods: periods.to_timestamp())
+    if isinstance(array, pd.arrays.SparseArray):
+        return _converted(name, array, lambda sparse: sparse.to_dense())
     return UnreadableColumn(name, len(array), array.dtype)
+
+
+def _converted(name: str, array: Any, convert: Callable[[Any], Any]) -> Column:
+    def block(rows: slice) -> Column:
+        return array_column(name, np.asarray(convert(array[rows])))
+
+    return ConvertedColumn(block(slice(0, 0)).field, len(array), block)
 
 
 def _categories(name: str, categories: Any) -> Column:

@@ -40,7 +40,7 @@ class TableStream(Source):
         for number, table in enumerate(self._tables):
             if isinstance(table, tuple | int | float | np.number):
                 raise GramfitError(
-                    f"item {number} of the data is a {type(table).__name__}, not a table; "
+                    f"item {number} of the data is of type {type(table).__name__}, not a table; "
                     "yield frames, dicts of columns or 2-D arrays, with y among their columns"
                 )
             yield self._open_one(table)

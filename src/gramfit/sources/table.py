@@ -119,7 +119,7 @@ def _width(part: Part) -> int:
 
 
 def _rejoined(parts: list[Part]) -> list[Part]:
-    """Makes one 2-D array of columns that alternate in memory, as in a frame over a row-major array.
+    """One 2-D array for columns that alternate in memory, as in a frame over a row-major array.
 
     Read one by one, each of them would pull in the cache lines of all.
     """
