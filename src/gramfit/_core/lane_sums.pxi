@@ -7,14 +7,14 @@ cdef extern from *:
         TILE "(REGISTERS == 32 ? 4 : 3)"
 
 cdef enum:
-    CHUNK_ROWS = 64  # also bounds what centring can cancel: see `choose_shift`
+    CHUNK_ROWS = 64  # with the shifts below, this also bounds what centring can cancel
 
 cdef struct Summer:
     Py_ssize_t width
-    Py_ssize_t row_size
     Py_ssize_t record_size
     const Stager* stager
-    vec* values  # CHUNK_ROWS × row_size
+    Py_ssize_t stride  # odd, so that a column's rows do not compete for the same cache sets
+    vec* values  # CHUNK_ROWS × stride
     vec* low_parts
     vec* shift
     vec* bounds  # a power of two above each column's norm
@@ -24,8 +24,8 @@ cdef struct Summer:
 
 
 cdef int open_summer(Summer* summer, const Stager* stager, list keep_alive) except -1:
-    cdef Py_ssize_t width = stager.width, size = record_size(width), chunk_size = CHUNK_ROWS * stager.row_size + 1
-    summer.width, summer.row_size, summer.record_size = width, stager.row_size, size
+    cdef Py_ssize_t width = stager.width, size = record_size(width), chunk_size = CHUNK_ROWS * (stager.row_size + 1)
+    summer.width, summer.stride, summer.record_size = width, stager.row_size + 1, size
     summer.stager = stager
     summer.values = vector_scratch(keep_alive, 2 * chunk_size + 4 * width + 2 * size)
     summer.low_parts = summer.values + chunk_size
@@ -38,63 +38,77 @@ cdef int open_summer(Summer* summer, const Stager* stager, list keep_alive) exce
     return 0
 
 
-cdef inline void choose_shift(Summer* summer, Py_ssize_t n_rows) noexcept nogil:
-    """Shift by the heaviest row: centring then cancels at most a factor of n_rows."""
-    cdef vec heaviest = vsplat(0), is_heavier
-    cdef const vec* row
-    cdef Py_ssize_t i, j
-    memset(summer.shift, 0, summer.width * sizeof(vec))
+cdef inline vec bound_of(vec squares) noexcept nogil:
+    return vsplat(2) * vpower_of_two(vsqrt(squares))
+
+
+cdef void shift_rows(Summer* summer, Py_ssize_t n_rows, vec* record) noexcept nogil:
+    """Turn unweighted rows into [1, x - shift], count them, and bound their norms.
+
+    As in exact_pass.pxi, a column is shifted to mid-range only where that subtraction is exact.
+    """
+    cdef Py_ssize_t size = summer.stride, i, j
+    cdef vec* values = summer.values
+    cdef vec* is_unused = summer.low_parts
+    cdef vec n_used = vsplat(0), least, most, value, shift, squares
     for i in range(n_rows):
-        row = summer.values + i * summer.row_size
-        is_heavier = vless(heaviest, row[0])
-        if vany(is_heavier):
-            heaviest = vmax(row[0], heaviest)
-            for j in range(1, summer.width):
-                summer.shift[j] = vselect(is_heavier, row[j], summer.shift[j])
+        values[i * size] = weight_of(values + i * size)
+        is_unused[i] = vequal(values[i * size], vsplat(0))
+        n_used += values[i * size]
+    record[N_USED], record[LOG_WEIGHTS], summer.bounds[0] = n_used, vsplat(0), bound_of(n_used)
+    for j in range(1, summer.width):
+        least, most, squares = vsplat(INFINITY), vsplat(-INFINITY), vsplat(0)
+        for i in range(n_rows):
+            value = vor(values[i * size + j], is_unused[i])  # NaN, which vmin and vmax pass over
+            least, most = vmin(value, least), vmax(value, most)
+        shift = vand(
+            vand(vless(vsplat(0), n_used), vless(most - least, vsplat(1.9) * vmin(vabs(least), vabs(most)))),
+            least + vsplat(0.5) * (most - least),
+        )
+        for i in range(n_rows):
+            value = values[i * size + j] = values[i * size + j] - vand(shift, vnot(is_unused[i]))
+            squares = vfma(value, value, squares)
+        summer.shift[j], summer.bounds[j] = shift, bound_of(squares)
 
 
-cdef inline void shift_rows(bint weighted, Summer* summer, Py_ssize_t n_rows, vec* record) noexcept nogil:
-    """Turn the rows into √w·[1, x - shift], without rounding; count them and bound their norms."""
-    cdef Py_ssize_t size = summer.row_size, i, j
+cdef void shift_weighted_rows(Summer* summer, Py_ssize_t n_rows, vec* record) noexcept nogil:
+    """As `shift_rows`, to √w·[1, x - shift] with low parts. The shift is the heaviest row."""
+    cdef Py_ssize_t size = summer.stride, i, j
     cdef vec* values = summer.values
     cdef vec* lows = summer.low_parts
     cdef vec one = vsplat(1), n_used = vsplat(0), exponents = vsplat(0), mantissas = one
-    cdef vec squares = vsplat(0), weight, is_used, offset
+    cdef vec squares = vsplat(0), heaviest = vsplat(0), weight, is_used, is_heavier
     cdef double[<int> LANES] logarithms
     cdef dd value
+    memset(summer.shift, 0, summer.width * sizeof(vec))
     for i in range(n_rows):
         weight = weight_of(values + i * size)
-        is_used = vless(vsplat(0), weight)
+        is_used, is_heavier = vless(vsplat(0), weight), vless(heaviest, weight)
+        heaviest = vmax(weight, heaviest)
+        for j in range(1, summer.width):
+            summer.shift[j] = vselect(is_heavier, values[i * size + j], summer.shift[j])
         n_used += vand(is_used, one)
         squares += weight
-        value = dd_from(weight)
-        if weighted:
-            value = dd_sqrt(value)
-            value = dd_of(vselect(is_used, value.hi, weight), vand(is_used, value.lo))
-            weight = vselect(is_used, weight, one)
-            exponents += vexponent(weight)
-            mantissas *= vmantissa(weight)
-        values[i * size], lows[i * size] = value.hi, value.lo
-    record[N_USED], record[LOG_WEIGHTS] = n_used, vsplat(0)
-    if weighted:
-        for i in range(LANES):
-            logarithms[i] = log(vlane(mantissas, i))
-        record[LOG_WEIGHTS] = vload(logarithms) + vsplat(M_LN2) * exponents
-    summer.bounds[0] = vsplat(2) * vpower_of_two(vsqrt(squares))
+        value = dd_sqrt(dd_from(weight))
+        values[i * size], lows[i * size] = vselect(is_used, value.hi, weight), vand(is_used, value.lo)
+        weight = vselect(is_used, weight, one)
+        exponents += vexponent(weight)
+        mantissas *= vmantissa(weight)
+    for i in range(LANES):
+        logarithms[i] = log(vlane(mantissas, i))
+    record[N_USED], record[LOG_WEIGHTS] = n_used, vload(logarithms) + vsplat(M_LN2) * exponents
+    summer.bounds[0] = bound_of(squares)
     for j in range(1, summer.width):
-        squares, offset = vsplat(0), -summer.shift[j]
+        squares = vsplat(0)
         for i in range(n_rows):
-            if weighted:
-                value = dd_mul(two_sum(values[i * size + j], offset), dd_of(values[i * size], lows[i * size]))
-            else:  # a row that is not used holds zeros
-                value = two_sum(values[i * size + j], offset * values[i * size])
+            value = dd_mul(two_sum(values[i * size + j], -summer.shift[j]), dd_of(values[i * size], lows[i * size]))
             values[i * size + j], lows[i * size + j] = value.hi, value.lo
             squares = vfma(value.hi, value.hi, squares)
-        summer.bounds[j] = vsplat(2) * vpower_of_two(vsqrt(squares))
+        summer.bounds[j] = bound_of(squares)
 
 
 cdef inline void multiply_tile(
-    int count, const Summer* summer, Py_ssize_t n_rows, Py_ssize_t top, Py_ssize_t j, dd* out
+    bint split, int count, const Summer* summer, Py_ssize_t n_rows, Py_ssize_t top, Py_ssize_t j, dd* out
 ) noexcept nogil:
     """out[i] = column (top + i) · column j, by the compensated sum of `exact_tile` in tiles.pxi."""
     cdef vec[4] starts, sums, errors
@@ -116,34 +130,41 @@ cdef inline void multiply_tile(
             else:
                 product = a * b
                 error = (product + (sums[i] - total)) + vproduct_error(a, b, product)
-            errors[i] += vfma(a, lows[j], vfma(b, lows[top + i], error))
+            if split:
+                error = vfma(a, lows[j], vfma(b, lows[top + i], error))
+            errors[i] += error
             sums[i] = total
-        row += summer.row_size
-        lows += summer.row_size
+        row += summer.stride
+        lows += summer.stride
     for i in range(count):
         out[i] = two_sum(sums[i] - starts[i], errors[i])
+
+
+cdef inline void multiply_columns(bint split, const Summer* summer, Py_ssize_t n_rows, dd* table) noexcept nogil:
+    cdef Py_ssize_t top, j
+    cdef dd* out
+    for j in range(summer.width):
+        top = 0
+        while top <= j:
+            out = table + column_at(j) + top
+            if j - top + 1 >= TILE: multiply_tile(split, TILE, summer, n_rows, top, j, out)
+            elif j - top == 2: multiply_tile(split, 3, summer, n_rows, top, j, out)
+            elif j - top == 1: multiply_tile(split, 2, summer, n_rows, top, j, out)
+            else: multiply_tile(split, 1, summer, n_rows, top, j, out)
+            top += TILE
 
 
 cdef void sum_chunk(Summer* summer, Py_ssize_t n_rows, vec* record) noexcept nogil:
     """The record of the rows in `summer.values`."""
     cdef dd* table = table_in(record)
-    cdef dd* out
     cdef dd divisor
-    cdef Py_ssize_t top, j
-    choose_shift(summer, n_rows)
+    cdef Py_ssize_t j
     if summer.stager.weights.n_pieces:
-        shift_rows(True, summer, n_rows, record)
+        shift_weighted_rows(summer, n_rows, record)
+        multiply_columns(True, summer, n_rows, table)
     else:
-        shift_rows(False, summer, n_rows, record)
-    for j in range(summer.width):
-        top = 0
-        while top <= j:
-            out = table + column_at(j) + top
-            if j - top + 1 >= TILE: multiply_tile(TILE, summer, n_rows, top, j, out)
-            elif j - top == 2: multiply_tile(3, summer, n_rows, top, j, out)
-            elif j - top == 1: multiply_tile(2, summer, n_rows, top, j, out)
-            else: multiply_tile(1, summer, n_rows, top, j, out)
-            top += TILE
+        shift_rows(summer, n_rows, record)
+        multiply_columns(False, summer, n_rows, table)
     divisor = divisor_of(table[0])
     for j in range(1, summer.width):
         summer.work[j] = dd_div(table[column_at(j)], divisor)
@@ -155,7 +176,7 @@ cdef void sum_lanes(
     Summer* summer, const double* rows, const int64_t* edges, int n_lanes, double* records
 ) noexcept nogil:
     """Sum rows[edges[l]:edges[l + 1]] into records[l]."""
-    cdef Py_ssize_t size = summer.row_size, longest = 0, start = 0, n_rows, i, row
+    cdef Py_ssize_t size = summer.stager.row_size, longest = 0, start = 0, n_rows, i, row
     cdef Reading[<int> LANES] sources
     cdef const char* ahead = <const char*> (rows + edges[n_lanes] * size)
     cdef vec is_empty
@@ -175,7 +196,7 @@ cdef void sum_lanes(
                     row = edges[lane] + start + i
                     if row < edges[lane + 1]:
                         sources[lane] = rows + row * size
-            gather(sources, 0, size, summer.values + i * size)
+            gather(sources, 0, size, summer.values + i * summer.stride)
             for row in range(size * LANES // DOUBLES_PER_LINE):  # as much again, for the next lanes
                 prefetch(ahead)
                 ahead += CACHE_LINE

@@ -87,8 +87,9 @@ def solved_groups(sums: GroupedSums, threads: int | None) -> GroupedFit:
         )
     cautions += ["; ".join(found)] if found else []
     for name, column in sums.keys.items():
-        if isinstance(column[-1], str):
-            warn_of_case(name, dict.fromkeys(column))
+        texts = {key for key in column if type(key) is str} if type(column[-1]) is str else set()
+        if len(set(map(str.casefold, texts))) < len(texts):
+            warn_of_case(name, sorted(texts))
     for caution in cautions:
         warn(caution)
     return GroupedFit(sums, figures, [*sums.notes, *cautions])
