@@ -93,6 +93,14 @@ def test_any_cuts_merged_in_any_order(problem, random):
     assert_promise_kept(reduce(add, parts).fit(), x, y, weights)
 
 
+def test_moments_stay_accurate_when_one_response_is_fitted_on_another():
+    random = np.random.default_rng(6)
+    x, first, noise = random.normal(size=(3, 30_000))
+    second = first + 1e-7 * noise
+    moments = gramfit.moments({"x": x, "first": first, "second": second}, ["first", "second"])
+    assert_promise_kept(moments.fit(["first"], y="second"), first[:, None], second)
+
+
 def late_changes():
     random = np.random.default_rng(1)
     n, late = 90_000, slice(70_000, None)

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+import gramfit
+
 CHECKOUT = Path(__file__).parents[1]
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
 
@@ -46,3 +48,14 @@ def test_links(page):
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text("utf-8")
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+@pytest.mark.parametrize(
+    "names",
+    [gramfit.__all__, dir(gramfit.fit([1, 2], [3, 5])), dir(gramfit.moments([1, 2], [3, 5]))],
+    ids=["gramfit", "Model", "Moments"],
+)
+def test_every_public_name_is_documented(names):
+    reference = (CHECKOUT / "docs" / "python.md").read_text("utf-8")
+    public = [name for name in names if not name.startswith("_")]
+    assert [name for name in public if not re.search(rf"`{name}[`(]", reference)] == []

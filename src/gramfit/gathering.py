@@ -46,8 +46,9 @@ def gather(
 
         return Gathered(*gather_by_code(reader, refuse, thread_count(threads)))
 
-    n_responses = len(design.responses)
-    width = len(design.terms) + n_responses
+    width = len(design.terms) + len(design.responses)
+    # Any column of moments may later be a regressor, so all must pass that stricter test.
+    n_responses = 0 if cross_responses else len(design.responses)
     is_view = design.is_plain and source.is_view(reader.request)
     min_rows, across, within = plan(
         width, source.n_rows if is_view else None, thread_count(threads)
