@@ -185,6 +185,16 @@ def test_predict_names_each_responses_columns(run):
     assert floats(table["petal_width_lower"]) == pytest.approx(expected[:, 1])
 
 
+def test_parquet(run):
+    import polars
+
+    polars.read_csv("iris.csv").write_parquet("iris.parquet")
+    run(f"{FIT.replace('.csv', '.parquet')} --save model.json")
+    predictions = run("predict model.json iris.parquet").columns["prediction"]
+    assert floats(predictions) == pytest.approx(gramfit.fit(*FITTED).predict("iris.csv"))
+    assert "already uses" in run("predict model.json iris.parquet -o iris.parquet").err
+
+
 def test_corr_and_info(run):
     expected = np.corrcoef(np.loadtxt("iris.csv", delimiter=",", skiprows=1, usecols=range(4)).T)
     np.testing.assert_allclose(run("corr iris.csv --json").json["corr"], expected)
@@ -208,8 +218,8 @@ def test_reading_options_and_notes(run):
     [
         ("", "required: command"),
         ("fit iris.csv", "-y"),
+        ("fit -y sepal_width iris.csv", "put files first"),
         ("fit nowhere.csv -y y", "nowhere.csv"),
-        ("fit . -y y", "."),
         ("fit iris.csv -y sepal_widht", "nearest: 'sepal_width'"),
         ("fit iris.csv -y species", "holds text"),
         ("fit iris.csv -f sepal_width", "y ~ x"),

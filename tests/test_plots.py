@@ -42,6 +42,10 @@ def assert_legible(figure):
     box = figure.get_tightbbox()
     assert min(box.min) >= 0
     assert np.all(box.max <= figure.get_size_inches())
+    for ax in figure.axes:
+        if ax.name == "3d":  # the box above leaves this name out
+            corners = ax.zaxis.label.get_window_extent().corners()
+            assert all(figure.bbox.contains(*corner) for corner in corners)
 
 
 def test_the_command_line_offers_every_kind():
@@ -58,6 +62,21 @@ def test_nothing_is_cut_off(kind, by):
     figure = fit.plot(IRIS, kind=kind)
     assert_legible(figure)
     assert not by or "virginica" in words(figure)
+
+
+@pytest.mark.parametrize(
+    ("kind", "scale"), [("fit", 1e-7), ("fit", 1e4), ("cost", 1e2), ("cost", 1e3)]
+)
+def test_long_ticks_do_not_crowd_out_the_name_of_z(kind, scale):
+    assert_legible(gramfit.fit(X[:, :2], Y * scale).plot(X[:, :2], Y * scale, kind=kind))
+
+
+def test_the_caption_clears_the_power_of_ten():
+    figure = gramfit.fit(X[:, 0], Y * 1e7).plot(X[:, 0], Y * 1e7)
+    assert_legible(figure)
+    [caption], power = figure.axes[0].texts, figure.axes[0].yaxis.get_offset_text()
+    assert power.get_text() == "1e7"
+    assert not caption.get_window_extent().overlaps(power.get_window_extent())
 
 
 def test_points_line_and_band():
@@ -96,6 +115,7 @@ def test_of_many_groups_the_largest_are_drawn():
     figure = gramfit.fit_by(X[:, 0], Y, by=keys).plot(X[:, 0], Y, by=keys)
     assert "the 8 largest of 20 groups" in words(figure)
     assert len(points(figure.axes[0], 7)) == 22
+    assert len(figure.axes[0].lines) == 20
 
 
 def test_two_regressors_give_a_plane_and_more_give_observed_against_fitted():
@@ -218,6 +238,8 @@ def test_mistakes():
     for message, call in {
         "kind must be one of": lambda: model.plot(data, kind="pie"),
         "needs the data": model.plot,
+        "without the response": lambda: gramfit.fit(X, Y).plot(X),
+        "too large": lambda: gramfit.fit(X, Y * 2.0**600).plot(kind="cost"),
         'projection="3d"': lambda: model.plot(data, ax=plt.subplot()),
         "a list of 4": lambda: model.plot(data, kind="diagnostics", ax=plt.subplot()),
         "no usable rows": lambda: model.plot(data | {"y": [np.nan, np.nan]}),

@@ -31,6 +31,8 @@ class _Parser(argparse.ArgumentParser):
         self._negative_number_matcher = re.compile(r"-\.?\d")
 
     def error(self, message: str) -> NoReturn:
+        if message.endswith("required: FILE"):
+            message += " (put files first, because -y and -x take every word up to the next flag)"
         raise GramfitError(f"{message}; see {self.prog} --help")
 
 

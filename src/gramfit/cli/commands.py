@@ -23,6 +23,7 @@ _MOMENTS = ("names", "n", "n_dropped", "missing", "mean", "std", "cov", "corr", 
 
 
 def predict(arguments: Namespace, remarks: Remarks) -> None:
+    from gramfit.sources.csv import CsvSource
     from gramfit.sources.csv.writing import write_with
 
     refuse_overwriting([arguments.model], arguments.output)
@@ -30,6 +31,8 @@ def predict(arguments: Namespace, remarks: Remarks) -> None:
     if isinstance(model, gramfit.Moments):
         model = model.fit()
     source = open_data(arguments)
+    if not isinstance(source, CsvSource):  # only CSV rows are copied to the output
+        refuse_overwriting(arguments.files, arguments.output)
     predictor = _predictor(model, source, arguments)
     kinds = ["prediction", "lower", "upper"] if arguments.interval else ["prediction"]
     prefixes = [f"{name}_" for name in model.responses] if len(model.responses) > 1 else [""]

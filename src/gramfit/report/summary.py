@@ -30,11 +30,11 @@ def summarise(model: Model, level: float, notes: bool) -> Report:
 
 
 def summarise_groups(fits: GroupedFit, max_rows: int) -> Report:
-    weighted = "" if fits.weights is None else f", weighted by {fits.weights}"
-    title = f"Least-squares fits of {listed(fits.responses, str)} by {', '.join(fits.by)}{weighted}"
+    title = f"Least-squares fits of {_subject(fits)}, by {', '.join(fits.by)}"
     heading = [title, f"Groups: {len(fits):,}", f"Rows: {_rows_used(fits)}"]
-    references = ", ".join(f"{k} = {v}" for k, v in fits._design.reference_levels.items())
-    heading += [f"Reference levels: {references}"] * bool(references)
+    heading.append("Standard errors: classical")
+    if references := _references(fits):
+        heading.append(f"Reference levels: {references}")
     table = fits.table()
     columns = list(table.values())
     keys, figures = columns[: len(fits.by)], columns[len(fits.by) :]
@@ -69,16 +69,23 @@ def response_position(model: Model, response: str | None) -> int:
 
 def _heading(model: Model) -> list[str]:
     method = f"Ridge fit (penalty {number(model.ridge)})" if model.ridge else "Least-squares fit"
-    weighted = "" if model.weights is None else f", weighted by {model.weights}"
-    references = [f"{name} = {level}" for name, level in model.reference_levels.items()]
     facts = {
         "Rows": _rows_used(model),
         "Standard errors": _errors(model),
-        "Reference levels": ", ".join(references),
+        "Reference levels": _references(model),
         "Aliased": listed(model.aliased, str),
     }
-    title = f"{method} of {listed(model.responses, str)}{weighted}"
+    title = f"{method} of {_subject(model)}"
     return [title, *(f"{label}: {fact}" for label, fact in facts.items() if fact)]
+
+
+def _subject(fit: Model | GroupedFit) -> str:
+    weighted = "" if fit.weights is None else f", weighted by {fit.weights}"
+    return listed(fit.responses, str) + weighted
+
+
+def _references(fit: Model | GroupedFit) -> str:
+    return ", ".join(f"{name} = {level}" for name, level in fit._design.reference_levels.items())
 
 
 def _errors(model: Model) -> str:

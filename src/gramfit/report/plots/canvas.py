@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import textwrap
 import unicodedata
 from collections.abc import Sequence
 from functools import cache
@@ -26,9 +27,10 @@ MARKERS = "os^DvPX*"
 BLUE, VERMILION = COLOURS[:2]
 GREY = "#595959"
 
+SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 SIZE = (7.0, 5.0)
 # In characters.
-MAX_NAME_WIDTH, LEGEND_WIDTH = 40, 64
+MAX_NAME_WIDTH, LEGEND_WIDTH, CAPTION_WIDTH = 40, 64, 72
 # Tried first when the usual font lacks a character; then every other installed font.
 GOOD_FONTS = ("Noto Sans CJK KR", "NanumGothic", "Malgun Gothic", "Apple SD Gothic Neo")
 
@@ -65,12 +67,14 @@ def label(ax: Any, title: str, caption: Sequence[str] = (), **axis_names: str) -
     """Set the title, the small print under it, and the names of the axes x, y and z."""
     small_print = "; ".join(filter(None, caption))
     small_print = small_print[:1].upper() + small_print[1:]
-    if len(small_print) > 70:
-        small_print = small_print.replace("; ", ";\n", 1)
-    pad = 8 + 12 * len(small_print.splitlines())
+    # Lines break only between clauses.
+    clauses = small_print.replace(" ", "\xa0").replace(";\xa0", "; ")
+    small_print = textwrap.fill(clauses, CAPTION_WIDTH, break_long_words=False).replace("\xa0", " ")
+    lift = 18 if _has_offset(ax) else 6
+    pad = lift + 2 + 12 * len(small_print.splitlines())
     ax.set_title(title, loc="left", pad=pad, **as_text(title))
     if small_print:
-        place = {"xycoords": "axes fraction", "xytext": (0, 6), "textcoords": "offset points"}
+        place = {"xycoords": "axes fraction", "xytext": (0, lift), "textcoords": "offset points"}
         ax.annotate(small_print, (0, 1), size="small", color=GREY, **place, **as_text(small_print))
     for axis, name in axis_names.items():
         getattr(ax, f"set_{axis}label")(name, **as_text(name))
@@ -78,17 +82,33 @@ def label(ax: Any, title: str, caption: Sequence[str] = (), **axis_names: str) -
         ax.spines[["top", "right"]].set_visible(False)
 
 
+def _has_offset(ax: Any) -> bool:
+    """Whether matplotlib will put a power of ten, such as 1e7, on top of the y axis."""
+    formatter = ax.yaxis.get_major_formatter()
+    formatter.set_locs(ax.get_yticks())
+    return ax.name != "3d" and bool(formatter.get_offset())
+
+
 def label_3d(ax: Any, title: str, caption: Sequence[str], x: str, y: str, z: str) -> None:
     """`label`, with the room that matplotlib does not leave round 3-D axes."""
     label(ax, title, caption, x=x, y=y)
-    ax.set_box_aspect(None, zoom=0.86)
+    ax.set_box_aspect(None, zoom=0.82)
     ax.locator_params(nbins=5)
-    # A power of ten set apart from the ticks would land on the axis's name.
-    ax.zaxis.set_major_formatter(lambda value, _: minus(f"{value:z.7g}"))
-    longest = max(len(f"{value:z.7g}") for value in ax.get_zticks())
+    ax.xaxis.labelpad = ax.yaxis.labelpad = 8
+    # Long ticks would push the name of z off the figure, and matplotlib's own power of ten would
+    # land on it.
+    largest = np.abs(ax.get_zlim()).max()
+    power = 0 if 1e-2 <= largest < 1e5 else 3 * math.floor(math.log10(largest) / 3)
+    z += f" / 10{str(power).translate(SUPERSCRIPTS)}" if power else ""
+
+    def tick(value: float, _: object = None) -> str:
+        return minus(f"{value / 10.0**power:z.10g}")
+
+    ax.zaxis.set_major_formatter(tick)
+    longest = max(len(tick(value)) for value in ax.get_zticks())
     ax.tick_params(axis="z", pad=1.5 * longest)
     ax.zaxis.set_rotate_label(False)
-    ax.set_zlabel(z, labelpad=4 * longest, rotation=90, **as_text(z))
+    ax.set_zlabel(z, labelpad=3.5 * longest, rotation=90, **as_text(z))
 
 
 def minus(figures: str) -> str:

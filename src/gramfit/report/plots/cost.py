@@ -52,9 +52,11 @@ class _Bowl:
         self.caption = "the other coefficients are at their best" * (len(kept) > 2)
         # Moving the coefficients by u @ _root raises the cost by |u|².
         spreads = model._solution.unwhiten[self.positions] * np.sqrt(model.n)
-        self._root = np.linalg.qr(spreads.T, mode="r")
+        self._root: Floats = np.asarray(np.linalg.qr(spreads.T, mode="r"))
         # A rise by the whole variance of y, which keeps a slope of zero in view.
         self.reach = np.sqrt(model._solution.tss[response] / model.n) or 1.0
+        if not np.isfinite(self.reach):
+            raise GramfitError("the cost is too large for float64; give y in larger units")
 
     def rise(self, points: Floats) -> Floats:
         """The cost above the minimum, for coefficients along the last axis."""
@@ -65,6 +67,11 @@ class _Bowl:
         angles = np.linspace(0, 2 * np.pi, n_points)
         circle = np.stack([np.cos(angles), np.sin(angles)], axis=1)[:, : len(self.best)]
         return self.best + radii[:, None, None] * (circle @ self._root)
+
+    @property
+    def valley_falls(self) -> bool:
+        """Whether one coefficient falls along the valley as the other rises."""
+        return bool((self._root[0, 0] < 0) != (self._root[0, 1] < 0))
 
     @property
     def minimum(self) -> str:
@@ -161,8 +168,7 @@ def _surface(ax: Any, bowl: _Bowl) -> Figure:
     ax.plot_surface(x, y, height, facecolors=shades, shade=False, alpha=0.6, linewidth=0.4)
     ax.plot(*bowl.best, bowl.lowest, **STAR)
     # Seen across its valley, and not along it, the bowl is at its widest.
-    falling = np.corrcoef(x[-1], y[-1])[0, 1] < 0
-    ax.view_init(elev=25, azim=-125 if falling else -55)
+    ax.view_init(elev=25, azim=-125 if bowl.valley_falls else -55)
     canvas.label_3d(ax, "The cost surface", [bowl.caption], *[*bowl.names, bowl.cost_name])
     return canvas.figure_of(ax)
 

@@ -40,7 +40,8 @@ def draw_coefficients(subject: Subject, ax: Any) -> Figure:
     caption = [intervals]
     if len(shown) < len(names):
         caption.append(f"the {len(shown)} strongest of {len(names):,} terms")
-    [ax] = canvas.panels(ax, 1, (8.5, _height(len(shown))))
+    widest = max(width(short(names[at])) for at in shown)
+    [ax] = canvas.panels(ax, 1, (7.8 + 0.08 * widest, _height(len(shown))))
     _bars(ax, [names[at] for at in shown], estimates[shown])
     figures = ax.secondary_yaxis("right")
     canvas.set_names(figures.yaxis, [_in_words(*row) for row in estimates[shown]], color=GREY)

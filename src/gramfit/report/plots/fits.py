@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gramfit.errors import GramfitError
+from gramfit.quadratic import Quadratic
 from gramfit.report.plots import canvas
 from gramfit.report.plots.canvas import COLOURS, GREY, VERMILION, short
 from gramfit.report.plots.sampling import Means, Sample
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     Floats = NDArray[np.float64]
 
 MAX_TITLE_WIDTH = 64
+MAX_LINES = 200
 # The means are taken at each value of x if it has no more than this many, and otherwise in bins.
 MAX_VALUES, N_BINS = 60, 25
 
@@ -67,7 +69,7 @@ def draw_means(subject: Subject, ax: Any) -> Figure:
 
 def _draw_curves(subject: Subject, ax: Any) -> Figure:
     sample = Sample(subject)
-    [ax] = canvas.panels(ax)
+    [ax] = canvas.panels(ax, 1, canvas.SIZE if len(sample.points) < 5 else (7.5, 6.5))
     banded = False
     for at, points in sample.points.items():
         ax.scatter(points["x0"], points["y"], **canvas.dots(sample.n_shown, at))
@@ -77,7 +79,7 @@ def _draw_curves(subject: Subject, ax: Any) -> Figure:
     if subject.is_date(variable):
         _as_dates(ax)
     bands = f"{percent(subject.level)} confidence band"
-    caption = [sample.caption, subject.omitted(len(subject.series))]
+    caption = [sample.caption, subject.omitted(len(subject.series)), _other_lines(ax, subject)]
     caption += [f"shaded: {bands}s"] if banded and subject.key_names else [_r2(subject)]
     canvas.label(ax, _title(subject), caption, x=short(variable), y=short(subject.y_name))
     entries = [(canvas.swatch(0), "Observed"), (line, "Fit"), *[(band, bands)] * banded]
@@ -99,6 +101,21 @@ def _curve(ax: Axes, subject: Subject, at: int, x: Floats, band: bool) -> tuple[
     return line, ax.fill_between(grid, *limits.T[1:], color=colour, alpha=0.2, lw=0, zorder=0.5)
 
 
+def _other_lines(ax: Axes, subject: Subject) -> str:
+    """Groups without a colour get a grey line, from their moments. Gives words for the caption."""
+    if subject.n_series <= len(subject.series) or not subject.design.is_plain:
+        return ""
+    coloured = [series.key for series in subject.series]
+    others = [model for model, key in subject.largest(MAX_LINES) if key not in coloured]
+    for model in others:
+        moments = Quadratic.of(model, subject.response, with_aliased=True)
+        deviation = moments.norm[0] / np.sqrt(moments.weight)
+        x = moments.mean[0] + deviation * np.array([-1, 1])
+        y = of_response(model, model.predict({subject.variables[0]: x}), subject.response)
+        ax.plot(x, y, color="0.65", linewidth=0.8, zorder=0.4)
+    return f"grey: the lines of {len(others):,} more"
+
+
 def _draw_plane(subject: Subject, ax: Any) -> Figure:
     if ax is not None and getattr(ax, "name", None) != "3d":
         raise GramfitError('a plane needs axes made with projection="3d"')
@@ -118,7 +135,8 @@ def _draw_plane(subject: Subject, ax: Any) -> Figure:
     mesh = {"edgecolor": (VERMILION, 0.7), "linewidth": 0.5, "shade": False, "zorder": 2}
     ax.plot_surface(*grid, heights, color=(COLOURS[4], 0.25), **mesh)
     ax.view_init(elev=20, azim=_facing(heights))
-    names = map(short, [*subject.variables, subject.y_name])
+    names = [short(x) + " (days since 1970)" * subject.is_date(x) for x in subject.variables]
+    names.append(short(subject.y_name))
     canvas.label_3d(ax, _title(subject), [sample.caption, _r2(subject)], *names)
     entries = [(canvas.swatch(0), "Above the fit"), (canvas.swatch(0), "Below the fit")]
     entries[1][0].set_color(COLOURS[5])

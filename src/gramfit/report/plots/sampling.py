@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gramfit.design import Names, Reader, Rows, label_positions
+from gramfit.design import Reader, Rows, label_positions
 from gramfit.design.names import counted
 from gramfit.design.rows import columns_in
+from gramfit.design.terms import variables_of
 from gramfit.errors import GramfitError, RowError
 from gramfit.inference.residuals import Residuals, SecondPass, influence_of, leverage_of
 from gramfit.parallel import thread_count
@@ -127,6 +128,9 @@ class _Scan:
             replace(subject.design, weights=_weights(subject, influence)),
             subject.source,
         )
+        has_y = all(name in subject.columns for name in variables_of(design.responses))
+        if not (has_y or source.named or subject.y is not None):
+            raise GramfitError("the data are an array without the response, so pass it: plot(X, y)")
         names = subject.key_names
         levels = [Levels(series.key[name] for series in subject.series) for name in names]
         fields = label_positions(source, "by", names if subject.by is None else subject.by)
@@ -224,7 +228,7 @@ def _weights(subject: Subject, needed: bool) -> str | None:
         return name or "(weights)"
     if subject.weights is not None:
         return source.fields[label_positions(source, "weights", subject.weights)[0]].name
-    present = name is not None and name in Names([field.name for field in source.fields])
+    present = name is not None and name in subject.columns
     return name if present or needed else None
 
 

@@ -99,8 +99,13 @@ class Subject:
             raise GramfitError("a model holds no rows, so this picture needs the data: plot(data)")
         return open_with(self.data, {"y": self.y, "weights": self.weights, "by": self.by})
 
+    @cached_property
+    def columns(self) -> Names:
+        """The names in the data."""
+        return Names([field.name for field in self.source.fields])
+
     def is_date(self, variable: str) -> bool:
-        names = Names([field.name for field in self.source.fields])
+        names = self.columns
         return variable in names and self.source.fields[names.find(variable)].kind == "date"
 
     def omitted(self, n_shown: int) -> str:
