@@ -94,7 +94,8 @@ def label_3d(ax: Any, title: str, caption: Sequence[str], x: str, y: str, z: str
     label(ax, title, caption, x=x, y=y)
     ax.set_box_aspect(None, zoom=0.82)
     ax.locator_params(nbins=5)
-    ax.xaxis.labelpad = ax.yaxis.labelpad = 8
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.labelpad = 2.5 * min(6, max(len(f"{value:g}") for value in axis.get_ticklocs()))
     # Long ticks would push the name of z off the figure, and matplotlib's own power of ten would
     # land on it.
     largest = np.abs(ax.get_zlim()).max()
