@@ -71,6 +71,13 @@ def test_a_frames_own_column_as_y_is_not_a_regressor(library):
     assert gramfit.fit(frame, frame["y"] ** 2).terms == ["Intercept", "x", "y"]
 
 
+def test_series_that_share_a_name_stay_apart():
+    y = pd.Series(Y, name="a")
+    model = gramfit.fit(pd.DataFrame(X, columns=list("bcd")), y, weights=1 / y**2)
+    assert model.coef == pytest.approx(gramfit.fit(X, Y, weights=1 / Y**2).coef)
+    assert (model.responses, model.weights) == (["a"], "weights")
+
+
 def test_values_and_names_mix():
     frame = pd.DataFrame(DATA)
     right = gramfit.fit(frame, "rent", ["층", "w"], weights="w").coef
@@ -89,6 +96,10 @@ def test_small_arrays_get_the_result_of_the_general_path(y, weights):
     assert short._design == general._design
     assert short.to_dict() == general.to_dict()
     assert short.coef.shape == (4, *y.shape[1:])
+    for given in (y, None):
+        short, general = (gramfit.moments(x, given, weights=weights) for x in (X, X.tolist()))
+        assert short._design == general._design
+        assert (short.cov == general.cov).all()
 
 
 def test_missing_rows_are_counted_by_column():

@@ -48,6 +48,7 @@ def test_interaction_without_margins_has_its_last_cell_aliased():
         ("I(x**2)", X**2),
         ("I((x + 1)^2 + z)", (X + 1) ** 2 + Z),
         ("I(-x^2 / z)", -(X**2) / Z),
+        ("I((x - 2)^3 + (z - 2)^4)", (X - 2) ** 3 + (Z - 2) ** 4),
         ("{1 / x}", 1 / X),
         ("I(x > 2)", X > 2),
         ("maximum(x - 2, 0)", np.maximum(X - 2, 0)),
@@ -88,6 +89,12 @@ def test_reference_level(option):
     assert [name[-5:] for name in model.terms[1:]] == ["[T.p]", "[T.r]"]
     assert model.intercept == pytest.approx(DATA["y"][DATA["a"] == "q"].mean())
     assert model.predict(DATA) == pytest.approx(gramfit.fit(DATA, "y ~ a").predict(DATA))
+
+
+def test_one_column_under_two_names():
+    with pytest.warns(GramfitWarning, match=r"aliased.*'I\(x\)'"):
+        model = gramfit.fit(DATA, "y ~ x + I(x) + z")
+    assert model.predict(DATA) == pytest.approx(gramfit.fit(DATA, "y ~ x + z").predict(DATA))
 
 
 def test_several_responses():

@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
-
-from gramfit.design import choose
+from gramfit.design import Design, choose
 from gramfit.design.arrays import design_of_arrays
 from gramfit.errors import GramfitError
 from gramfit.gathering import gather
 from gramfit.model import Model, check_ridge, solved
 from gramfit.moment_table import Moments, coded, warn_of_dropped
-from gramfit.sums import WIDE, BadValue, accumulate
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
+from gramfit.sums import WIDE, BadValue, Sums, accumulate
 
 # Up to this many values, an array is one block, and describing it would cost more than summing it.
 SMALL_ARRAY = 1 << 19
@@ -54,6 +49,8 @@ def fit(
         missing: "drop" leaves out rows with missing values, with a warning; "raise" refuses them.
         threads: How many threads to use; by default OMP_NUM_THREADS, or every usable CPU.
     """
+    if y is None:
+        raise GramfitError("y is needed: give a column's name, an array of values or a formula")
     if type(ridge) is not float or ridge:
         ridge = check_ridge(ridge)
     robust = None
@@ -61,12 +58,9 @@ def fit(
         from gramfit.inference.robust import RobustFit
 
         robust = RobustFit(data, se, cluster, lags, ridge)
-    elif type(data) is type(y) is np.ndarray and x is threads is None and missing == "drop":
-        model = _fit_small_arrays(data, y, weights, bool(intercept), ridge)
-        if model is not None:
-            return model
-    if y is None:
-        raise GramfitError("y is needed: give a column's name, an array of values or a formula")
+    is_usual = robust is None and x is threads is None and missing == "drop"
+    if is_usual and (small := _sum_small_arrays(data, y, weights, bool(intercept), False)):
+        return solved(small[0], small[1], ridge)
     labels = None if cluster is None else {"cluster": cluster}
     source, design, notes = choose(data, y, x, weights=weights, intercept=intercept, labels=labels)
     if not design.responses:
@@ -96,6 +90,9 @@ def moments(
 
     The arguments are those of `fit`. Without `y`, the columns are only summed, as for correlations.
     """
+    is_usual = x is threads is None and missing == "drop"
+    if is_usual and (small := _sum_small_arrays(data, y, weights, bool(intercept), True)):
+        return Moments(*small, {}, ())
     source, design, notes = choose(data, y, x, weights=weights, intercept=intercept)
     if not design.terms and not design.responses:
         raise GramfitError("there are no columns to sum")
@@ -104,18 +101,20 @@ def moments(
     return Moments(design, sums, missing_counts, (*source.notes, *notes))
 
 
-def _fit_small_arrays(
-    x: NDArray[Any], y: NDArray[Any], weights: Any, intercept: bool, ridge: float
-) -> Model | None:
-    """The fit of small, clean arrays. None leaves anything else to the general path to explain."""
+def _sum_small_arrays(
+    x: Any, y: Any, weights: Any, intercept: bool, cross_responses: bool
+) -> tuple[Design, Sums] | None:
+    """The sums of small, clean arrays. None leaves anything else to the general path to explain."""
     design = design_of_arrays(x, y, weights, intercept)
-    if design is None or x.size + y.size > SMALL_ARRAY:
+    if design is None:
         return None
     n_responses = len(design.responses)
-    if len(design.terms) + n_responses >= WIDE:
+    width = len(design.terms) + n_responses
+    if width >= WIDE or width * len(x) > SMALL_ARRAY:
         return None
     try:
-        sums = accumulate([x, y], weights, n_responses)
+        columns = [x, y] if n_responses else [x]
+        sums = accumulate(columns, weights, n_responses, False, 1, cross_responses)
     except BadValue:
         return None
-    return None if sums.n_dropped else solved(design, sums, ridge)
+    return None if sums.n_dropped else (design, sums)

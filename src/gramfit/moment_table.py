@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -13,7 +12,7 @@ import numpy as np
 from gramfit.design import Design, Names, Term
 from gramfit.design.choosing import as_names, check_distinct
 from gramfit.design.names import counted, listed
-from gramfit.design.terms import Column, check_size, coarsest, variables_of
+from gramfit.design.terms import Column, check_size, coarsest
 from gramfit.errors import GramfitError, warn
 from gramfit.frozen import Frozen, read_only
 from gramfit.model import Model, check_ridge, solved
@@ -104,14 +103,17 @@ class Moments(Frozen):
         if not isinstance(other, Moments):
             return NotImplemented
         first, second = (self, other) if self.n or not other.n else (other, self)
-        _check_alike(first._design, second._design, compare_kinds=second.n > 0)
-        design = _joined(first._design, second._design) if second.n else first._design
-        ours = _select(first._sums, first._design, design, design.all_columns)
-        sums = ours + _select(second._sums, second._design, design, design.all_columns)
-        missing = Counter(self._missing) + Counter(other._missing)
-        return Moments(
-            design, sums, dict(missing), tuple(dict.fromkeys(self._notes + other._notes))
-        )
+        design, ours, theirs = first._design, first._sums, second._sums
+        if design != second._design:
+            _check_alike(design, second._design, compare_kinds=second.n > 0)
+            design = _joined(design, second._design) if second.n else design
+            ours = _select(ours, first._design, design, design.all_columns)
+            theirs = _select(theirs, second._design, design, design.all_columns)
+        missing = dict(self._missing)
+        for name, count in other._missing.items():
+            missing[name] = missing.get(name, 0) + count
+        notes = tuple(dict.fromkeys(self._notes + other._notes))
+        return Moments(design, ours + theirs, missing, notes)
 
     def __radd__(self, other: int) -> Moments:
         """Lets the built-in `sum` start from 0."""
@@ -128,7 +130,7 @@ class Moments(Frozen):
         design = self._sub_design(x, y, intercept)
         sums = coded(self._sums, self._design, design) if self.n else self._sums
         notes = self._notes
-        used = {*design.variables, *variables_of(design.responses), design.weights}
+        used = {*design.variables, *design.response_variables, design.weights}
         if self.n and (omitted := [name for name in self._missing if name not in used]):
             caution = (
                 f"rows were dropped for missing values in {listed(omitted)}, which this model "
@@ -169,6 +171,8 @@ class Moments(Frozen):
 
     def _sub_design(self, x: Any, y: Any, intercept: bool | None) -> Design:
         whole = self._design
+        if x is y is intercept is None and whole.responses:
+            return whole
         available = [*whole.terms, *whole.response_terms]
         names = Names([term.name for term in available], "term")
 
@@ -199,6 +203,8 @@ class Moments(Frozen):
 
 def coded(sums: Sums, whole: Design, design: Design) -> Sums:
     """From the sums of `whole.all_columns`, those that a fit of `design` solves."""
+    if design is whole and not design.categories:
+        return sums
     return _select(sums, whole, design, design.columns)
 
 

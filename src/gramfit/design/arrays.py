@@ -13,16 +13,17 @@ from gramfit.sources.columns import REAL_KINDS
 
 def design_of_arrays(x: Any, y: Any, weights: Any, intercept: bool) -> Design | None:
     """What `choose` would work out. None for anything else, or anything it would refuse."""
-    if type(x) is not np.ndarray or type(y) is not np.ndarray:
-        return None
-    x_shape, y_shape = x.shape, y.shape
-    if not x_shape or x_shape[:1] != y_shape[:1]:
+    if type(x) is not np.ndarray or not (x_shape := x.shape):
         return None
     if weights is not None and not (
         type(weights) is np.ndarray
         and weights.shape == x_shape[:1]
         and weights.dtype.kind in REAL_KINDS
     ):
+        return None
+    if y is None:
+        return _design(x_shape[1:], x.dtype, None, x.dtype, weights is not None, intercept)
+    if type(y) is not np.ndarray or (y_shape := y.shape)[:1] != x_shape[:1]:
         return None
     return _design(x_shape[1:], x.dtype, y_shape[1:], y.dtype, weights is not None, intercept)
 
@@ -31,20 +32,23 @@ def design_of_arrays(x: Any, y: Any, weights: Any, intercept: bool) -> Design | 
 def _design(
     x_row: tuple[int, ...],
     x_type: np.dtype[Any],
-    y_row: tuple[int, ...],
+    y_row: tuple[int, ...] | None,
     y_type: np.dtype[Any],
     weighted: bool,
     intercept: bool,
 ) -> Design | None:
-    """`x_row` and `y_row` are the shapes of one row."""
-    for row, dtype in [(x_row, x_type), (y_row, y_type)]:
-        if dtype.kind not in REAL_KINDS or len(row) > 1 or (row and not 0 < row[0] <= MAX_COLUMNS):
+    """`x_row` and `y_row` are the shapes of one row; `y_row` is None without a y."""
+    for row, dtype in [(x_row, x_type), (y_row or (), y_type)]:
+        if dtype.kind not in REAL_KINDS or len(row) > 1 or row == (0,):
             return None
+    if x_row > (MAX_COLUMNS,):
+        return None
     regressors = _factors([f"x{i}" for i in range(x_row[0] if x_row else 1)], x_type)
-    responses = _factors([f"y{i}" for i in range(y_row[0])] if y_row else ["y"], y_type)
+    flat = y_row == ()
+    responses = _factors([f"y{i}" for i in range(y_row[0])] if y_row else ["y"] * flat, y_type)
     terms = tuple(Term([factor]) for factor in regressors)
     weights = "weights" if weighted else None
-    return Design(terms, responses, intercept, weights, not y_row, len(terms))
+    return Design(terms, responses, intercept, weights, flat, len(terms))
 
 
 def _factors(names: list[str], dtype: np.dtype[Any]) -> tuple[Factor, ...]:

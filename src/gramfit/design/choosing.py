@@ -140,6 +140,7 @@ class _Chooser:
         self.source, self.fields = source, source.fields
         self.n_own = len(self.fields) - sum(map(len, source.extra_fields.values()))
         self.names = Names([field.name for field in self.fields[: self.n_own]])
+        self.taken = set(self.names.names)
         self.notes: list[str] = []
 
     def find(self, name: Any) -> int:
@@ -160,8 +161,10 @@ class _Chooser:
 
     def numeric(self, position: int, role: str) -> Factor:
         field = self.fields[position]
-        # Values passed beside the data may carry the name of one of its columns.
-        name = field.name if position < self.n_own else unused_name(field.name, self.names.names)
+        name = field.name
+        if position >= self.n_own:  # a Series keeps its name through arithmetic, as in 1 / y
+            name = unused_name("weights" if role == "weights" else name, self.taken)
+            self.taken.add(name)
         if field.kind == "text":
             raise GramfitError(f"{role} must hold numbers, but column {field.name!r} holds text")
         return Factor(name, name, False, None, coarsest([field]))

@@ -55,12 +55,23 @@ def evaluate(expression: Expression, columns: Mapping[str, NDArray[Any]]) -> Any
         return expression
     function = expression[0]
     arguments = [evaluate(argument, columns) for argument in expression[1:]]
-    values = np.asarray(CALLABLE[function](*arguments), np.float64)
+    if function == "power" and isinstance(arguments[1], float) and arguments[1].is_integer():
+        values = _whole_power(*arguments)
+    else:
+        values = np.asarray(CALLABLE[function](*arguments), np.float64)
     if function in _HIDE_NAN:
         for argument in arguments:
             if (missing := np.isnan(argument)).any():
                 values = np.where(missing, np.nan, values)
     return values
+
+
+def _whole_power(base: Any, exponent: float) -> Any:
+    """`np.power`, which is many times slower on negative numbers."""
+    if exponent == 2:
+        return np.square(base)
+    sizes = np.power(np.abs(base), exponent)
+    return np.copysign(sizes, base) if exponent % 2 else sizes
 
 
 def columns_of(expression: Expression) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """Finding a column by the name that a user typed."""
 
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 
 from gramfit.errors import GramfitError
 
@@ -59,7 +59,7 @@ def fold(name: str) -> str:
     return "".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
-def unused_name(name: str, taken: Sequence[str]) -> str:
+def unused_name(name: str, taken: Container[str]) -> str:
     while name in taken:
         name += "_"
     return name

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from gramfit.design.names import Names, counted, listed
 from gramfit.design.rows import Rows
-from gramfit.design.terms import Design, variables_of
+from gramfit.design.terms import Design
 from gramfit.errors import GramfitError, RowError
 from gramfit.sources.protocol import Block, Request, Result, Source
 
@@ -40,7 +40,9 @@ class Reader:
         self.predicting = not responses
         self.responses = design.responses if responses else ()
         # The numeric data columns in each block, in order.
-        self.numbers = list(dict.fromkeys(design.numeric_variables + variables_of(self.responses)))
+        self.numbers = design.numeric_variables + design.response_variables * responses
+        if not design.is_plain:
+            self.numbers = list(dict.fromkeys(self.numbers))
         self.is_plain = design.is_plain and design.weights not in self.numbers
         if design.weights is not None and design.weights not in self.numbers:
             self.numbers.append(design.weights)
@@ -97,7 +99,7 @@ class Reader:
         extras = source.extra_fields
         where: dict[str, int] = {}
         if self.responses and "y" in extras:
-            names = variables_of(self.responses)
+            names = design.response_variables
             if len(names) != len(extras["y"]):
                 raise GramfitError(
                     f"y must have {counted(len(names), 'column')}, not {len(extras['y'])}"

@@ -50,9 +50,9 @@ class Term(tuple[Factor, ...]):
         return ":".join([factor.name for factor in self])
 
     @cached_property
-    def key(self) -> frozenset[tuple[str, bool]]:
+    def key(self) -> frozenset[tuple[str, bool, bool]]:
         """Equal for the same term in two designs, whatever the order of factors and their types."""
-        return frozenset([(factor.name, factor.categorical) for factor in self])
+        return frozenset([(f.name, f.categorical, f.expression == f.name) for f in self])
 
     @cached_property
     def numeric(self) -> tuple[Factor, ...]:
@@ -113,6 +113,10 @@ class Design:
         return variables_of(f for term in self.terms for f in term if not f.categorical)
 
     @cached_property
+    def response_variables(self) -> list[str]:
+        return variables_of(self.responses)
+
+    @cached_property
     def response_terms(self) -> list[Term]:
         return [Term([factor]) for factor in self.responses]
 
@@ -120,7 +124,7 @@ class Design:
     def is_plain(self) -> bool:
         """Whether every term and response is just a numeric column of the data."""
         for term in (*self.terms, *self.response_terms):
-            if len(term) > 1 or term[0].categorical or not isinstance(term[0].expression, str):
+            if len(term) > 1 or term[0].categorical or term[0].expression != term[0].name:
                 return False
         return True
 
