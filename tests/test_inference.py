@@ -238,6 +238,18 @@ def test_vif_is_what_the_other_regressors_explain(intercept):
         assert digits(result.gvif, right) >= 12
 
 
+@pytest.mark.parametrize("se", ["classic", "HC1"])
+@pytest.mark.parametrize("scale", [2.0**600, 2.0**-600])
+def test_f_does_not_depend_on_units(se, scale):
+    def fvalues(data):
+        small, large = (gramfit.fit(data, f, se=se) for f in ("y ~ a", "y ~ a + c"))
+        tests = [large, large.test("a = 0"), small.compare(large)]
+        recoded = gramfit.fit(data, "y ~ k").compare(gramfit.fit(data, "y ~ C(k)"))
+        return [*large.anova().fvalue[:-1], *(test.fvalue for test in [*tests, recoded])]
+
+    assert digits(fvalues(DATA | {"y": DATA["y"] * scale}), fvalues(DATA)) >= 12
+
+
 def test_ridge_has_no_f_tests():
     model = fit("y ~ a + b", ridge=1)
     for method in (model.anova, lambda: model.test("a = 0")):

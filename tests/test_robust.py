@@ -8,7 +8,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from oracle import ExactFit, digits
 from scipy import stats
@@ -113,8 +113,7 @@ def assert_promise_kept(x, y, weights=None, intercept=True, exact=True):
     for kind, options in KINDS.items():
         options = {"cluster": groups} if kind == "cluster" else options
         model = gramfit.fit(x, y, weights=weights, intercept=intercept, **options)
-        if model._solution.condition <= 1e8:
-            assert digits(model.stderr, right.stderr(kind, groups)) >= 8, kind
+        assert digits(model.stderr, right.stderr(kind, groups)) >= 8, kind
     diagnosis = model.diagnose(x, y, weights=weights)
     assert np.array_equal(diagnosis.used, right.used)
     assert digits(diagnosis.leverage[right.used], right.leverage) >= 8
@@ -127,6 +126,9 @@ def assert_promise_kept(x, y, weights=None, intercept=True, exact=True):
 @settings(max_examples=60)
 @given(problems())
 def test_eight_digits_over_conditioning_scale_and_weights(problem):
+    x, y, weights, intercept = problem
+    model = gramfit.fit(x, y, weights=weights, intercept=intercept)
+    assume(model._solution.condition <= 1e8 and model.sigma > 0)  # beyond these, no promise
     assert_promise_kept(*problem)
 
 

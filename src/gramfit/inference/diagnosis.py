@@ -127,13 +127,17 @@ def _reader(model: Model, data: Any, y: Any, weights: Any, cluster: Any) -> Read
         is_name = value is not None and role not in source.extra_fields
         if is_name and np.ravel(value).tolist() != own[role]:
             raise GramfitError(f"{role} must be an array here; the model knows its columns' names")
-    if y is None and not source.named and design.unnamed_width == len(design.variables):
-        raise GramfitError("the model was fitted to arrays, so pass y too: diagnose(X, y)")
-    if model.cluster in model.missing:  # those rows were left out of the fit
-        from gramfit.inference.robust import with_clusters
+    try:
+        if model.cluster in model.missing:  # those rows were left out of the fit
+            from gramfit.inference.robust import with_clusters
 
-        source = with_clusters(source, model.cluster if cluster is None else cluster)
-    return Reader(design, source)
+            source = with_clusters(source, model.cluster if cluster is None else cluster)
+        return Reader(design, source)
+    except GramfitError as error:
+        raise GramfitError(
+            f"{error}; arrays that were passed to fit are needed again, as in diagnose(X, y), "
+            "with any weights= and cluster="
+        ) from None
 
 
 class _Rows:

@@ -158,7 +158,7 @@ def anova(model: Model) -> Anova:
         if (positions := span.start + np.flatnonzero(kept[span])).size:
             names.append(term.name)
             counts.append(len(positions))
-            squares.append(np.square(effects[positions]).sum(axis=0))
+            squares.append(_sum_of_squares(effects[positions]))
             fvalues.append(f_of_effects(model, positions, effects))
     df = np.array([*counts, model.df_resid])
     sum_sq = np.array([*squares, solution.rss])
@@ -181,11 +181,12 @@ def compare(first: Model, second: Model) -> Comparison:
         # Unlike a difference of two residual sums, this keeps its digits when it is small.
         whitened, coef = solution.unwhiten[added], solution.coef[added]
         fvalue = _wald_of(large, whitened, coef)
-        sum_sq = np.square(_orthonormal(whitened, coef)[1]).sum(axis=0)
+        sum_sq = _sum_of_squares(_orthonormal(whitened, coef)[1])
     elif large._sandwich is None:
-        sum_sq = np.maximum(small._solution.rss - solution.rss, 0)
         with np.errstate(all="ignore"):
-            fvalue = sum_sq / df / solution.sigma**2
+            gain = np.square(small._solution.sigma / solution.sigma) * small._df - large._df
+            sum_sq = np.maximum(small._solution.rss - solution.rss, 0)
+        fvalue = np.maximum(gain, 0) / df
     else:
         raise GramfitError(
             f"with {errors_of(large.se)}, the smaller model's columns must be among the larger's; "
@@ -243,6 +244,11 @@ def _robust_wald(gaps: Floats, root: Floats, sigma: float) -> float:
     if errors[-1] <= SINGULAR * max(errors[0], 1):
         return np.nan
     return float(np.square(directions.T @ (gaps / sigma) / errors).sum())
+
+
+def _sum_of_squares(values: Floats) -> Floats:
+    with np.errstate(over="ignore"):
+        return np.square(values).sum(axis=0)
 
 
 def _df_tests(model: Model) -> int:
