@@ -31,6 +31,7 @@ SAME = {
     "quoted": '"x","y"\n"1","1.5"\n"2","-2"\n"4","1,234.5"\n',
     "quoting in text": 'x,"a\n""b"", c",y\n1,"p,\r\nq",1.5\n2, "r,""s""",-2\n4,5" pipe,1234.5\n',
     "text after a quote": 'x\tname\ty\n1\t"Weird Al" Y.\t1.5\n2\tb\t-2\n4\tc\t1234.5\n',
+    "a stray NUL": "x,t,y\n1,a\0b,1.5\n2,c,-2\n4,d,1234.5\n",
     "spellings": "x,y\n+1,15e-1\n2.,-.2E+1\n4.0,1234.50\n",
     "typographer's minus": "x,y\n1,1.5\n2,−2\n4,1234.5\n",
     "decimal comma": "x;y\n1;1,5\n2;-2\n4;1.234,5\n",
@@ -271,6 +272,8 @@ def test_iso_dates_are_days_since_1970():
         ("1970/01/02", "%Y/%m/%d"),
         ("1970. 1. 2.", "%Y. %m. %d."),
         ("1970년 1월 2일", "%Y년 %m월 %d일"),
+        ("02/01/1970 09:00:00.000 +0900", "%d/%m/%Y %H:%M:%S.%f %z"),
+        ("1/2/1970 12:00 AM", "%m/%d/%Y %I:%M %p"),
         ("2-Jan-70", "%d-%b-%y"),
         ("January 2, 1970", "%B %d, %Y"),
     ],
@@ -282,6 +285,12 @@ def test_other_dates_need_a_format(text, pattern):
         with pytest.raises(GramfitError, match=r"line 2: .* column 'd' .*date_format="):
             read(opened(file), numbers, labels)
     assert read(opened(file, date_format=pattern), ["d"]) == {"d": [1, None]}
+
+
+@pytest.mark.parametrize("wrong", ["30/02/2024", "01/02/24", "01/13/2024", "01/02/2024 x"])
+def test_a_date_that_does_not_fit_the_format(wrong):
+    with pytest.raises(GramfitError, match=f"line 4: '{wrong}' .* in the format"):
+        read(opened(f"d,y\n01/02/2024,1\n02/02/2024,1\n{wrong},1\n", date_format="%d/%m/%Y"), ["d"])
 
 
 def test_a_format_of_digits_leaves_other_numbers_alone():

@@ -1,4 +1,4 @@
-# The careful path: everything that one cell of a numeric or date column may hold.
+# The careful path: everything that one cell of a numeric column may hold.
 
 from libc.math cimport INFINITY, NAN
 from libc.stdio cimport snprintf
@@ -26,6 +26,7 @@ cdef struct Spelling:
     uint8_t quote
     uint8_t decimal  # 0 while it is undecided: only whole numbers are read
     const uint8_t* missing  # the markers of a missing value, each after its length; then a 0
+    const char* date_pattern
 
 
 cdef inline bint is_digit(uint8_t byte) noexcept nogil:
@@ -95,8 +96,9 @@ cdef inline bint is_word(Span cell, const char* lower_case) noexcept nogil:
 
 cdef bint is_missing(Span cell, const uint8_t* marker) noexcept nogil:
     while marker[0] and cell.start < cell.stop:
-        if marker[0] == cell.stop - cell.start and not memcmp(marker + 1, cell.start, marker[0]):
-            return True
+        if marker[1] == cell.start[0] and marker[0] == cell.stop - cell.start:
+            if not memcmp(marker + 1, cell.start, marker[0]):
+                return True
         marker += 1 + marker[0]
     return cell.start == cell.stop
 
@@ -194,8 +196,11 @@ cdef int read_number(Span cell, uint8_t decimal, double* value) noexcept nogil:
     """Read an unwrapped cell. Return its unit's place in UNITS, or -1 if it is not a number."""
     cdef Decimal number
     cdef int sign, unit = 0
-    if is_word(cell, b"true") or is_word(cell, b"false"):
-        value[0] = is_word(cell, b"true")
+    if is_word(cell, b"true"):
+        value[0] = 1
+        return 0
+    if is_word(cell, b"false"):
+        value[0] = 0
         return 0
     skip_spaces(&cell)
     sign = take_sign(&cell)
@@ -219,66 +224,3 @@ cdef int read_number(Span cell, uint8_t decimal, double* value) noexcept nogil:
             return -1
     value[0] = -nearest_double(&number) if sign < 0 else nearest_double(&number)
     return unit
-
-
-cdef inline int take_integer(Span* cell, int length, int most) noexcept nogil:
-    """Read exactly `length` digits; -1 if they are not there or make more than `most`."""
-    cdef int value = 0, i
-    if cell.stop - cell.start < length:
-        return -1
-    for i in range(length):
-        if not is_digit(cell.start[i]):
-            return -1
-        value = 10 * value + cell.start[i] - c'0'
-    cell.start += length
-    return value if value <= most else -1
-
-
-cdef bint take_time(Span* cell, double* seconds) noexcept nogil:
-    """Read hh:mm[:ss[.f]][zone] as seconds after midnight UTC."""
-    cdef int hour = take_integer(cell, 2, 24), minute = -1, second = 0, sign
-    cdef double fraction = 0, scale = 1
-    if take(cell, b":"):
-        minute = take_integer(cell, 2, 59)
-    if take(cell, b":"):
-        second = take_integer(cell, 2, 60)
-        if take(cell, b".") or take(cell, b","):
-            while cell.start < cell.stop and is_digit(cell.start[0]):
-                if scale < 1e15:
-                    fraction, scale = 10 * fraction + (cell.start[0] - c'0'), 10 * scale
-                cell.start += 1
-    if hour < 0 or minute < 0 or second < 0 or hour == 24 and minute + second > 0:
-        return False
-    seconds[0] = 3600 * hour + 60 * minute + second + fraction / scale
-    take(cell, b" ")
-    sign = take_sign(cell)
-    if not sign:
-        return take(cell, b"Z") or take(cell, b"UTC") or cell.start == cell.stop
-    hour = take_integer(cell, 2, 23)
-    minute = take_integer(cell, 2, 59) if take(cell, b":") or cell.start < cell.stop else 0
-    seconds[0] -= sign * (3600 * hour + 60 * minute)
-    return hour >= 0 and minute >= 0
-
-
-cdef int[13] DAYS_BEFORE_MONTH = [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365]
-
-
-cdef bint read_date(Span cell, double* days) noexcept nogil:
-    """Read an ISO 8601 month, date, or date and time as days since 1970-01-01 UTC."""
-    cdef int year = take_integer(&cell, 4, 9999), month = -1, day = 1, leap, longest, past
-    cdef double seconds = 0
-    if year > 0 and take(&cell, b"-"):
-        month = take_integer(&cell, 2, 12)
-    if month < 1:
-        return False
-    leap = year % 4 == 0 and (year % 100 != 0 or year % 400 == 0)
-    if take(&cell, b"-"):
-        longest = DAYS_BEFORE_MONTH[month] - DAYS_BEFORE_MONTH[month - 1] + leap * (month == 2)
-        day = take_integer(&cell, 2, longest)
-        if (take(&cell, b"T") or take(&cell, b" ")) and not take_time(&cell, &seconds):
-            return False
-    past = year - 1
-    past = 365 * past + past // 4 - past // 100 + past // 400 - 719162
-    past += DAYS_BEFORE_MONTH[month - 1] + leap * (month > 2) + day - 1
-    days[0] = (86400.0 * past + seconds) / 86400
-    return day >= 1 and cell.start == cell.stop

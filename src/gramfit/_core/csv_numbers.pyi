@@ -2,7 +2,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 UNITS: tuple[str, ...]
-DATE: int
+ISO_DATE: int
+PATTERNED_DATE: int
 
 def convert(
     buffer: NDArray[np.uint8],
@@ -11,6 +12,7 @@ def convert(
     quote: int,
     decimal: int,
     missing: bytes,
+    date_pattern: bytes,
     markers: NDArray[np.float64],
     fields: NDArray[np.int32],
     forms: NDArray[np.int32],

@@ -14,12 +14,14 @@ cnp.import_array()
 
 include "csv_tile.pxi"
 include "csv_cell.pxi"
+include "csv_date.pxi"
 
-# A column's form is the place of its unit in UNITS, or this.
+# A column's form is the place of its unit in UNITS, or one of these.
 cdef enum:
-    DATE_FORM = -1
+    ISO_FORM = -1
+    PATTERN_FORM = -2
 
-DATE = DATE_FORM
+ISO_DATE, PATTERNED_DATE = ISO_FORM, PATTERN_FORM
 
 
 cdef struct Cells:
@@ -53,8 +55,11 @@ cdef inline bint read_cell(
     if is_missing(cell, spelling.missing):
         value[0] = NAN
         return True
-    if form == DATE_FORM:
+    if form == ISO_FORM:
         if read_date(cell, value):
+            return True
+    elif form == PATTERN_FORM:
+        if read_patterned_date(cell, spelling.date_pattern, value):
             return True
     else:
         unit = read_number(cell, spelling.decimal, value)
@@ -74,7 +79,9 @@ cdef void read_carefully(const Cells* cells, Column* column, Py_ssize_t row) noe
         column.wrapped = True
 
 
-cdef inline void place(Tile* tile, Py_ssize_t i, const uint8_t* text, uint64_t bounds) noexcept nogil:
+cdef inline void place(
+    Tile* tile, Py_ssize_t i, const uint8_t* text, uint64_t bounds
+) noexcept nogil:
     tile.bounds[i] = bounds
     tile.lead[i] = load_word(text + <uint32_t>bounds + 1)
     tile.text[0][i] = load_word(text + (bounds >> 32) - 8)
@@ -120,7 +127,7 @@ cdef inline void read_rows(
                             read_carefully(cells, column, first + k)
     for i in range(count, (count + LANES - 1) // LANES * LANES):
         out[i] = 0
-    for k in range(cells.n_markers if column.form != DATE_FORM else 0):
+    for k in range(cells.n_markers if column.form >= 0 else 0):
         for i from 0 <= i < count by LANES:
             values = vload(out + i)
             vstore(out + i, vselect(vequal(values, vsplat(cells.markers[k])), vsplat(NAN), values))
@@ -132,7 +139,7 @@ cdef inline void read_rows(
 
 def convert(
     cnp.ndarray buffer, cnp.ndarray ends, cnp.ndarray rows,
-    uint8_t quote, uint8_t decimal, bytes missing, cnp.ndarray markers,
+    uint8_t quote, uint8_t decimal, bytes missing, bytes date_pattern, cnp.ndarray markers,
     cnp.ndarray fields, cnp.ndarray forms, cnp.ndarray out,
 ):
     """Convert the given fields of `rows` into out[column, row], whose rows have 8 to spare.
@@ -142,8 +149,8 @@ def convert(
     """
     cdef Cells cells = Cells(
         <uint8_t*>cnp.PyArray_DATA(buffer), <uint32_t*>cnp.PyArray_DATA(ends),
-        <uint32_t*>cnp.PyArray_DATA(rows), len(rows), Spelling(quote, decimal, missing),
-        <double*>cnp.PyArray_DATA(markers), len(markers),
+        <uint32_t*>cnp.PyArray_DATA(rows), len(rows),
+        Spelling(quote, decimal, missing, date_pattern), <double*>cnp.PyArray_DATA(markers), len(markers),
     )
     cdef Py_ssize_t n_columns = len(fields), c, first, count, i
     cdef const uint8_t* ahead
@@ -181,21 +188,25 @@ def convert(
 def read(bytes written, uint8_t quote, uint8_t decimal, bytes missing, int form):
     """One cell's value as `convert` would give it, or None if it cannot be read."""
     cdef const uint8_t* start = written
-    cdef Spelling spelling = Spelling(quote, decimal, missing)
+    cdef Spelling spelling = Spelling(quote, decimal, missing, b"")
     cdef double value
     if read_cell(unwrap(Span(start, start + len(written)), quote), &spelling, form, &value):
         return value
     return None
 
 
+cdef inline bint has_byte(Span cell, uint8_t byte) noexcept nogil:
+    return memchr(cell.start, byte, cell.stop - cell.start) != NULL
+
+
 cdef char kind_of(Span cell, const uint8_t* missing, uint8_t* unit) noexcept nogil:
     cdef double value
     cdef int with_point, with_comma
-    cdef Py_ssize_t length = cell.stop - cell.start
     if is_missing(cell, missing):
-        return c'?' if length else c'_'
+        return c'?' if cell.start < cell.stop else c'_'
     with_point = read_number(cell, c'.', &value)
-    if with_point >= 0 and not (memchr(cell.start, c'.', length) or memchr(cell.start, c',', length)):
+    cdef bint has_mark = has_byte(cell, c'.') or has_byte(cell, c',')
+    if with_point >= 0 and not has_mark:
         unit[0] = with_point
         return c'?' if isnan(value) else c'w'
     with_comma = read_number(cell, c',', &value)
@@ -219,7 +230,9 @@ def classify(cnp.ndarray buffer, cnp.ndarray ends, cells, uint8_t quote, bytes m
     cdef const uint32_t* end = <uint32_t*>cnp.PyArray_DATA(ends)
     cdef const Py_ssize_t* cell = <Py_ssize_t*>cnp.PyArray_DATA(places)
     cdef const uint8_t* markers = missing
+    cdef Span bare
     with nogil:
         for i in range(count):
-            kinds[i] = kind_of(unwrap(between(text, end + cell[i]), quote), markers, kinds + count + i)
+            bare = unwrap(between(text, end + cell[i]), quote)
+            kinds[i] = kind_of(bare, markers, kinds + count + i)
     return found[0], found[1]

@@ -113,7 +113,7 @@ cdef inline void find_ends(Text* text, Py_ssize_t base, bint spaced, bint few) n
         uint32_t* breaks = text.breaks
         Py_ssize_t stop = text.stop, n_ends = 0, count
         uint8_t sep = text.sep, quote = text.quote
-        uint64_t newlines, delimiters, repeated, quotes, inside, hidden, trailed
+        uint64_t newlines, delimiters, repeated, quotes, inside, halves, trailed
         Quoting quoting = Quoting(0, 0)
 
     while base < stop:
@@ -127,10 +127,9 @@ cdef inline void find_ends(Text* text, Py_ssize_t base, bint spaced, bint few) n
             repeated = ~newlines & (delimiters << 1 | is_delimiter(text, bytes[base - 1]))
         if quotes | quoting.inside | quoting.closing:
             inside = find_quoted(text, base, quotes, delimiters, &quoting, &trailed)
-            hidden = newlines & inside
-            while hidden:
-                text.n_newlines += not is_half_of_crlf(block + lowest_bit(hidden))
-                hidden &= hidden - 1
+            if newlines & inside:
+                halves = find_byte(block, c'\n') & find_byte(block - 1, c'\r')
+                text.n_newlines += count_bits(newlines & inside & ~halves)
             delimiters &= ~inside
             newlines &= ~inside
         delimiters &= ~repeated
@@ -158,8 +157,10 @@ cdef inline void find_ends(Text* text, Py_ssize_t base, bint spaced, bint few) n
 cdef bint has_long_fields(const Text* text, Py_ssize_t start) noexcept nogil:
     """Whether the first blocks have at most four fields each."""
     cdef Py_ssize_t base, count = 0, stop = min(start + 2048, text.stop)
+    cdef const uint8_t* block
     for base in range(start, stop, 64):
-        count += count_bits(find_byte(text.bytes + base, text.sep) | find_byte(text.bytes + base, c'\n'))
+        block = text.bytes + base
+        count += count_bits(find_byte(block, text.sep) | find_byte(block, c'\n'))
     return 16 * count < stop - start
 
 

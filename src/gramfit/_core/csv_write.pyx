@@ -54,7 +54,9 @@ cdef inline char* put_number(char* out, double value, const Style* style) noexce
     return put(out, b'"', style.decimal == style.sep)
 
 
-cdef inline char* put_fields(char* out, const Rows* rows, Py_ssize_t first, char sep) noexcept nogil:
+cdef inline char* put_fields(
+    char* out, const Rows* rows, Py_ssize_t first, char sep
+) noexcept nogil:
     """Copy a row's fields, each followed by the separator."""
     cdef const uint32_t* ends = rows.ends + first
     cdef Py_ssize_t field, i
@@ -78,7 +80,7 @@ def format_rows(
     cnp.ndarray buffer=None, cnp.ndarray ends=None, cnp.ndarray rows=None,
     Py_ssize_t n_fields=0, cnp.ndarray order=None,
 ):
-    """A line for each row of `numbers`, after `n_fields` of the row that csv_split found, if given."""
+    """A line for each row of `numbers`, after `n_fields` of the row of text, if any is given."""
     cdef cnp.ndarray values = np.ascontiguousarray(numbers, np.float64)
     cdef Py_ssize_t n_rows = len(values), n_columns = cnp.PyArray_DIM(values, 1), row, column
     cdef Style style = Style(sep, decimal, missing, len(missing))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
-from gramfit._core.csv_numbers import DATE
+from gramfit._core.csv_numbers import ISO_DATE, PATTERNED_DATE
 from gramfit.sources.csv.lines import NUMBERS
 from gramfit.sources.csv.records import Records
 
@@ -44,11 +44,27 @@ _OTHER_DATE = rf"(?i)((mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?({_DATE})([T, ]+{_
 class Column(NamedTuple):
     name: str
     kind: Literal["number", "date", "text", "empty"]
-    form: int = 0  # DATE, or the place of the numbers' unit in UNITS
-    by_format: bool = False  # whether these are dates for date_format to read
+    form: int = 0  # ISO_DATE, PATTERNED_DATE, or the place of the numbers' unit in UNITS
 
 
-def judge_column(
+def judge_columns(
+    names: list[str], records: Records, cells: NDArray[np.intp], date_format: str | None
+) -> tuple[list[Column], NDArray[np.uint8]]:
+    """Each column's kind, from its row of `cells`, and the kinds of those cells."""
+    kinds, units = records.classify(cells)
+    is_number = _IS_NUMBER[kinds]
+    # Most columns hold plain numbers and nothing else, which is seen for all of them at once.
+    is_plain = (is_number == _IS_PRESENT[kinds]).all(1) & is_number.any(1) & ~units.any(1)
+    columns = [
+        Column(name, "number")
+        if is_plain[c] and not date_format
+        else _judge_column(name, records, cells[c], kinds[c], units[c], date_format)
+        for c, name in enumerate(names)
+    ]
+    return columns, kinds
+
+
+def _judge_column(
     name: str,
     records: Records,
     cells: NDArray[np.intp],
@@ -56,7 +72,6 @@ def judge_column(
     units: NDArray[np.uint8],
     date_format: str | None,
 ) -> Column:
-    """A column's kind, from its `cells` (places in `records.ends`) and their kinds and units."""
     present = _IS_PRESENT[kinds]
     if not present.any():
         return Column(name, "empty")
@@ -65,16 +80,16 @@ def judge_column(
     if date_format:
         texts = [records.cell(cell) for cell in cells[:TEXTS_EXAMINED]]
         if 2 * sum(_is_spelled(text, date_format) for text in texts) > len(texts):
-            return Column(name, "date", DATE, by_format=True)
+            return Column(name, "date", PATTERNED_DATE)
     n_numbers, n_first = np.count_nonzero(is_number), min(len(kinds), CELLS_EXAMINED)
     if 2 * max(n_numbers * n_first / len(kinds), np.count_nonzero(is_number[:n_first])) < n_first:
         if 2 * np.count_nonzero(kinds == ord("d")) >= len(kinds):
-            return Column(name, "date", DATE)
+            return Column(name, "date", ISO_DATE)
         texts = [records.cell(cell) for cell in cells[kinds == ord("t")][:TEXTS_EXAMINED]]
-        # The first test spares most files the cost of compiling the pattern.
+        # The first test spares most files the cost of compiling the long pattern.
         dated = [t for t in texts if re.search(r"\d", t) and re.fullmatch(_OTHER_DATE, t)]
         if 2 * len(dated) > len(texts):
-            return Column(name, "date", DATE)
+            return Column(name, "date", ISO_DATE)
         if not n_numbers or not all(re.fullmatch(_STAND_IN, text) for text in texts):
             return Column(name, "text")
     counts = np.bincount(units[is_number])

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from itertools import takewhile
 
+from gramfit._core.csv_numbers import PATTERNED_DATE
 from gramfit.sources.csv.columns import Column
 from gramfit.sources.csv.lines import Line, lines_of
 from gramfit.sources.csv.records import Records
@@ -33,7 +34,7 @@ def footer_of(records: Records, columns: Sequence[Column], count: int | None) ->
 def _is_note(records: Records, line: Line, columns: Sequence[Column]) -> bool:
     least, _, most = records.dialect.widths
     has_width, starts_with_text = least <= line.width <= most, line.kinds[0] == "t"
-    rows_start_with_text = columns[0].kind in ("text", "empty") or columns[0].by_format
+    rows_start_with_text = columns[0].kind in ("text", "empty") or columns[0].form == PATTERNED_DATE
     if has_width and (not starts_with_text or (line.has_value and rows_start_with_text)):
         return False
     first = records.cell(line.first)

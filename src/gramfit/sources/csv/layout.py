@@ -12,7 +12,7 @@ import numpy as np
 
 from gramfit._core.csv_split import MARGIN
 from gramfit.errors import GramfitError
-from gramfit.sources.csv.columns import UNDECIDED, Column, judge_column, proven_decimal
+from gramfit.sources.csv.columns import UNDECIDED, Column, judge_columns, proven_decimal
 from gramfit.sources.csv.inputs import Input
 from gramfit.sources.csv.lines import (
     LINES_EXAMINED,
@@ -36,7 +36,7 @@ from gramfit.sources.csv.records import (
 )
 
 HEAD_BYTES = 1 << 16
-WIDE_HEAD_BYTES = 1 << 20  # the head grows to this in search of enough lines
+WIDE_HEAD_BYTES = 1 << 18  # the head grows to this in search of enough lines
 
 MISSING_NUMBERS = [
     "NA",
@@ -54,6 +54,7 @@ MISSING_NUMBERS = [
 ]
 
 _NEWLINE = re.compile(rb"\r\n?|\n")
+_CONTROL = re.compile(rb"[\0-\x08\x0e-\x1a]")
 _SEP_LINE = re.compile(rb'"?sep=(.)"?[,;\t]*(\r\n?|\n)', re.IGNORECASE)
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a spreadsheet (.xlsx, .ods) or a zip archive; save or unpack it as CSV",
@@ -103,7 +104,8 @@ def _refuse_other_formats(name: str, head: bytes) -> None:
     for magic, description in _OTHER_FORMATS.items():
         if head.startswith(magic):
             raise GramfitError(f"{name} is {description}")
-    if b"\0" in head[:1024]:
+    start = head[:1024]  # a stray NUL does not make a file binary
+    if b"\0" in start and len(_CONTROL.findall(start)) > 1 + len(start) // 50:
         raise GramfitError(
             f"{name} is a binary file, not CSV; if it is text in an encoding such as UTF-16, "
             "name that with encoding= (--encoding)"
@@ -276,11 +278,7 @@ class _Head:
         if not len(rows):  # the scan will refuse the first row
             return [Column(name, "number") for name in names], UNDECIDED
         cells = np.add.outer(np.arange(len(names)), rows)
-        kinds, units = records.classify(cells)
-        columns = [
-            judge_column(name, records, cells[c], kinds[c], units[c], options.date_format)
-            for c, name in enumerate(names)
-        ]
+        columns, kinds = judge_columns(names, records, cells, options.date_format)
         for c in self._named("numeric", names):
             columns[c] = columns[c] if columns[c].kind == "number" else Column(names[c], "number")
         for c in self._named("text", names):

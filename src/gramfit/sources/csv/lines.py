@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,19 +63,21 @@ class Line(NamedTuple):
 
 def lines_of(records: Records, first_line: int = 0) -> Iterator[Line]:
     """The lines from `first_line` on that are not blank."""
-    follows_gap = False
-    for line in range(first_line, len(records.breaks) - 1):
-        first, last = records.breaks[line : line + 2].tolist()
-        start = records.position(first)
-        if last == first + 1 and records.text(start - 1, start + 1) == b"\r\n":
-            continue
-        kinds = records.classify(np.arange(first, last))[0].tobytes().decode()
-        if records.dialect.sep == ord(" ") and records.buffer[records.ends[last] - 1] in b" \t":
-            kinds = kinds[:-1]
-        if kinds.strip("_"):
-            is_comment = _COMMENT.match(records.buffer.data, start, records.ends[last] + 1)
-            yield Line(first, kinds, is_comment is not None, follows_gap)
-        follows_gap = not kinds.strip("_")
+    follows_gap, text = False, records.buffer.data
+    is_spaced, count = records.dialect.sep == ord(" "), 2
+    while first_line < len(records.breaks) - 1:  # in growing batches, as often one is enough
+        breaks = records.breaks[first_line : first_line + count + 1]
+        first_line, count, offset = first_line + count, min(4 * count, 64), int(breaks[0])
+        all_kinds = records.classify(np.arange(offset, breaks[-1]))[0].tobytes().decode()
+        edges = zip(breaks.tolist(), records.ends[breaks].tolist(), strict=True)
+        for (first, before), (last, end) in pairwise(edges):
+            kinds = all_kinds[first - offset : last - offset - (is_spaced and text[end - 1] in b" \t")]
+            if kinds.strip("_"):
+                is_comment = _COMMENT.match(text, before + 1, end + 1) is not None
+                yield Line(first, kinds, is_comment, follows_gap)
+                follows_gap = False
+            elif text[before : end + 1] != b"\r\n":
+                follows_gap = True
 
 
 def line_at(records: Records, first: int | np.integer[Any]) -> Line:

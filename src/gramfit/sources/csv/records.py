@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 MAX_RECORD_BYTES = 16 << 20
 MAX_COLUMNS = 100_000
 
+GROWTH = 1.125  # chunks vary a little in size, and should share one buffer
+
 NO_SEPARATOR = 0x1F  # for a file of one column
 NO_QUOTE = 0
 
@@ -63,7 +65,7 @@ class Records:
     def room(self, size: int) -> memoryview:
         """Space for `size` bytes of text, from position MARGIN."""
         if len(self.buffer) < size + 2 * MARGIN:
-            capacity = size + size // 8 + 2 * MARGIN
+            capacity = int(size * GROWTH) + 2 * MARGIN
             self.buffer = np.empty(capacity, np.uint8)
             # Sized for the worst case, but only the part in use takes memory.
             self._indexes = [np.empty(capacity, np.uint32) for _ in range(3)]

@@ -9,6 +9,7 @@ raised with its line known.
 
 from __future__ import annotations
 
+import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -25,7 +26,7 @@ from gramfit.sources.csv.columns import UNDECIDED
 from gramfit.sources.csv.footer import footer_of
 from gramfit.sources.csv.inputs import Chunk, Input
 from gramfit.sources.csv.lines import line_at, lines_of, skipped_note
-from gramfit.sources.csv.records import Records, TextError, count_newlines, excerpt
+from gramfit.sources.csv.records import Dialect, Records, TextError, count_newlines, excerpt
 from gramfit.sources.csv.totals import Totals
 from gramfit.sources.csv.values import Values
 from gramfit.sources.protocol import Block
@@ -53,7 +54,7 @@ class Workspace(threading.local):
     """One thread's buffers."""
 
     def __init__(self) -> None:
-        self.records = Records()
+        self.records, self.trial = Records(), Records()
         self._numbers = np.empty(0)
 
     def numbers(self, size: int) -> NDArray[np.float64]:
@@ -61,6 +62,18 @@ class Workspace(threading.local):
             spare = np.empty(size + size // 8 + 8)
             self._numbers = spare[-spare.ctypes.data % 64 // 8 :]  # on a cache line
         return self._numbers
+
+
+def _guess_start(text: bytes, dialect: Dialect, trial: Records) -> int:
+    """The last line break that seems to be outside quotes, in text cut from a file; or -1."""
+    if dialect.quote not in text or not (first := re.search(rb"[\r\n]", text)):
+        return max(text.rfind(b"\n"), text.rfind(b"\r"))
+    # Splitting from a wrong start falls into step at the next quote, or shows a runaway one.
+    for opening in b"\n", bytes([ord("\n"), dialect.quote]):
+        trial.load(opening + text[first.end() :], dialect)
+        if trial.runaway < 0 and len(trial.breaks) > 1:
+            return len(text) - len(trial.tail())
+    return -1
 
 
 class Scan:
@@ -114,15 +127,9 @@ class Scan:
         try:
             view = records.room(n_behind + chunk.size)
             chunk.fill(view)
-            behind = view[:n_behind].tobytes()
-            start = max(behind.rfind(b"\n"), behind.rfind(b"\r"))
+            start = _guess_start(view[:n_behind].tobytes(), dialect, self.workspace.trial)
             if start < 0:
                 return chunk, None
-            if dialect.quote in behind:
-                # Splitting from a wrong start nearly always falls into step at the next quote.
-                first = min(at for at in (behind.find(b"\n"), behind.find(b"\r")) if at >= 0)
-                records.split(MARGIN + first, MARGIN + n_behind, dialect)
-                start = int(records.ends[-1]) - MARGIN
             records.split(MARGIN + start, MARGIN + len(view), dialect)
             records.check_quotes(is_whole=False)
             if records.ragged_line >= 0:

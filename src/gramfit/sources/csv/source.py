@@ -12,7 +12,7 @@ from gramfit import progress
 from gramfit._core.csv_numbers import UNITS
 from gramfit.errors import GramfitError
 from gramfit.parallel import thread_count
-from gramfit.sources.csv.columns import UNDECIDED, Column, judge_column
+from gramfit.sources.csv.columns import UNDECIDED, Column, judge_columns
 from gramfit.sources.csv.inputs import Input
 from gramfit.sources.csv.layout import Layout, folded, read_layout
 from gramfit.sources.csv.options import Options
@@ -100,15 +100,11 @@ class CsvSource(Source):
         files = {id(layout): file for file, layout in enumerate(self.layouts)}
 
         def judge(_: Block, records: Records, values: Values) -> dict[int, Column]:
-            found, places = {}, self.places[files[id(values.layout)]]
-            for field in empty:
-                if self.fields[field].kind == "empty" and (place := places[field]) is not None:
-                    [cells], name = records.cells([place]), values.columns[place].name
-                    kinds, units = records.classify(cells)
-                    found[field] = judge_column(
-                        name, records, cells, kinds, units, self.options.date_format
-                    )
-            return found
+            places = self.places[files[id(values.layout)]]
+            present = {field: place for field in empty if (place := places[field]) is not None}
+            cells = records.cells(list(present.values()))
+            found, _kinds = judge_columns([""] * len(cells), records, cells, self.options.date_format)
+            return dict(zip(present, found, strict=True))
 
         with closing(self.scan_text(Request([]), judge, thread_count(), "keep")) as judgements:
             for found in judgements:
@@ -204,9 +200,8 @@ def _reconciled(layouts: list[Layout], places: list[list[int | None]]) -> list[L
         first = next((c[p] for c, p in present if c[p].kind != "empty"), None)
         for columns, place in present:
             column = columns[place]
-            if first and (column.kind != first.kind or (column.form and first.form)):
-                by_format = column.by_format or first.by_format
-                columns[place] = first._replace(name=column.name, by_format=by_format)
+            if first and (column.kind != first.kind or (column.form > 0 and first.form > 0)):
+                columns[place] = first._replace(name=column.name)
     proven = {layout.decimal for layout in layouts} - {UNDECIDED}
     shared = proven.pop() if len(proven) == 1 else UNDECIDED
     return [layout._replace(decimal=layout.decimal or shared) for layout in layouts]

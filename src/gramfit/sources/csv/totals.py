@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from gramfit._core.csv_numbers import DATE
 from gramfit.errors import GramfitError
 from gramfit.sources.csv.lines import is_totals_label, line_at
 from gramfit.sources.csv.options import option
@@ -53,7 +52,7 @@ class Totals:
         self, name: str, values: Values, choice: str | None, note: Callable[[str], None]
     ) -> None:
         self.name, self.values, self.choice, self.note = name, values, choice, note
-        self.summed = values.forms != DATE
+        self.summed = values.forms >= 0  # not dates
         self.sums: Floats = np.zeros(len(values.fields))
         self.n_rows = 0
         self.first: _Row | None = None

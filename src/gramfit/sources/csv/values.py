@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gramfit._core import csv_numbers
-from gramfit._core.csv_numbers import DATE, UNITS
+from gramfit._core.csv_numbers import ISO_DATE, PATTERNED_DATE, UNITS
 from gramfit.errors import GramfitError
 from gramfit.sources.csv.columns import COMMA, POINT, UNDECIDED, days_of, proven_decimal
 from gramfit.sources.csv.layout import Layout
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 SPARE_ROWS = 8  # the core writes whole vectors
 DATES_REMEMBERED = 1 << 14
+# What the C library's strptime, which is far faster, reads as Python's does.
+_SHARED_PATTERN = r"([^%]|%[YymdbBHIMSp])*"
 _ENCODING_ADVICE = "name the file's encoding with encoding= (--encoding), such as cp1252 or cp949"
 
 
@@ -47,7 +49,8 @@ class Values:
         self.dialect, self.columns = layout.dialect, layout.columns
         self.fields = np.array(numbers, np.int32)
         self.forms = np.array([self.columns[field].form for field in numbers], np.int32)
-        self.by_format = [c for c, field in enumerate(numbers) if self.columns[field].by_format]
+        pattern = options.date_format or ""
+        self.date_pattern = pattern.encode() if re.fullmatch(_SHARED_PATTERN, pattern) else b""
         self.missing_texts = {"", "NA", *options.na}
         self.days_of = lru_cache(DATES_REMEMBERED)(self._days_of)
         self._decide(layout.decimal)
@@ -95,13 +98,14 @@ class Values:
             dialect.quote,
             self.decimal,
             dialect.missing,
+            self.date_pattern,
             self.markers,
             self.fields,
             self.forms,
             out,
         )
-        for c in self.by_format:
-            unread.pop(c, None)
+        for c in [c for c in unread if self.forms[c] == PATTERNED_DATE]:  # Python has the last word
+            del unread[c]
             text, spans = records.text(0, records.stop), records.spans(self.fields[c])
             days = [
                 self.days_of(text[a:b]) for a, b in zip(*map(np.ndarray.tolist, spans), strict=True)
@@ -139,12 +143,12 @@ class Values:
     def value(self, field: int, written: bytes) -> float | None:
         """One cell as `numbers` reads it, or None if that would be an error."""
         column, dialect = self.columns[field], self.dialect
-        if column.by_format:
+        if column.form == PATTERNED_DATE:
             return self.days_of(written)
         value = csv_numbers.read(written, dialect.quote, self.decimal, dialect.missing, column.form)
         return (
             math.nan
-            if len(self.markers) and column.form != DATE and value in self.markers
+            if len(self.markers) and column.form >= 0 and value in self.markers
             else value
         )
 
@@ -152,7 +156,7 @@ class Values:
         text = self.dialect.unquote(written).decode(errors="replace")
         days = days_of(text, str(self.options.date_format))
         if days is None:
-            return csv_numbers.read(written, self.dialect.quote, 0, self.dialect.missing, DATE)
+            return csv_numbers.read(written, self.dialect.quote, 0, self.dialect.missing, ISO_DATE)
         return days
 
     def _level(self, field: int, written: bytes) -> Any:
