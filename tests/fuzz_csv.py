@@ -23,7 +23,7 @@ FOLDER = CHECKOUT / "build" / "fuzz"
 MODULES = {"cpu", "keys", "csv_split", "csv_numbers", "csv_write"}
 SANITIZE = "-fsanitize=address,undefined -fno-sanitize-recover=all"
 TOKENS = [
-    *(bytes([byte]) for byte in b"\"\"\",,;\t| \n\n\r.-+eE#%$'0159\0\x1f\xe2\xff"),
+    *(bytes([byte]) for byte in b'""",,;\t| \n\n\r.-+eE#%$\'0159\0\x1f\xe2\xff'),
     *(b'""', b"\r\n", b"NA", b"Total", b"inf", b"true", b"1e-400", b"e+308", b"9" * 25, b"0" * 900),
     *(b"2024-02-29T23:59:60.5+09:00", b"sep=;\n", b"," * 70, b"\n" * 70, b" " * 70, b'"' * 65),
     *(mark.encode() for mark in "€−\u00a0\u202f\ufeff"),
@@ -115,7 +115,10 @@ def fuzz(options):
 
     assert Path(_core.__file__).is_relative_to(FOLDER)
     rng = random.Random(options.seed)
-    texts = [*forms.SAME.values(), *(t for t, _ in [*forms.NOTED.values(), *forms.REFUSED.values()])]
+    texts = [
+        *forms.SAME.values(),
+        *(t for t, _ in [*forms.NOTED.values(), *forms.REFUSED.values()]),
+    ]
     texts += [properties.random_table(rng)[1] for _ in range(30)]
     for spell in [*properties.SPELLINGS.values()] * 3:
         texts.append("a;b\n" + "".join(f"{spell(rng)};{spell(rng)}\n" for _ in range(70)))

@@ -71,12 +71,14 @@ def lines_of(records: Records, first_line: int = 0) -> Iterator[Line]:
         all_kinds = records.classify(np.arange(offset, breaks[-1]))[0].tobytes().decode()
         edges = zip(breaks.tolist(), records.ends[breaks].tolist(), strict=True)
         for (first, before), (last, end) in pairwise(edges):
-            kinds = all_kinds[first - offset : last - offset - (is_spaced and text[end - 1] in b" \t")]
+            kinds = all_kinds[
+                first - offset : last - offset - (is_spaced and text[end - 1] in b" \t")
+            ]
             if kinds.strip("_"):
                 is_comment = _COMMENT.match(text, before + 1, end + 1) is not None
                 yield Line(first, kinds, is_comment, follows_gap)
                 follows_gap = False
-            elif text[before : end + 1] != b"\r\n":
+            elif bytes(text[before : end + 1]) != b"\r\n":
                 follows_gap = True
 
 

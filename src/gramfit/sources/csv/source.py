@@ -103,7 +103,9 @@ class CsvSource(Source):
             places = self.places[files[id(values.layout)]]
             present = {field: place for field in empty if (place := places[field]) is not None}
             cells = records.cells(list(present.values()))
-            found, _kinds = judge_columns([""] * len(cells), records, cells, self.options.date_format)
+            found, _kinds = judge_columns(
+                [""] * len(cells), records, cells, self.options.date_format
+            )
             return dict(zip(present, found, strict=True))
 
         with closing(self.scan_text(Request([]), judge, thread_count(), "keep")) as judgements:

@@ -147,9 +147,7 @@ class Values:
             return self.days_of(written)
         value = csv_numbers.read(written, dialect.quote, self.decimal, dialect.missing, column.form)
         return (
-            math.nan
-            if len(self.markers) and column.form >= 0 and value in self.markers
-            else value
+            math.nan if len(self.markers) and column.form >= 0 and value in self.markers else value
         )
 
     def _days_of(self, written: bytes) -> float | None:
