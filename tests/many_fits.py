@@ -37,7 +37,8 @@ def assert_promise(fits, at, x, y, weights=None, intercept=True):
     assert fits.n[at] == exact.n
     assert (np.abs(fits.coef[at] - exact.coef) <= 1e-11 * scale).all()
     np.testing.assert_allclose(fits.r2[at], exact.r2, atol=1e-11)
-    if exact.sigma >= 1e-9 * np.max(np.abs(exact.coef[intercept:]) * sd_x):
+    unit = 1 if weights is None else np.sqrt(weights.mean())
+    if exact.sigma >= 1e-9 * unit * np.max(np.abs(exact.coef[intercept:]) * sd_x):
         np.testing.assert_allclose(fits.stderr[at], exact.stderr, rtol=1e-9)
         np.testing.assert_allclose(fits.sigma[at], exact.sigma, rtol=1e-9)
 

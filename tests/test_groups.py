@@ -14,7 +14,7 @@ from gramfit.many.grouped import solved_groups
 
 @pytest.fixture
 def short_blocks(monkeypatch):
-    monkeypatch.setattr(grouping, "VALUES_PER_BLOCK", 4000)
+    monkeypatch.setattr(grouping, "ROWS_PER_BLOCK", 500)
 
 
 def shuffled_groups(seed, sizes, n_columns):

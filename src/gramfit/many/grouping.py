@@ -31,7 +31,8 @@ if TYPE_CHECKING:
 MAX_GROUPS = 4_000_000
 MAX_BYTES = 8 << 30  # of all the groups' moments
 # Long blocks give each group several rows for every merge that it costs.
-VALUES_PER_BLOCK = 1 << 20
+ROWS_PER_BLOCK = 1 << 17
+MAX_BLOCK_VALUES = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -138,7 +139,7 @@ def _sum_source(
 ) -> GroupedSums:
     coder = KeyCoder(label_positions(source, "by", by))
     total = _Total(Reader(design, source, labels=coder.labels), coder, names, refuse)
-    min_rows = VALUES_PER_BLOCK // max(total.stack.width, 8)
+    min_rows = min(ROWS_PER_BLOCK, MAX_BLOCK_VALUES // total.stack.width)
     for part in total.reader.scan(total.sum_block, threads, min_rows):
         total.add(part)
     return total.finish((*source.notes, *notes))
