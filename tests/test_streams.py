@@ -67,6 +67,10 @@ def test_a_pandas_reader_of_chunks_is_not_taken_for_a_file():
     assert_array_equal(read_numbers(chunks), [[1], [2], [3]])
 
 
+def test_small_tables_fill_many_blocks():
+    assert_holds(open_source([rows(k, k + 7000) for k in range(0, 280_000, 7000)]), 280_000)
+
+
 def test_small_tables_make_one_block():
     source = open_source(rows(k, k + 2) for k in range(0, 200, 2))
     assert list(source.scan(Request([0]), lambda block: block.n_rows, 2)) == [200]

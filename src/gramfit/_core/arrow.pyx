@@ -1,5 +1,5 @@
 # cython: infer_types=False
-# (Inference does not terminate on the structs below, which refer to themselves.)
+# (Cython's type inference can loop forever on the methods of Chunks.)
 """Reads memory lent through the Arrow C data interface.
 
 The structs are restated from https://arrow.apache.org/docs/format/CDataInterface.html and

@@ -31,7 +31,8 @@ def open_table(data: Any, role: str | None = None) -> Table:
         return pandas_table(data, role)
     if is_dask(data):
         raise GramfitError(
-            f"{role} is Dask data, so the rest must be too; or call .compute() on it"
+            f"{role or 'a table'} is Dask data, which must be passed as the data or beside other "
+            "Dask data; otherwise call .compute() on it"
         )
     if is_arrow(data):
         from gramfit.sources.arrow import arrow_table

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from gramfit._core.arrow import Batch, Chunks, Stream, batch_of, schema_of
 from gramfit.errors import GramfitError
@@ -25,7 +25,7 @@ def open_arrow(data: Any) -> Source:
     if isinstance(data, getattr(sys.modules.get("polars"), "DataFrame", ())):
         from gramfit.sources.polars import polars_table
 
-        return polars_table(data)
+        return polars_table(cast(Any, data))
     # A DuckDB relation has a length, but finds it by running its query.
     is_query = hasattr(type(data), "fetchall")
     if hasattr(type(data), "__len__") and not is_query:
@@ -102,7 +102,7 @@ def _table(
     format_string, name, children, _ = schema
     if one_column or format_string != STRUCT:
         table = Table.of_columns(
-            [arrow_column(name or role or "x0", schema, chunks)], chunks.n_rows
+            [arrow_column(name or ("x0" if role is None else role), schema, chunks)], chunks.n_rows
         )
         table.named = bool(name)
     elif chunks.may_hold_nulls() and (nulls := chunks.nulls()) is not None and nulls.any():

@@ -60,6 +60,8 @@ def arrow_column(name: str, schema: Schema, chunks: Chunks) -> Column:
         return _Dictionary(name, chunks, np.dtype(NUMPY_TYPES[code]), dictionary)
     if code in NUMPY_TYPES:
         dtype = np.dtype(NUMPY_TYPES[code])
+        if len(chunks.run_ends()) == 1 and not chunks.may_hold_nulls():
+            return ArrayColumn(name, chunks.values(dtype))
         return _Values(name, chunks, dtype, lambda run: run.values(dtype), dtype.kind in REAL_KINDS)
     if code in TEXT_ENTRY_BYTES:
         return _Text(name, chunks, TEXT_ENTRY_BYTES[code])

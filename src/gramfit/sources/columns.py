@@ -40,7 +40,7 @@ class Column(ABC):
 
     @property
     def is_view(self) -> bool:
-        """Whether its numbers are read without a copy."""
+        """Whether its numbers are likely to be read without a copy."""
         return False
 
     @abstractmethod
@@ -62,9 +62,9 @@ class ArrayColumn(Column):
 
     @property
     def is_view(self) -> bool:
-        if self.mask is not None and not self.mask.any():  # looked at only if the column is used
-            self.mask = None
-        return self.mask is None and self.values.dtype.kind in REAL_KINDS
+        # A guess from the first rows: reading a whole mask here would keep the threads waiting.
+        is_full = self.mask is None or not self.mask[:ROWS_PER_PROBE].any()
+        return is_full and self.values.dtype.kind in REAL_KINDS
 
     def _kind(self) -> Kind:
         if self.values.dtype.kind == "O":
@@ -76,7 +76,7 @@ class ArrayColumn(Column):
         return self.values[rows], None if self.mask is None else self.mask[rows]
 
     def numbers(self) -> Reader:
-        if self.is_view:
+        if self.mask is None and self.is_view:
             return self.values.__getitem__
         return lambda rows: as_numbers(self.field.name, *self._read(rows))
 

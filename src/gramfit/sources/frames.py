@@ -21,7 +21,9 @@ MASKED_ARRAYS = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.Bool
 
 def pandas_table(data: Any, role: str | None) -> Table:
     if isinstance(data, pd.DataFrame):
-        columns = [_column(str(name), series) for name, series in data.items()]
+        # `items` is the public way, but making a Series of each column costs more than a small fit.
+        arrays = zip(data.columns.tolist(), data._iter_column_arrays(), strict=True)
+        columns = [_column(str(name), array) for name, array in arrays]
         table = Table.of_columns(columns, len(data))
         # A frame made from a bare array has only positions for names.
         table.named = role is None or not isinstance(data.columns, pd.RangeIndex)
@@ -36,7 +38,7 @@ def pandas_table(data: Any, role: str | None) -> Table:
 
 
 def _column(name: str, values: Any) -> Column:
-    """The column for a Series, an Index or one of pandas' own arrays."""
+    """The column for a Series, an Index, or the array that holds one."""
     if isinstance(values.dtype, np.dtype):
         return array_column(
             name, np.asarray(values.values if hasattr(values, "values") else values)

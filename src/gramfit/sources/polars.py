@@ -1,6 +1,6 @@
-"""polars frames, exported a column at a time, because exporting a whole frame can copy it."""
+"""polars frames, exported a column at a time wherever exporting the whole frame would copy it."""
 
-from typing import Any
+import polars
 
 from gramfit.sources.arrow import arrow_table
 from gramfit.sources.columns import Column, ConvertedColumn
@@ -8,23 +8,24 @@ from gramfit.sources.protocol import Field
 from gramfit.sources.table import Table
 
 
-def polars_table(frame: Any) -> Table:
+def polars_table(frame: polars.DataFrame) -> Table:
+    if polars.Categorical not in frame.dtypes and set(frame.n_chunks("all")) == {1}:
+        return arrow_table(frame, None)
     columns: list[Column] = []
     batch_ends: set[int] = set()
     for series in frame.get_columns():
-        if type(series.dtype).__name__ == "Categorical":
+        if series.dtype == polars.Categorical:
             columns.append(_categorical(series))
         else:
-            exported = arrow_table(series, None, one_column=True)
+            exported = arrow_table(series, series.name, one_column=True)
             columns.append(exported.column(0))
-            columns[-1].field = columns[-1].field._replace(name=series.name)
             batch_ends.update(exported.batch_ends)
     table = Table.of_columns(columns, len(frame))
     table.batch_ends = sorted(batch_ends)
     return table
 
 
-def _categorical(series: Any) -> Column:
+def _categorical(series: polars.Series) -> Column:
     """Exporting one renumbers every row."""
     field = Field(series.name, "text" if series.null_count() < max(len(series), 1) else "empty")
     return ConvertedColumn(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from gramfit.sources.table import Table
 # Tables of fewer values are copied together, because each block has a cost of its own.
 SMALL_TABLE_VALUES = 1 << 14
 VALUES_GATHERED = 1 << 18
-MAX_TABLES_GATHERED = 1 << 10
 
 
 class TableStream(Source):
@@ -53,7 +52,7 @@ class TableStream(Source):
             if not self.rereadable:
                 raise read_twice()
             sources = self._sources()
-        small = _SmallTables(work)
+        small = _SmallTables(request, work)
         matcher, width = ColumnMatcher(request, self.fields), request.width
         for number, source in enumerate(sources):
             place = f"table {number}"
@@ -64,11 +63,11 @@ class TableStream(Source):
                 )
             own = matcher.request_for(source.fields, place)
             is_small = isinstance(source, Table) and source.n_rows * width < SMALL_TABLE_VALUES
-            if not is_small or small.is_full(width):
+            if not is_small or small.is_full():
                 yield from small.flush()
             try:
                 if is_small:
-                    small.add(place, source.scan(own, _copy, 1))
+                    small.add(place, cast(Table, source), own)
                 else:
                     yield from source.scan(own, work, threads)
             except GramfitError as error:
@@ -113,41 +112,45 @@ class ColumnMatcher:
         )
 
 
-def _copy(block: Block) -> Block:
-    """A block that outlives its source, with its numbers as one float64 array."""
-    numbers = np.vstack([np.empty((0, block.n_rows)), *(piece.T for piece in block.numbers)])
-    return Block(block.n_rows, [numbers.T], [codes.copy() for codes in block.labels])
-
-
 class _SmallTables:
     """Copies of consecutive small tables, waiting to make up one block."""
 
-    def __init__(self, work: Callable[[Block], Any]) -> None:
+    def __init__(self, request: Request, work: Callable[[Block], Any]) -> None:
         self.work = work
-        self.tables: list[tuple[str, list[Block]]] = []
+        self.enough_rows = max(VALUES_GATHERED // request.width, 1)
+        room = self.enough_rows + SMALL_TABLE_VALUES // request.width
+        self.numbers = np.empty((len(request.numbers), room))
+        self.labels = np.empty((len(request.labels), room), np.int32)
         self.n_rows = 0
+        self.starts: list[tuple[int, str]] = []  # the first row of each table, and its name
 
-    def add(self, place: str, copies: Iterable[Block]) -> None:
-        blocks = list(copies)
-        self.tables.append((place, blocks))
-        self.n_rows += sum(block.n_rows for block in blocks)
+    def add(self, place: str, table: Table, request: Request) -> None:
+        if not table.n_rows:
+            return
+        try:
+            block = table.block_reader(request)(slice(0, table.n_rows))
+        except RowError as error:
+            raise error.at(f"row {error.row}") from None
+        self.starts.append((self.n_rows, place))
+        rows, column = slice(self.n_rows, self.n_rows + block.n_rows), 0
+        for piece in block.numbers:
+            width = piece.size // block.n_rows
+            self.numbers[column : column + width, rows] = piece.T
+            column += width
+        for column, codes in enumerate(block.labels):
+            self.labels[column, rows] = codes
+        self.n_rows = rows.stop
 
-    def is_full(self, width: int) -> bool:
-        return self.n_rows * width >= VALUES_GATHERED or len(self.tables) == MAX_TABLES_GATHERED
+    def is_full(self) -> bool:
+        return self.n_rows >= self.enough_rows
 
     def flush(self) -> Iterator[Any]:
-        tables, n_rows, self.tables, self.n_rows = self.tables, self.n_rows, [], 0
+        starts, n_rows, self.starts, self.n_rows = self.starts, self.n_rows, [], 0
         if not n_rows:
             return
-        blocks = [block for _, blocks in tables for block in blocks]
-        numbers = np.concatenate([block.numbers[0] for block in blocks])
-        labels = [np.concatenate(c) for c in zip(*(block.labels for block in blocks), strict=True)]
+        numbers = [self.numbers[:, :n_rows].T] if len(self.numbers) else []
         try:
-            yield self.work(Block(n_rows, [numbers] if numbers.size else [], labels))
+            yield self.work(Block(n_rows, numbers, list(self.labels[:, :n_rows])))
         except RowError as error:
-            row = error.row
-            for place, blocks in tables:
-                if row < (length := sum(block.n_rows for block in blocks)):
-                    raise error.at(f"{place}, row {row}") from None
-                row -= length
-            raise
+            start, place = max(entry for entry in starts if entry[0] <= error.row)
+            raise error.at(f"{place}, row {error.row - start}") from None

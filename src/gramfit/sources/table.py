@@ -23,8 +23,11 @@ if TYPE_CHECKING:
     Part = Column | NDArray[Any]
 
 FEW_BLOCKS = 32
-# A batch this many times shorter than a block is still cheaper to read alone than to copy.
-SHORT_BATCH = 8
+# A batch of this many values is cheaper to read alone than to copy together with others.
+LONG_BATCH_VALUES = 1 << 16
+COPIED_BLOCK_VALUES = 1 << 18
+# With fewer, a block's cross-products would be ill-conditioned, and so slow to sum.
+ROWS_PER_COLUMN = 8
 
 
 class Table(Source):
@@ -81,7 +84,7 @@ class Table(Source):
         )
 
     def column(self, position: int) -> Column:
-        (part,) = self._select([position])
+        (part,) = self._select([position]) if len(self.fields) > 1 else self.parts
         if isinstance(part, Column):
             return part
         return ArrayColumn(self.fields[position].name, part if part.ndim == 1 else part[:, 0])
@@ -102,15 +105,23 @@ class Table(Source):
         return [part if _width(part) == 1 else part[:, start:stop] for part, start, stop in runs]
 
     def _cut(self, request: Request) -> list[slice]:
-        min_rows = shortest = request.min_rows
+        min_rows = enough_alone = enough_copied = request.min_rows
         if len(self.batch_ends) > 1 and self.is_view(request):
-            shortest //= SHORT_BATCH
+            # Blocks asked for as views may be very long, but one that spans batches is a copy.
+            enough_alone, enough_copied = (
+                min(min_rows, max(values // request.width, ROWS_PER_COLUMN * request.width))
+                for values in (LONG_BATCH_VALUES, COPIED_BLOCK_VALUES)
+            )
         blocks: list[slice] = []
         start = 0
-        for end in self.batch_ends:
-            if end - start >= shortest:
-                blocks += _equal_blocks(start, end, min_rows)
-                start = end
+        for batch_start, end in pairwise([0, *self.batch_ends]):
+            if end - batch_start >= enough_alone:
+                blocks += _equal_blocks(start, batch_start, min_rows)
+                start = batch_start
+            elif end - start < enough_copied:
+                continue
+            blocks += _equal_blocks(start, end, min_rows)
+            start = end
         return blocks + _equal_blocks(start, self.n_rows, min_rows)
 
 
@@ -139,7 +150,7 @@ def _follows(left: Part, right: Part) -> bool:
     return (
         not b.flags.c_contiguous
         and (a.dtype, a.strides) == (b.dtype, b.strides)
-        and left.is_view
+        and left.mask is right.mask is None
         and right.is_view
         and b.ctypes.data - a.ctypes.data == a.itemsize
     )
