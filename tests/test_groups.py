@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from many_fits import assert_promise, hard_problem, same_bits
+from oracle import ExactFit, digits
 
 import gramfit
 from gramfit import GramfitError, GramfitWarning
@@ -110,6 +111,18 @@ def test_small_and_collinear_groups_get_one_warning():
     assert np.isnan(fits.predict(data)).nonzero()[0].tolist() == [25]
     with pytest.raises(GramfitError, match="no usable rows"):
         fits["none"]
+
+
+@pytest.mark.kernel
+@pytest.mark.filterwarnings("ignore:.*nearly dependent")
+@pytest.mark.parametrize(("name", "degree", "least"), [("Wampler5", 5, 14), ("Filip", 10, 10)])
+def test_nist_sets_in_every_kind_of_lane(shared, name, degree, least):
+    y, x = np.loadtxt(shared / f"nist/linear/{name}.csv", delimiter=",", skiprows=1).T
+    powers = x[:, None] ** np.arange(degree + 1)
+    x, right = powers[:, 1:], ExactFit(powers[:, 1:], y).coef
+    assert digits(gramfit.fit_by(x, y, by=np.zeros(len(y))).coef[0], right) >= least
+    assert digits(gramfit.fit_rolling(x, y, window=len(y)).coef[-1], right) >= least
+    assert digits(gramfit.lstsq(powers[None], y)[0][0], right) >= least
 
 
 def test_nearly_dependent_groups_warn():
@@ -247,6 +260,11 @@ def test_keys_match_by_spelling():
         fits = gramfit.fit_by(data, "y ~ 1", by="g")
     assert fits.keys == [2, "A", "a"]
     assert fits.coef[0] == fits["2"].coef == 3
+
+
+def test_keys_as_a_list_of_text():
+    fits = gramfit.fit_by([1, 2, 1, 2], [5, 7, 0, 1], by=["a", "a", "b", "b"])
+    assert fits.predict([3, 3], by=["b", "b"]).tolist() == [2, 2]
 
 
 def test_refusals(sales, monkeypatch):

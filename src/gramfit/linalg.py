@@ -81,7 +81,7 @@ def _is_ours(a: Array, b: Array) -> bool:
 
 
 def _by_numpy(a: Array, b: Array, rcond: float | None) -> Answer:
-    if a.dtype.kind in "fc" and b.dtype.kind in "fc":
+    if a.dtype.kind in "cfiub" and b.dtype.kind in "cfiub":
         _refuse_non_finite(a, b)
     return np.linalg.lstsq(a, b, rcond)
 
@@ -131,7 +131,7 @@ def _solve_one(a: Array, b: Array, rcond: float | None) -> Answer:
 
 
 def _sum_blocks(a: Array, b: Array) -> Sums:
-    min_rows, across, within = plan(a.shape[1] + b.shape[1], True, thread_count())
+    min_rows, across, within = plan(a.shape[1] + b.shape[1], len(a), thread_count())
     count = max(1, len(a) // min_rows)
     count += count % 2 if count > 1 else 0
     blocks = (slice(len(a) * i // count, len(a) * (i + 1) // count) for i in range(count))

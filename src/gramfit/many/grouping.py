@@ -15,7 +15,7 @@ from gramfit.design.names import listed, unused_name
 from gramfit.errors import GramfitError, RowError
 from gramfit.gathering import refuses_missing
 from gramfit.many.binding import bind
-from gramfit.many.keys import KeyCoder, key_order, spellings
+from gramfit.many.keys import KeyCoder, as_argument, key_order, spellings
 from gramfit.many.stack import MAX_LANE_WIDTH, SumsStack, record_size, sum_by_code
 from gramfit.parallel import thread_count
 from gramfit.sources.protocol import PartitionedSource, Source
@@ -82,7 +82,7 @@ def _regrouped(parts: list[GroupedSums]) -> GroupedSums:
     first = parts[0]
     columns = [[key for part in parts for key in part.keys[name]] for name in first.keys]
     position: dict[Any, int] = {}
-    codes = np.array([position.setdefault(key, len(position)) for key in spellings(columns)])
+    codes = np.array([position.setdefault(key, len(position)) for key in spellings(columns)], int)
     _check_size(len(position), first.stack.width)
     firsts = np.unique(codes, return_index=True)[1]
     order = key_order([[column[at] for at in firsts.tolist()] for column in columns])
@@ -113,7 +113,7 @@ def sum_groups(
     threads: int | None = None,
 ) -> GroupedSums:
     """The moments of `fit_by`, without any warning, for parts of the data to be merged first."""
-    refuse = refuses_missing(missing)
+    refuse, by = refuses_missing(missing), as_argument(by)
     source, design, notes = bind(data, y, x, weights, intercept, threads, {"by": by})
     positions = label_positions(source, "by", by)
     if not positions or len(set(positions)) < len(positions):
