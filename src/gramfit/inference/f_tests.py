@@ -131,7 +131,7 @@ def linear_test(model: Model, hypothesis: Any, values: Any) -> FTest:
 
     whitened = solution.whiten_combinations(matrix)
     estimate = solution.estimate_combinations(matrix)
-    fvalue = _wald_of(model, whitened, estimate - values[:, None])
+    fvalue = _wald(model, *_orthonormal(model, whitened, estimate - values[:, None]))
     return FTest(
         responses=model.responses,
         se=model.se,
@@ -179,9 +179,8 @@ def compare(first: Model, second: Model) -> Comparison:
     solution = large._solution
     if added is not None:
         # Unlike a difference of two residual sums, this keeps its digits when it is small.
-        whitened, coef = solution.unwhiten[added], solution.coef[added]
-        fvalue = _wald_of(large, whitened, coef)
-        sum_sq = _sum_of_squares(_orthonormal(whitened, coef)[1])
+        gaps, roots = _orthonormal(large, solution.unwhiten[added], solution.coef[added])
+        fvalue, sum_sq = _wald(large, gaps, roots), _sum_of_squares(gaps)
     elif large._sandwich is None:
         with np.errstate(all="ignore"):
             gain = np.square(small._solution.sigma / solution.sigma) * small._df - large._df
@@ -211,17 +210,12 @@ def f_of_effects(model: Figures, regressors: NDArray[np.intp], effects: Floats) 
     return _wald(model, effects[regressors], roots)
 
 
-def _wald_of(model: Model, whitened: Floats, gaps: Floats) -> Floats:
-    """F for whitened combinations of the coefficients that miss their values by `gaps`."""
-    basis, gaps = _orthonormal(whitened, gaps)
-    return _wald(model, gaps, None if model._sandwich is None else basis @ model._sandwich.roots)
-
-
-def _orthonormal(whitened: Floats, gaps: Floats) -> tuple[Floats, Floats]:
-    """The same restrictions, recombined to have independent classical errors of sigma."""
+def _orthonormal(model: Model, whitened: Floats, gaps: Floats) -> tuple[Floats, Floats | None]:
+    """Recombine whitened restrictions, which the fit misses by `gaps`, into what `_wald` takes."""
     sizes = np.abs(whitened).max(axis=1)[:, None]
     basis, triangle = np.linalg.qr((whitened / sizes).T)
-    return basis.T, np.linalg.solve(triangle.T, gaps / sizes)
+    roots = None if model._sandwich is None else basis.T @ model._sandwich.roots
+    return np.linalg.solve(triangle.T, gaps / sizes), roots
 
 
 def _wald(model: Figures, gaps: Floats, roots: Floats | None) -> Floats:
