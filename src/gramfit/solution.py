@@ -184,9 +184,10 @@ class Solution:
 
     def whiten_combinations(self, rows: Floats, low_parts: Floats | None = None) -> Floats:
         """rows @ T, for rows aligned with `coef`, without the cancellation of a float64 product."""
-        whitened = _applied(self._combination_whitening, [rows], len(self.coef))
-        if low_parts is not None:
-            whitened += _applied(self._combination_whitening, [low_parts], len(self.coef))
+        plain, exact = self._combination_whitening
+        whitened = _applied(exact or plain, [rows], len(self.coef))
+        if exact and low_parts is not None:
+            whitened += _applied(plain, [low_parts], len(self.coef))
         return whitened
 
     def estimate_combinations(self, rows: Floats) -> Floats:
@@ -244,8 +245,18 @@ class Solution:
         return self._whitening_map(exact=self.condition > MAX_PLAIN_CANCELLATION)
 
     @cached_property
-    def _combination_whitening(self) -> AffineMap:
-        return self._linear(*self._whitening_parts(), band=0)
+    def _combination_whitening(self) -> tuple[AffineMap, AffineMap | None]:
+        """In float64; and in double-double, if the uncentred columns cancel too much for that."""
+        matrix, p = self.unwhiten, self.n_regressors
+        zeros = np.zeros((2, len(matrix)))
+        plain = _affine(_planes(matrix), zeros, zeros, exact=False, band=0)
+        root_weight = np.ldexp(np.sqrt(self.means[0, 0]), self.exponents[0])
+        with np.errstate(all="ignore"):
+            norms = lengths(self.triangle.T) + root_weight * np.abs(self._centres[0, :p])
+            terms = np.einsum("i,ij->j", norms, np.abs(matrix[int(self.intercept) :]))
+        if terms.max(initial=0) <= MAX_PLAIN_CANCELLATION:
+            return plain, None
+        return plain, self._linear(*self._whitening_parts(), band=0)
 
     def _whitening_map(self, exact: bool) -> AffineMap:
         matrix, level = self._whitening_parts()
