@@ -6,6 +6,7 @@
 #include "vector.h"
 
 #define VECTOR_OF(type) type __attribute__((vector_size(8 * LANES), aligned(1), may_alias))
+typedef uint32_t __attribute__((may_alias)) half_word;
 typedef VECTOR_OF(uint64_t) words;
 typedef VECTOR_OF(uint32_t) words_as_32;
 typedef VECTOR_OF(uint16_t) words_as_16;
@@ -108,6 +109,26 @@ PRIMITIVE vec to_reals(words w) { return _mm512_cvtepi64_pd((__m512i)w); }
 #else
 PRIMITIVE vec to_reals(words w) { return (vec)(w | 0x4330000000000000) - 0x1p52; }
 #endif
+
+/* The two words at text + the upper half of bounds[lane], as `first` and `second`. */
+PRIMITIVE void load_word_pairs(const uint8_t *text, const uint64_t *bounds, words *first, words *second) {
+    const half_word *offsets = (const half_word *)bounds + 1;
+#define PAIR(lane) _mm_loadu_si128((const __m128i *)(text + offsets[2 * (lane)]))
+#define TWO_PAIRS(lane) _mm256_set_m128i(PAIR(lane + 2), PAIR(lane))
+#if LANES == 8
+    __m512i even = _mm512_inserti64x4(_mm512_castsi256_si512(TWO_PAIRS(0)), TWO_PAIRS(4), 1);
+    __m512i odd = _mm512_inserti64x4(_mm512_castsi256_si512(TWO_PAIRS(1)), TWO_PAIRS(5), 1);
+#elif LANES == 4
+    __m256i even = TWO_PAIRS(0), odd = TWO_PAIRS(1);
+#else
+    words even = *(const words *)(text + offsets[0]), odd = *(const words *)(text + offsets[2]);
+#endif
+#if defined(X86)
+    *first = X86(unpacklo_epi64, even, odd), *second = X86(unpackhi_epi64, even, odd);
+#else
+    *first = (words){even[0], odd[0]}, *second = (words){even[1], odd[1]};
+#endif
+}
 
 /* table[places[lane]] in each lane. The table must have LANES entries to spare at both ends. */
 PRIMITIVE vec look_up(const double *table, const uint64_t *places) {

@@ -150,7 +150,8 @@ def convert(
     cdef Cells cells = Cells(
         <uint8_t*>cnp.PyArray_DATA(buffer), <uint32_t*>cnp.PyArray_DATA(ends),
         <uint32_t*>cnp.PyArray_DATA(rows), len(rows),
-        Spelling(quote, decimal, missing, date_pattern), <double*>cnp.PyArray_DATA(markers), len(markers),
+        Spelling(quote, decimal, missing, date_pattern),
+        <double*>cnp.PyArray_DATA(markers), len(markers),
     )
     cdef Py_ssize_t n_columns = len(fields), c, first, count, i
     cdef const uint8_t* ahead

@@ -68,14 +68,14 @@ cdef inline int words_needed(words reach) noexcept nogil:
     return 1 + wany(reach >> 3) + wany(reach >> 4)
 
 
-cdef inline void load_text(Tile* tile, const uint8_t* text, int first, int stop) noexcept nogil:
-    cdef Py_ssize_t i, lane, word
-    cdef const uint8_t* end
+cdef inline void load_words(Tile* tile, const uint8_t* text, int word) noexcept nogil:
+    """Load a word of each cell, and the word before it."""
+    cdef words earlier, later
+    cdef Py_ssize_t i
     for i from 0 <= i < tile.size by LANES:
-        for lane in range(LANES):
-            end = text + (tile.bounds[i + lane] >> 32)
-            for word in range(first, stop):
-                tile.text[word][i + lane] = load_word(end - 8 * (word + 1))
+        load_word_pairs(text - 8 * (word + 2), tile.bounds + i, &earlier, &later)
+        wstore(tile.text[word] + i, later)
+        wstore(tile.text[word + 1] + i, earlier)
 
 
 cdef inline int read_signs(Tile* tile, bint* has_exponents) noexcept nogil:
@@ -201,11 +201,8 @@ cdef inline bint scale(Tile* tile, bint has_remainder, double* out) noexcept nog
     return wany(refused)
 
 
-cdef inline bint read_words(
-    Tile* tile, const uint8_t* text, uint8_t decimal, int n_words, double* out
-) noexcept nogil:
+cdef inline bint read_words(Tile* tile, uint8_t decimal, int n_words, double* out) noexcept nogil:
     cdef Py_ssize_t i
-    load_text(tile, text, 1, n_words)
     find_marks(tile, decimal, n_words)
     cdef bint is_scaled = read_digits(tile, n_words)
     if n_words > 1:
@@ -225,10 +222,12 @@ cdef inline bint read_tile(
     cdef int n_words = read_signs(tile, &has_exponents)
     if has_exponents:
         n_words = read_exponents(tile)
-        load_text(tile, text, 0, 1)
+        load_words(tile, text, 0)
+    if n_words > 1 + has_exponents:
+        load_words(tile, text, 1)
     # A constant lets the compiler unroll the loops over words.
     if n_words == 1:
-        return read_words(tile, text, decimal, 1, out)
+        return read_words(tile, decimal, 1, out)
     if n_words == 2:
-        return read_words(tile, text, decimal, 2, out)
-    return read_words(tile, text, decimal, 3, out)
+        return read_words(tile, decimal, 2, out)
+    return read_words(tile, decimal, 3, out)

@@ -9,6 +9,7 @@ raised with its line known.
 
 from __future__ import annotations
 
+import math
 import re
 import threading
 from collections.abc import Callable, Iterator
@@ -100,12 +101,10 @@ class Scan:
         preamble = self.layout.preamble
         if self.source.is_plain and self.source.head(len(preamble)) != preamble:
             raise self.source.changed()
-        size = min(min_rows * self.layout.row_bytes, MAX_CHUNK_BYTES)
-        n_pieces = -(-size // inputs.PIECE_BYTES) or 1
         if self.source.is_plain and (self.source.size or 0) <= 2 * inputs.PIECE_BYTES:
             threads = 1
         with (
-            self.source.chunks(len(preamble), n_pieces) as chunks,
+            self.source.chunks(len(preamble), self._pieces_per_chunk(min_rows)) as chunks,
             closing(ordered_map(self._attempt, chunks, min(threads, MAX_THREADS))) as attempts,
         ):
             for chunk, outcome in attempts:
@@ -117,6 +116,12 @@ class Scan:
                 if outcome.n_rows:
                     yield outcome.result, chunk.progress
                 del outcome
+
+    def _pieces_per_chunk(self, min_rows: int) -> int:
+        row_bytes, piece = self.layout.row_bytes, inputs.PIECE_BYTES
+        # Where the numbers take less cache than their text, twice the text still fits.
+        least = 2 if row_bytes > 16 * len(self.values.fields) else 1
+        return max(least, math.ceil(min(min_rows * row_bytes, MAX_CHUNK_BYTES) / piece))
 
     def _attempt(self, chunk: Chunk) -> tuple[Chunk, _Outcome | None]:
         """Read a chunk out of order, if it is an ordinary one."""
