@@ -14,7 +14,9 @@ cimport numpy as cnp
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from gramfit._core.bytes cimport count_bits, find_byte, lowest_bit, running_parity, store_positions
+from gramfit._core.bytes cimport (
+    count_bits, find_byte, lowest_bit, prefetch_near, running_parity, store_positions,
+)
 
 cnp.import_array()
 
@@ -118,6 +120,7 @@ cdef inline void find_ends(Text* text, Py_ssize_t base, bint spaced, bint few) n
 
     while base < stop:
         block = bytes + base
+        prefetch_near(block + 1024)
         newlines = find_byte(block, c'\r') | find_byte(block, c'\n')
         delimiters = find_byte(block, sep) | newlines
         quotes = find_byte(block, quote)
