@@ -355,6 +355,20 @@ def test_data_that_change_between_passes(kind, column, value, monkeypatch):
         gramfit.fit(data, "y", "a", weights="w", **KINDS[kind])
 
 
+@pytest.mark.parametrize(("old", "new"), [("9,3\n", "8,3\n"), ("9,3\n", "9,3\n5,5\n")])
+def test_a_file_that_changes_between_passes(old, new, tmp_path, monkeypatch):
+    path, finish = tmp_path / "data.csv", RobustFit.finish
+    path.write_text("y,a\n1,1\n4,2\n16,4\n9,3\n")
+
+    def change_then_finish(*arguments):
+        path.write_text(path.read_text().replace(old, new))
+        return finish(*arguments)
+
+    monkeypatch.setattr(RobustFit, "finish", change_then_finish)
+    with pytest.raises(GramfitError, match="changed"):
+        gramfit.fit(path, "y", "a", se="HC1")
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -414,6 +428,14 @@ def test_diagnostics_that_are_undefined():
     assert digits(ridge.leverage, 1 / 9 + (x - 4) ** 2 / 63) >= 13
     assert np.isnan([*ridge.cooks_distance, ridge.breusch_pagan]).all()
     assert "NaN" in str(ridge)
+
+
+def test_diagnosing_a_model_from_moments_skips_the_rows_that_they_dropped():
+    data = table()
+    data["b"][2] = data["z"][3] = data["a"][3] = data["z"][4] = np.nan
+    with pytest.warns(GramfitWarning, match="dropped"):
+        model = gramfit.moments(data, "y", ["a", "b", "z"]).fit("a")
+    assert np.flatnonzero(~model.diagnose(data).used).tolist() == [2, 3, 4]
 
 
 def test_diagnose_refuses_other_rows():

@@ -3,7 +3,7 @@
 From the moments alone
     f_tests     `test`, `anova` and `compare`, helped by `hypotheses` and `nesting`
     inflation   `vif`
-From a second pass over the rows, which `residuals` makes
+From a second pass over the rows, made by `residuals` and `screening`
     robust      the `Sandwich` of a fit, by way of `scores`, `reweighting` or `clusters`
     diagnosis   `diagnose`
 

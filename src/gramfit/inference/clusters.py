@@ -1,4 +1,4 @@
-"""The middle of the clustered sandwich, and the rows that it cannot use for want of a cluster.
+"""The middle of the clustered sandwich.
 
 Whitening is linear, so each cluster's Σ w e [1, x] is summed in double-double, by code, and only
 the totals are whitened. A row then costs the same however many levels its categories have.
@@ -6,18 +6,14 @@ the totals are whitened. A row then costs the same however many levels its categ
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gramfit._core import by_code
 from gramfit.design.rows import columns_in
-from gramfit.errors import RowError
 from gramfit.inference.residuals import Residuals, SecondPass, Several
 from gramfit.inference.scores import products_of, root_of
-from gramfit.sources.levels import Levels
-from gramfit.sources.protocol import Block, Request, Result, Source
 from gramfit.sums import Sums, merged
 
 if TYPE_CHECKING:
@@ -31,50 +27,6 @@ VALUES_PER_BLOCK = 1 << 20
 TOTALS_PER_STEP = 1 << 20
 # Sums wait to be merged until they have this many rows, or twice those of their total.
 MERGE_ROWS = 1 << 15
-
-
-class Clustered(Source):
-    """A source in which a row without a cluster lacks its first requested number too."""
-
-    def __init__(self, source: Source, position: int, refuse_missing: bool = False) -> None:
-        self.fields, self.n_rows, self.named = source.fields, source.n_rows, source.named
-        self.extra_fields = source.extra_fields
-        self.name = source.fields[position].name
-        self.label = (position, Levels())
-        self._source, self._refuse_missing = source, refuse_missing
-        # After a scan: the rows without a cluster, and how many numbers were hidden in them.
-        self.n_missing = self.n_hidden = 0
-
-    def is_view(self, request: Request) -> bool:
-        return self._source.is_view(request)
-
-    def scan(
-        self, request: Request, work: Callable[[Block], Result], threads: int
-    ) -> Iterator[Result]:
-        """The clusters are the last label of `request`, or else are read and kept from `work`."""
-        n_labels = len(request.labels)
-        if self.label not in request.labels:
-            request = request._replace(labels=[*request.labels, self.label])
-
-        def screened(block: Block) -> tuple[Result, int, int]:
-            numbers, n_missing, n_hidden = block.numbers, 0, 0
-            if block.labels[-1].min(initial=0) < 0:
-                lacking = block.labels[-1] < 0
-                if self._refuse_missing:
-                    problem = 'has a missing value; missing="drop" leaves such rows out'
-                    raise RowError(int(lacking.argmax()), f"column {self.name!r} {problem}")
-                pieces = [piece for piece in numbers if piece.size]
-                first, *rest = columns_in(pieces[:1])
-                n_missing = int(np.count_nonzero(lacking))
-                n_hidden = int(np.count_nonzero(lacking & ~np.isnan(first)))
-                numbers = [np.where(lacking, np.nan, first), *rest, *pieces[1:]]
-            return work(Block(block.n_rows, numbers, block.labels[:n_labels])), n_missing, n_hidden
-
-        self.n_missing = self.n_hidden = 0
-        for result, n_missing, n_hidden in self._source.scan(request, screened, threads):
-            self.n_missing += n_missing
-            self.n_hidden += n_hidden
-            yield result
 
 
 def cluster_roots(second: SecondPass, threads: int) -> tuple[Floats, int]:
@@ -109,7 +61,7 @@ def cluster_roots(second: SecondPass, threads: int) -> tuple[Floats, int]:
     rank = np.zeros(codes.max() + 1, np.intp)
     rank[codes[0]] = np.arange(n_clusters)
     sums = sums.reshape(n_clusters, 2, n_responses, len(dense))
-    step = max(TOTALS_PER_STEP // width, 8 * width)
+    step = max(TOTALS_PER_STEP // width, 4 * width)
 
     def products(response: int, start: int) -> Sums:
         totals = np.zeros((min(step, n_clusters - start), 2, width))

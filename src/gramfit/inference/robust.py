@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gramfit.design import Design, Reader, label_positions
+from gramfit.design import Design, Reader
 from gramfit.design.names import counted
 from gramfit.errors import GramfitError, warn
 from gramfit.gathering import Gathered, gather, refuses_missing
-from gramfit.inference.clusters import Clustered, cluster_roots
+from gramfit.inference.clusters import cluster_roots
 from gramfit.inference.residuals import OtherRows, SecondPass
 from gramfit.inference.reweighting import can_reweight, reweighted_roots
 from gramfit.inference.sandwich import KINDS, Sandwich
 from gramfit.inference.scores import score_roots
+from gramfit.inference.screening import Screened, screened_by
 from gramfit.model import Model
 from gramfit.parallel import thread_count
 from gramfit.sources.protocol import PartitionedSource
@@ -33,7 +34,7 @@ class RobustFit:
 
     def __init__(self, data: Any, se: Any, cluster: Any, lags: Any, ridge: float) -> None:
         self.se, self._cluster, self._lags = _kind(se, cluster, lags), cluster, lags
-        self._clustered: Clustered | None = None
+        self._clustered: Screened | None = None
         if self.se == "classic":
             return
         if ridge:
@@ -53,7 +54,8 @@ class RobustFit:
             raise self._single_use()
         if self.se != "cluster":
             return gather(source, design, missing, threads)
-        clustered = self._clustered = with_clusters(source, self._cluster, refuses_missing(missing))
+        clustered = screened_by(source, "cluster", self._cluster, refuses_missing(missing))
+        self._clustered = clustered
         design, sums, counts = gather(clustered, design, missing, threads)
         if clustered.n_missing:
             counts[Reader(design, source).numbers[0]] -= clustered.n_hidden
@@ -120,16 +122,6 @@ class RobustFit:
             f"{asked} takes a second pass over the data, but a pipe, an iterator or a stream can "
             "be read only once; pass a file, a table or a list of tables"
         )
-
-
-def with_clusters(source: Source, cluster: Any, refuse_missing: bool = False) -> Clustered:
-    positions = label_positions(source, "cluster", cluster)
-    if len(positions) != 1:
-        raise GramfitError(
-            f"cluster must be one column, not {len(positions)}; to cluster on their combinations, "
-            "join them into one"
-        )
-    return Clustered(source, positions[0], refuse_missing)
 
 
 def _kind(se: Any, cluster: Any, lags: Any) -> str:
