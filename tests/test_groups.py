@@ -15,7 +15,7 @@ from gramfit.many.grouped import solved_groups
 
 @pytest.fixture
 def short_blocks(monkeypatch):
-    monkeypatch.setattr(grouping, "ROWS_PER_BLOCK", 500)
+    monkeypatch.setattr(grouping, "_block_rows", lambda *_: 500)
 
 
 def shuffled_groups(seed, sizes, n_columns):
@@ -141,6 +141,19 @@ def test_same_bits_on_any_threads_and_however_keys_are_numbered(short_blocks):
     own = keys >= 20  # other neighbours and other codes, in the same blocks
     some = gramfit.fit_by(x, y, by=np.where(own, keys, -1), weights=weights)
     assert some._sums.stack.records[1:].tobytes() == one._sums.stack.records[20:].tobytes()
+
+
+@pytest.mark.parametrize("n_groups", [30, 3000])
+def test_a_long_file_agrees_with_its_columns(n_groups, tmp_path):
+    rng = np.random.default_rng(0)
+    data = {"g": rng.permutation(90_000) % n_groups, "x": rng.integers(0, 9999, 90_000)}
+    data["y"] = data["g"] * data["x"] + 7
+    lines = map("{},{},{}\n".format, *(values.tolist() for values in data.values()))
+    (tmp_path / "long.csv").write_text("g,x,y\n" + "".join(lines))
+    for source in (data, tmp_path / "long.csv"):
+        fits = gramfit.fit_by(source, "y", by="g")
+        assert fits.keys == list(range(n_groups))
+        assert fits.coef.tolist() == [[7, key] for key in fits.keys]
 
 
 def test_iris_by_species_agrees_with_r(shared):

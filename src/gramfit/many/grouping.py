@@ -18,7 +18,7 @@ from gramfit.many.binding import bind
 from gramfit.many.keys import KeyCoder, as_argument, key_order, spellings
 from gramfit.many.stack import MAX_LANE_WIDTH, SumsStack, record_size, sum_by_code
 from gramfit.parallel import thread_count
-from gramfit.sources.protocol import PartitionedSource, Source
+from gramfit.sources.protocol import Block, PartitionedSource, Request, Source
 from gramfit.sums import BadValue
 
 if TYPE_CHECKING:
@@ -30,8 +30,10 @@ if TYPE_CHECKING:
 
 MAX_GROUPS = 4_000_000
 MAX_BYTES = 8 << 30  # of all the groups' moments
-# Long blocks give each group several rows for every merge that it costs.
-ROWS_PER_BLOCK = 1 << 17
+# Short blocks stay in the cache; long ones give each group several rows for the merge it costs.
+MIN_BLOCK_ROWS = 1 << 15
+MAX_BLOCK_ROWS = 1 << 17
+SAMPLE_ROWS = 512
 MAX_BLOCK_VALUES = 1 << 22
 
 
@@ -139,10 +141,23 @@ def _sum_source(
 ) -> GroupedSums:
     coder = KeyCoder(label_positions(source, "by", by))
     total = _Total(Reader(design, source, labels=coder.labels), coder, names, refuse)
-    min_rows = min(ROWS_PER_BLOCK, MAX_BLOCK_VALUES // total.stack.width)
+    min_rows = min(_block_rows(source, coder), MAX_BLOCK_VALUES // total.stack.width)
     for part in total.reader.scan(total.sum_block, threads, min_rows):
         total.add(part)
     return total.finish((*source.notes, *notes))
+
+
+def _block_rows(source: Source, coder: KeyCoder) -> int:
+    """How many rows a block should have. A file's first rows show whether its keys are few."""
+    if source.n_rows is not None or source.is_computed or not source.rereadable:
+        return MAX_BLOCK_ROWS
+
+    def count_keys(block: Block) -> int:
+        codes = coder.codes([labels[:SAMPLE_ROWS] for labels in block.labels])
+        return len(np.unique(codes))
+
+    n_keys = next(source.scan(Request([], coder.labels, 8 * SAMPLE_ROWS), count_keys, 1), 0)
+    return MAX_BLOCK_ROWS if 4 * n_keys > 3 * SAMPLE_ROWS else MIN_BLOCK_ROWS
 
 
 class _Part(NamedTuple):

@@ -45,6 +45,8 @@ def arrow_table(data: Any, role: str | None, one_column: bool = False) -> Table:
 class ArrowStream(Source):
     """Batches that are made as they are asked for, and released once used."""
 
+    is_computed = True
+
     def __init__(self, data: Any, rereadable: bool) -> None:
         self._data, self.rereadable = data, rereadable
         self._unread: Stream | None = Stream(data.__arrow_c_stream__())

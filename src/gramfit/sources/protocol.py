@@ -67,6 +67,8 @@ class Source(ABC):
     n_rows: int | None = None
     # Whether `scan` can be called more than once.
     rereadable: bool = True
+    # Whether a scan runs a query or the caller's code, so that even its first rows may be dear.
+    is_computed: bool = False
     # Whether the names are the data's own, or x0, x1... made up from positions.
     named: bool = True
     # Whether blocks are large enough to hide the interpreter's time without a `min_rows`.

@@ -23,6 +23,8 @@ class TableStream(Source):
     Each is finished with before the next is asked for, so a generator may refill one buffer.
     """
 
+    is_computed = True
+
     def __init__(self, tables: Iterable[Any], open_one: Callable[[Any], Source]) -> None:
         self._tables, self._open_one = tables, open_one
         sources = self._sources()
