@@ -10,7 +10,12 @@ UNGROUPED = "gramfit, ungrouped"
 
 
 def grouped(rows, columns, count):
-    return lambda store: with_groups(regression(rows, columns, "F")(store), count)
+    def load(store):
+        problem = regression(rows, columns, "F")(store)
+        most = problem.y.size // (4 * problem.x.shape[1])  # binds only in quick mode
+        return with_groups(problem, min(count, most))
+
+    return load
 
 
 def fit_by(problem, data=None):
