@@ -67,6 +67,14 @@ def test_standard_input_is_read_once(monkeypatch):
         read(source)
 
 
+def test_a_column_that_starts_late_in_a_pipe_is_not_silently_left_out():
+    text = b"x,y,late\n" + b"1,2,\n" * 300 + b"1,2,1\n2,5,2\n3,6,2\n5,9,3\n"
+    with tiny_buffers():
+        with pytest.raises(GramfitError, match='numeric="late"'):
+            gramfit.fit(Pipe(text), "y")
+        assert gramfit.fit(Pipe(text), "y", "x").n == 304
+
+
 def test_a_named_pipe(tmp_path):
     os.mkfifo(path := tmp_path / "pipe")
     writer = threading.Thread(target=path.write_bytes, args=[TEXT], daemon=True)
@@ -83,6 +91,11 @@ def test_open_files_are_read_from_where_they_stand_and_left_open():
         assert not file.closed
 
 
+def test_a_file_with_nothing_above_its_first_row(saved):
+    with tiny_buffers(piece=16, last=8, look_behind=200):
+        assert read(gramfit.csv(saved(TEXT[8:].lstrip(b"0\n"))))["x0"] == TABLE["x"][1:]
+
+
 def test_a_source_of_paths_pickles(saved):
     assert read(pickle.loads(pickle.dumps(gramfit.csv(saved(TEXT))))) == TABLE
 
@@ -95,6 +108,8 @@ def test_several_files_are_one_table(saved):
     ]
     expected = {"x": [1, 2, 3, 4], "y": [None, None, 1.5, 1.234], "t": ["a", "b", "7", "a"]}
     assert read(gramfit.csv(paths), ["x", "y"], ["t"]) == expected
+    with pytest.raises(GramfitError, match=r"f.csv, line 2: '0.07'.*have %"):
+        read(gramfit.csv([saved("x\n5%\n", "e.csv"), saved("x\n0.07\n", "f.csv")]))
     lacking = gramfit.csv([paths[0], saved("x,z\n5,6\n", "d.csv")])
     assert read(lacking, ["x"]) == {"x": [1, 2, 5]}
     with pytest.raises(GramfitError, match=r"d.csv must have one column 'y'"):

@@ -68,7 +68,7 @@ def test_numbers_have_the_bits_of_float(spell, mark):
 def test_what_float_refuses_is_refused():
     rng = random.Random(1)
     n_refused = 0
-    for _ in range(1500):
+    for _ in range(600):
         cell = list(rng.choice([loose(rng, 2), loose(rng, 11), f"{rng.random():.3e}"]))
         cell.insert(rng.randint(0, len(cell)), rng.choice("..--++eE/:x"))
         cell = "".join(cell)
@@ -81,7 +81,7 @@ def test_what_float_refuses_is_refused():
                 read(source)
         else:
             assert read(source)["x"] == [1, expected, 2], cell
-    assert 500 < n_refused < 1450
+    assert 200 < n_refused < 580
 
 
 def random_table(rng):

@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from gramfit._core.csv_numbers import PATTERNED_DATE
 from gramfit.sources.csv.columns import Column
-from gramfit.sources.csv.lines import Line, lines_of
+from gramfit.sources.csv.lines import NUMBERS, Line, lines_of
 from gramfit.sources.csv.records import Records
 
 MAX_FOOTER_LINES = 100
@@ -40,13 +40,14 @@ def _is_note(records: Records, line: Line, columns: Sequence[Column]) -> bool:
     first = records.cell(line.first)
     if line.is_comment or (starts_with_text and re.match(_NOTE, first)):
         return not (has_width and rows_start_with_text and re.match(r"#\w", first))
-    if line.has_value:
-        return False
+    if line.has_value:  # only a date, such as that of an export, and set off from the table
+        is_set_off = line.follows_gap and starts_with_text and line.width < least
+        return is_set_off and not set(line.kinds) & set(NUMBERS)
     if not has_width:
         return line.width < least or starts_with_text
     # A spreadsheet pads a note to the table's width, or its own separators make it that wide.
-    is_prose = len(first.split()) > 2
+    is_prose = len(first.split()) > (2 if line.follows_gap else 4)
     if line.reach == 1 and least > 1:
-        return columns[0].kind == "number" or (line.follows_gap and is_prose)
+        return columns[0].kind == "number" or is_prose
     has_numbers = any(column.kind == "number" for column in columns)
     return line.follows_gap and is_prose and has_numbers

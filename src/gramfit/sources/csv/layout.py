@@ -90,9 +90,9 @@ def read_layout(source: Input, options: Options) -> Layout:
     while True:
         head = source.head(size)
         _refuse_other_formats(source.name, head)
-        is_whole, size = len(head) < size, 4 * size
+        is_whole, size = len(head) < size, min(4 * size, size + MAX_RECORD_BYTES // 2)
         n_lines = max(head.count(b"\n"), head.count(b"\r")) - head.count(b"\n#")
-        if is_whole or n_lines >= LINES_EXAMINED // 4 or len(head) >= WIDE_HEAD_BYTES:
+        if is_whole or n_lines >= LINES_EXAMINED // 2 or len(head) >= WIDE_HEAD_BYTES:
             try:
                 return _Head(source.name, head, is_whole, options).layout()
             except _NoRows as error:
@@ -195,7 +195,7 @@ class _Head:
                 f"{self.name} is empty{' after the skipped lines' * bool(self.options.skip)}"
             )
         exact = self.options.skip is not None  # then the table starts at the first line
-        first_row = next((line for line in table.lines if table.is_row(line)), table.lines[0])
+        first_row = table.first_row()
         if exact and not table.lines[0].is_comment:
             first_row = table.lines[0]
         header = table.header
@@ -217,13 +217,13 @@ class _Head:
     def _header_above(self, first_row: Line) -> Line | None:
         """A header behind a #, or one of the wrong width, which the scan will refuse."""
         place = self.table.lines.index(first_row)
-        if not place:
+        if place <= self.table.top:
             return None
         line = self.table.lines[place - 1]
         if line.is_comment:
             fits = len(self._header_cells(line)) in (self.table.reach, self.table.width)
             return line if fits and line.reach >= self.table.reach else None
-        is_names = line.n_filled > 1 and not line.has_value and not first_row.follows_gap
+        is_names = line.kinds.count("t") > 1 and not line.has_value and not first_row.follows_gap
         return line if is_names else None
 
     def _header_cells(self, header: Line) -> list[bytes]:

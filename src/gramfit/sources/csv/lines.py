@@ -18,7 +18,7 @@ from gramfit.sources.csv.records import NO_SEPARATOR, Dialect, Records, excerpt
 NUMBERS = "wpce"
 VALUES = NUMBERS + "d"
 SEPARATORS = b",\t;| "  # in order of preference
-LINES_EXAMINED = 200  # besides comments
+LINES_EXAMINED = 128
 DETAIL_LINES = 30
 
 _HAS_VALUE = re.compile(f"[{VALUES}]").search
@@ -102,11 +102,12 @@ class Table:
     def __init__(self, text: bytes, dialect: Dialect) -> None:
         self.records = Records().load(text, dialect)
         self.lines: list[Line] = []
-        n_examined = 0
+        n_examined = 0.0
         for line in lines_of(self.records):
             self.lines.append(line)
-            n_examined += not line.is_comment
-            if n_examined == LINES_EXAMINED:
+            # Text may be a long preamble, so more of it is read.
+            n_examined += 0 if line.is_comment else 1 if line.has_value else 1 / 8
+            if n_examined >= LINES_EXAMINED:
                 break
         self.width = self._usual_width()
         self.body = [line for line in self.lines if line.width == self.width]
@@ -118,6 +119,7 @@ class Table:
             for column, kinds in enumerate(columns)
             if sum(map(kinds.count, VALUES)) >= max(kinds.count("t"), 1)
         ]
+        self.top = self._after_details()  # the place in `lines` where the table may start
         self.header = self._find_header() if self.numeric else self._first_full_line()
 
     def _usual_width(self) -> int:
@@ -127,10 +129,23 @@ class Table:
         lines = [line for line in self.lines if not line.is_comment] or self.lines
         votes = Counter(line.width for line in lines if line.has_value)
         others = Counter(line.width for line in lines if not line.has_value)
-        if votes.total() * 4 < others.total() - DETAIL_LINES:  # a table of text
-            votes = others
+        if (
+            not any(line.has_value for line in lines[-DETAIL_LINES:])
+            and len(lines) > 4 * votes.total()
+        ):
+            votes = others  # a table of text
         widths = [line.width for line in lines if line.width > 1]
         return max(widths, key=lambda width: (votes[width], others[width]), default=1)
+
+    def _after_details(self) -> int:
+        """Narrow lines, such as "Updated,2024-06-28", that a blank line sets off from the table."""
+        top = 0
+        for i, line in enumerate(self.lines[:DETAIL_LINES]):
+            top = i if line.follows_gap and line.reach >= self.reach else top
+            is_narrow = line.kinds[0] == "t" and line.reach < min(self.reach, 3)
+            if not (is_narrow or (line.is_comment and line.reach < self.reach)):
+                break
+        return top
 
     def merit(self) -> tuple[bool, bool, int, int]:
         """How well this separator explains the lines; the highest is taken."""
@@ -145,7 +160,12 @@ class Table:
         cells = cells.ravel()[_IS_VALUE[kinds]]
         value_bytes = int((records.ends[cells + 1] - records.ends[cells]).sum())
         if sep in (ord(" "), NO_SEPARATOR):  # either can make something of any file
-            return is_named, False, value_bytes, -(sep != NO_SEPARATOR)
+            return (
+                is_named,
+                False,
+                value_bytes,
+                -1 if sep == NO_SEPARATOR else -2 * (not value_bytes),
+            )
         return is_named, is_named, value_bytes, 2 * len(self.body) - len(self.lines) + 1
 
     def fits(self, line: Line) -> bool:
@@ -172,7 +192,7 @@ class Table:
     def _find_header(self) -> Line | None:
         """The line above the data that has text where they have numbers."""
         header: Line | None = None
-        for i, line in enumerate(self.lines):
+        for i, line in enumerate(self.lines[self.top :], self.top):
             has_values = self.count(line, VALUES) > 0
             if line.is_comment and not self.is_row(line):
                 continue
@@ -191,6 +211,8 @@ class Table:
     def _gives_way(self, earlier: Line, later: Line) -> bool:
         if self.count(later, VALUES) > self.count(earlier, VALUES):
             return False
+        if earlier.n_filled == later.n_filled and self._names(earlier) & self._names(later):
+            return False  # the header again, over a second table
         between = self.lines[self.lines.index(earlier) + 1 : self.lines.index(later) + 1]
         return (
             any(line.follows_gap for line in between)
@@ -198,6 +220,9 @@ class Table:
             or (earlier.n_filled <= 2 and (earlier.has_value or len(between) > 1))
             or earlier.n_filled < later.n_filled - (earlier.kinds[0] == "_")
         )
+
+    def _names(self, line: Line) -> set[str]:
+        return {self.records.cell(line.first + c) for c, k in enumerate(line.kinds) if k == "t"}
 
     def _is_label(self, line: Line) -> bool:
         return re.search(r":(\s|$)", self.records.cell(line.first)) is not None
@@ -220,11 +245,16 @@ class Table:
     def is_row(self, line: Line) -> bool:
         if not line.is_comment and line.has_value and "t" not in line.kinds:
             return line.n_filled > 1 or line.width >= self.reach
+        if set(line.kinds) == {"?"}:
+            return line.width == self.width
         if line.is_comment and (0 in self.numeric or self.count(line, "t")):
             return False
         return (
             line.width >= self.reach and line.reach <= self.width and self.count(line, VALUES) > 0
         )
+
+    def first_row(self) -> Line:
+        return next(filter(self.is_row, self.lines[self.top :]), self.lines[self.top])
 
     def after(self, line: Line) -> Iterator[Line]:
         return islice(self.lines, self.lines.index(line) + 1, None)

@@ -125,8 +125,8 @@ class Scan:
 
     def _attempt(self, chunk: Chunk) -> tuple[Chunk, _Outcome | None]:
         """Read a chunk out of order, if it is an ordinary one."""
-        n_behind = min(self.look_behind, chunk.offset - len(self.layout.preamble) + 1)
-        if chunk.is_last or n_behind == 1:
+        n_behind = min(self.look_behind, chunk.offset - len(self.layout.preamble))
+        if chunk.is_last or not n_behind:
             return chunk, None
         records, dialect = self.workspace.records, self.layout.dialect
         try:

@@ -15,7 +15,7 @@ from gramfit.parallel import thread_count
 from gramfit.sources.csv.columns import UNDECIDED, Column, judge_columns
 from gramfit.sources.csv.inputs import Input
 from gramfit.sources.csv.layout import Layout, folded, read_layout
-from gramfit.sources.csv.options import Options
+from gramfit.sources.csv.options import Options, option
 from gramfit.sources.csv.records import Records, excerpt
 from gramfit.sources.csv.scan import Scan, Workspace
 from gramfit.sources.csv.values import Values
@@ -85,6 +85,7 @@ class CsvSource(Source):
         ]
         self.rereadable = all(source.rereadable for source in inputs)
         self.named = layouts[0].header is not None
+        self._taken_for_empty: set[int] = set()  # in a pipe, where that cannot be checked ahead
         self.notes: list[str] = []
         for source, layout in zip(inputs, layouts, strict=True):
             for note in layout.notes:
@@ -95,26 +96,29 @@ class CsvSource(Source):
 
     def look_for_values(self, positions: Iterable[int]) -> None:
         empty = [field for field in positions if self.fields[field].kind == "empty"]
-        if not empty or not self.rereadable or all(layout.is_whole for layout in self.layouts):
+        if not empty or all(layout.is_whole for layout in self.layouts):
             return
-        files = {id(layout): file for file, layout in enumerate(self.layouts)}
-
-        def judge(_: Block, records: Records, values: Values) -> dict[int, Column]:
-            places = self.places[files[id(values.layout)]]
-            present = {field: place for field in empty if (place := places[field]) is not None}
-            cells = records.cells(list(present.values()))
-            found, _kinds = judge_columns(
-                [""] * len(cells), records, cells, self.options.date_format
-            )
-            return dict(zip(present, found, strict=True))
-
-        with closing(self.scan_text(Request([]), judge, thread_count(), "keep")) as judgements:
+        if not self.rereadable:
+            self._taken_for_empty.update(empty)
+            return
+        judgements = self.scan_text(
+            Request([]), lambda _, *text: self._judge(empty, *text), thread_count(), "keep"
+        )
+        with closing(judgements):
             for found in judgements:
                 for field, column in found.items():
                     if self.fields[field].kind == "empty":
                         self._set_column(field, column)
                 if all(self.fields[field].kind != "empty" for field in empty):
                     break
+
+    def _judge(self, fields: list[int], records: Records, values: Values) -> dict[int, Column]:
+        """The kinds of some of the `fields` in these rows."""
+        places = self.places[self.file_of(values)]
+        present = {field: place for field in fields if (place := places[field]) is not None}
+        cells = records.cells(list(present.values()))
+        found, _ = judge_columns([""] * len(cells), records, cells, self.options.date_format)
+        return dict(zip(present, found, strict=True))
 
     def _set_column(self, field: int, column: Column) -> None:
         self.fields[field] = self.fields[field]._replace(kind=column.kind)
@@ -125,7 +129,19 @@ class CsvSource(Source):
     def scan(
         self, request: Request, work: Callable[[Block], Result], threads: int
     ) -> Iterator[Result]:
-        return self.scan_text(request, lambda block, *_: work(block), threads, self.options.totals)
+        left_out = sorted(self._taken_for_empty.difference(request.numbers))
+
+        def checked(block: Block, records: Records, values: Values) -> Result:
+            for field, column in self._judge(left_out, records, values).items() if left_out else ():
+                if column.kind == "number":
+                    name = self.fields[field].name
+                    raise GramfitError(
+                        f"column {excerpt(name)} was left out as empty, but has numbers further "
+                        f"down; name the columns to use, or pass {option('numeric', name)}"
+                    )
+            return work(block)
+
+        return self.scan_text(request, checked, threads, self.options.totals)
 
     def scan_text(
         self,
@@ -160,6 +176,9 @@ class CsvSource(Source):
             if form > 0:
                 self._note(source, f"read {excerpt(name)} as written, without its {UNITS[form]}")
         return Values(layout, self.options, numbers, labels)
+
+    def file_of(self, values: Values) -> int:
+        return next(file for file, layout in enumerate(self.layouts) if layout is values.layout)
 
     def place(self, file: int, field: int) -> int:
         """Where one of the `fields` is in a file."""
@@ -202,7 +221,7 @@ def _reconciled(layouts: list[Layout], places: list[list[int | None]]) -> list[L
         first = next((c[p] for c, p in present if c[p].kind != "empty"), None)
         for columns, place in present:
             column = columns[place]
-            if first and (column.kind != first.kind or (column.form > 0 and first.form > 0)):
+            if first and (column.kind != first.kind or column.kind == "number"):
                 columns[place] = first._replace(name=column.name)
     proven = {layout.decimal for layout in layouts} - {UNDECIDED}
     shared = proven.pop() if len(proven) == 1 else UNDECIDED

@@ -206,7 +206,10 @@ class Values:
                 f"if the column holds categories, {option('text', column.name)}"
             )
             if not line_at(records, first).has_value:
-                problem += "; if this line is the header, skip those above it with skip= (--skip)"
+                problem = (
+                    "is not a number, nor is the rest of its line; if that line is the header, "
+                    "count the lines above it in skip= (--skip); if it holds units, remove it"
+                )
         elif units[0] != column.form:
             usual = f"have {UNITS[column.form]}" if column.form else "are plain numbers"
             problem = f"is not written like the column's other cells, which {usual}"

@@ -68,12 +68,18 @@ def _with_rows(
     if sep == NO_SEPARATOR:
         sep = ord(";") if first.decimal == COMMA else COMMA
     missing = b"NA" if sep == ord(" ") else b""
-    orders = {id(layout): _order(source, file) for file, layout in enumerate(source.layouts)}
+    orders = [_order(source, file) for file in range(len(source.layouts))]
     # Blank columns at the end are kept where there is only one file's to match.
     n_fields = first.dialect.widths[1] if len(orders) == 1 else len(first.columns)
 
     def text_of(block: Block, records: Records, values: Values) -> NDArray[np.uint8]:
-        rows = (records.buffer, records.ends, records.rows, n_fields, orders[id(values.layout)])
+        rows = (
+            records.buffer,
+            records.ends,
+            records.rows,
+            n_fields,
+            orders[source.file_of(values)],
+        )
         return format_rows(
             columns(block), sep, first.decimal or POINT, missing, first.newline, *rows
         )
