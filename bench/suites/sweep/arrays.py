@@ -14,6 +14,7 @@ NUMPY = {"normal equations": normal_equations, "NumPy, one product": one_product
 FASTEST = {**NUMPY, "scikit-learn-intelex": intelex}
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 RIDGE = 2.5
+FEW_ROWS = 61
 
 
 def with_x(change):
@@ -61,6 +62,18 @@ def equations_on_complete_rows(problem):
 
 def many_responses(problem):
     return replace(problem, y=problem.y[:, None] + np.tile(problem.x, 3) ** 2)
+
+
+def responses_of_few_rows(problem):
+    """As in genomics: one short design, and the problem's length in responses."""
+    y = np.resize(problem.y, (FEW_ROWS, len(problem.y) // 20)) ** 2
+    return replace(problem, x=problem.x[:FEW_ROWS], y=y)
+
+
+def nearly_dependent(problem):
+    """The first column accounts for all but a thousandth of each other."""
+    x = problem.x[:, :1] + 1e-3 * problem.x
+    return replace(problem, x=x - x.mean(axis=0))
 
 
 def near_perfect(problem):
@@ -137,6 +150,7 @@ FEATURES = [
     *(Feature("array", fit, FASTEST, columns=columns) for columns in (3, 7, 13, 37, 131)),
     Feature("array, float32", fit, FASTEST, in_float32, tolerance=1e-2),  # peers sum in float32
     Feature("array, int32", fit, NUMPY, with_x(lambda x: (x * 100).astype(np.int32))),
+    Feature("array, column-major", fit, FASTEST, with_x(np.asfortranarray)),
     Feature("array, big-endian", fit, NUMPY, with_x(lambda x: x.astype(">f8"))),
     Feature("array, every other column", fit, NUMPY, with_x(every_other_column)),
     Feature("array, one thread", fit, NUMPY, env=ONE_THREAD),
@@ -147,6 +161,23 @@ FEATURES = [
         {"normal equations": normal_equations},
         many_responses,
         thinning=4,
+    ),
+    Feature(
+        f"array, {FEW_ROWS} rows with a response for every 20 of",
+        fit,
+        {"normal equations": normal_equations, "lstsq": lstsq},
+        responses_of_few_rows,
+        thinning=10,
+    ),
+    # The normal equations keep too few digits here to count.
+    Feature(
+        "array, ill-conditioned",
+        fit,
+        {"lstsq": lstsq},
+        nearly_dependent,
+        answer_of(lstsq),
+        columns=601,
+        thinning=10,
     ),
     Feature(
         "array, dummies with one aliased",

@@ -7,7 +7,8 @@ import numpy as np
 
 from bench.contenders import feols
 from bench.harness import Call
-from bench.problems import with_groups
+from bench.problems import Problem, with_groups
+from bench.suites.sweep.arrays import in_float32
 from bench.suites.sweep.feature import Feature, answer_of, solution
 
 LAGS = 3
@@ -112,13 +113,38 @@ def predicted(**options):
     return contender
 
 
+def predicted_from(frame_of):
+    def contender(problem):
+        import gramfit
+
+        frame = frame_of(problem)
+        model = gramfit.fit(frame, "y")
+        return Call(lambda: model.predict(frame), last_rows)
+
+    return contender
+
+
+def polars_expression(problem):
+    import polars as pl
+
+    frame, (c, *b) = problem.polars(), solution(problem)
+    fit = sum((pl.col(name) * slope for name, slope in zip(problem.names, b, strict=True)), c)
+    return Call(lambda: frame.select(fit).to_series().to_numpy(), last_rows)
+
+
+def pandas_product(problem):
+    frame, names, (c, *b) = problem.pandas(), problem.names, solution(problem)
+    b = np.array(b)
+    return Call(lambda: frame[names].to_numpy() @ b + c, last_rows)
+
+
 def last_rows(values):
     return values[-20:]
 
 
 def matrix_product(problem):
     x, (c, *b) = problem.x, solution(problem)
-    b = np.array(b)
+    b, c = np.array(b, x.dtype), x.dtype.type(c)
     return Call(lambda: x @ b + c, last_rows)
 
 
@@ -228,6 +254,19 @@ FEATURES = [
     ),
     versus("merge and sub-model", ours(merged_submodel), numpy_submodel, "NumPy", thinning=1),
     versus("predict", predicted(), matrix_product, "X @ b + c", thinning=1),
+    versus(
+        "predict, float32",
+        predicted(),
+        matrix_product,
+        "X @ b + c",
+        vary=in_float32,
+        tolerance=1e-5,
+        thinning=1,
+    ),
+    versus("predict, pandas", predicted_from(Problem.pandas), pandas_product, "NumPy", thinning=1),
+    versus(
+        "predict, polars", predicted_from(Problem.polars), polars_expression, "polars", thinning=1
+    ),
     versus("predict, intervals", predicted(interval="prediction"), statsmodels_intervals),
     versus("save and load", reloaded, statsmodels_reloaded),
     versus("plot", ours(our_picture), matplotlib_picture, "matplotlib", expected=None),

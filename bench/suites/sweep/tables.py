@@ -107,7 +107,7 @@ def by_formula(name, formula, vary=lambda problem: problem, frame=lambda problem
         return Call(lambda: gramfit.fit(data, formula), lambda m: m.coef[m.terms.index("x0")])
 
     def pyfixest(problem):
-        absorbing = formula.replace("+ g", "| g")
+        absorbing = formula.replace("+ g", "| g", 1)
         return Call(feols(absorbing, frame(problem), "iid"), lambda model: model.coef()["x0"])
 
     return Feature(name, ours, {"pyfixest": pyfixest}, vary, answer_of(pyfixest), thinning=10)
@@ -115,6 +115,21 @@ def by_formula(name, formula, vary=lambda problem: problem, frame=lambda problem
 
 def with_levels(problem):
     return with_groups(problem, 23)
+
+
+def with_categories(count, n_levels):
+    """A frame with this many further columns g0, g1... of random levels."""
+
+    def frame(problem):
+        import pandas as pd
+
+        random, n_rows = np.random.default_rng(count), len(problem.y)
+        labels = [f"level{code}" for code in range(max(2, min(n_levels, n_rows // (20 * count))))]
+        codes = random.integers(len(labels), size=(count, n_rows))
+        columns = {f"g{i}": pd.Categorical.from_codes(c, labels) for i, c in enumerate(codes)}
+        return problem.pandas().assign(**columns)
+
+    return frame
 
 
 def with_positive_x1(problem):
@@ -149,6 +164,12 @@ FEATURES = [
     by_formula("formula, interactions", "y ~ x0 * x1 * x2 + x3"),
     by_formula("formula, transforms", "y ~ x0 + log(x1) + I(x2 ** 2)", with_positive_x1),
     by_formula("formula, category", "y ~ x0 + x1 + g", with_levels, lambda p: p.labelled()),
+    by_formula("formula, up to 3,001 levels", "y ~ x0 + x1 + g0", frame=with_categories(1, 3001)),
+    by_formula(
+        "formula, ten categories",
+        "y ~ x0 + x1 + " + " + ".join(f"g{i}" for i in range(10)),
+        frame=with_categories(10, 11),
+    ),
     by_formula(
         "formula, text column",
         "y ~ x0 + x1 + g",
