@@ -13,6 +13,7 @@ import pytest
 
 import gramfit
 from gramfit.parallel import ordered_map, thread_count
+from gramfit.sums import accumulate
 
 
 def problem(n, p, seed=0):
@@ -67,6 +68,23 @@ def test_ctrl_c_stops_a_fit_that_would_take_hours(p):
         timer.cancel()
         signal.signal(signal.SIGINT, previous)
     assert gramfit.fit([1, 2, 3], [5, 7, 9]).coef.tolist() == [3, 2]
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_one_long_sum_stops_when_its_result_is_no_longer_wanted(exact):
+    hours_of_rows, started = np.broadcast_to(1.0, (10**11, 200)), threading.Event()
+
+    def tasks():
+        yield from range(2)
+        started.wait()  # a helper is about to sum, so only a checkpoint can stop it
+        raise KeyboardInterrupt
+
+    def work(task):
+        started.set()
+        return accumulate([hours_of_rows], exact=exact)
+
+    with pytest.raises(KeyboardInterrupt):
+        list(ordered_map(work, tasks(), 2))
 
 
 @pytest.mark.parametrize("threads", [1, 2, 5])

@@ -92,15 +92,26 @@ def ordered_map(
             job.wait()
 
 
+def checkpoint() -> None:
+    """For compiled code to call during long work, which ends if this raises.
+
+    On the main thread, Python raises for Ctrl-C merely by running it.
+    """
+    job = getattr(_this_helper, "job", None)
+    if job is not None and job.is_cancelled:
+        raise InterruptedError("nobody is waiting for this result")
+
+
 class _Job:
     """One task, run by whichever thread claims it first."""
 
-    __slots__ = ("claim", "error", "pending", "result", "task", "work")
+    __slots__ = ("claim", "error", "is_cancelled", "pending", "result", "task", "work")
 
     def __init__(self, work: Callable[[Any], Any], task: Any) -> None:
         self.work, self.task = work, task
         self.result: Any = None
         self.error: BaseException | None = None
+        self.is_cancelled = False
         self.claim = threading.Lock()
         self.pending = threading.Lock()
         self.pending.acquire()
@@ -116,6 +127,7 @@ class _Job:
                 self.pending.release()
 
     def cancel(self) -> None:
+        self.is_cancelled = True
         if self.claim.acquire(blocking=False):
             self.pending.release()
 
@@ -172,10 +184,12 @@ class _Helpers:
         while True:
             waiting = inbox.get()
             while (job := waiting.get()) is not None:
+                _this_helper.job = job
                 job.run()
+            _this_helper.job = None
             self.idle.append(inbox)
 
 
-_helpers = _Helpers()
+_helpers, _this_helper = _Helpers(), threading.local()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_helpers.forget)  # a child has none of these threads

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gramfit._core import gram
-from gramfit.parallel import count_tasks, ordered_map
+from gramfit.parallel import checkpoint, count_tasks, ordered_map
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 
 # From this many columns on, threads share one block instead of taking a block each.
 WIDE = 256
-# Multiply-adds in one call into the core: short enough for Ctrl-C to be answered promptly.
-MAX_CALL_WORK = 1.2e10
+# Multiply-adds in one thread's slice of a wide block.
+MAX_SLICE_WORK = 1.2e10
 
 
 class BadValue(Exception):
@@ -213,7 +213,7 @@ def accumulate(
 
     The responses' products with each other are left out unless `cross_responses` is set.
     """
-    accumulator = gram.Accumulator(columns, weights, n_responses, cross_responses)
+    accumulator = gram.Accumulator(columns, weights, n_responses, cross_responses, checkpoint)
     if accumulator.width > WIDE:
         return _accumulate_wide(accumulator, exact, threads)
     return _checked(accumulator, exact)
@@ -231,7 +231,7 @@ def _accumulate_wide(whole: gram.Accumulator, exact: bool, threads: int) -> Sums
     """Sum slices of the rows on threads, and judge their total once."""
     sums = None if exact or len(whole.columns[0]) < whole.height else _plain_total(whole, threads)
     if sums is None:
-        slices = _slices(whole, MAX_CALL_WORK / 3)
+        slices = _slices(whole, MAX_SLICE_WORK / 3)
         sums = merged(
             ordered_map(lambda rows: _checked(whole.slice(*rows), True, rows[0]), slices, threads)
         )
@@ -255,7 +255,7 @@ def _plain_total(whole: gram.Accumulator, threads: int) -> Sums | None:
     def sum_slice(rows: tuple[int, int]) -> tuple[Floats, Integers, float] | None:
         return whole.slice(*rows).plain_products(shift, None if rows[0] else sums.table[0])
 
-    for index, part in enumerate(ordered_map(sum_slice, _slices(whole, MAX_CALL_WORK), threads)):
+    for index, part in enumerate(ordered_map(sum_slice, _slices(whole, MAX_SLICE_WORK), threads)):
         if part is None:
             return None
         if index:  # the first slice was summed in place

@@ -114,9 +114,9 @@ cdef inline void prepare_pack(
         set_bound(pack, j, squares)
 
 
-cdef void exact_pass(
+cdef int exact_pass(
     Reader* reader, Py_ssize_t start, Py_ssize_t stop, const Frame* frame, bint split, Table* table
-) noexcept nogil:
+) except -1 nogil:
     cdef Py_ssize_t n_rows
     memset(table.hi, 0, 2 * table.height * table.width * sizeof(double))
     reset_counts(reader)
@@ -126,16 +126,17 @@ cdef void exact_pass(
         start += n_rows
         if split:
             prepare_pack(True, &reader.pack, table, frame.shift)
-            add_products(EXACT_SPLIT, &reader.pack, table, look_ahead(reader, start, stop))
+            add_products(EXACT_SPLIT, reader, table, look_ahead(reader, start, stop))
         else:
             prepare_pack(False, &reader.pack, table, frame.shift)
-            add_products(EXACT, &reader.pack, table, look_ahead(reader, start, stop))
+            add_products(EXACT, reader, table, look_ahead(reader, start, stop))
     centre(table, frame.shift, True)
+    return 0
 
 
-cdef bint sum_exactly(
+cdef int sum_exactly(
     Reader* reader, Py_ssize_t start, Py_ssize_t stop, Frame* frame, Table* table
-) noexcept nogil:
+) except -1 nogil:
     """Fill the table with these rows' moments. False on an infinity or a negative weight."""
     cdef Py_ssize_t j
     cdef double cancelled

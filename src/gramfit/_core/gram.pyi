@@ -19,6 +19,7 @@ class Accumulator:
         weights: NDArray[Any] | None,
         n_responses: int,
         cross_responses: bool,
+        checkpoint: Callable[[], None],
     ) -> None: ...
     def sum_all(
         self, exact: bool

@@ -35,20 +35,25 @@ cdef class Accumulator:
     """Sums the rows of some arrays. An instance serves one thread.
 
     Column 0 of a table stands for the ones; the arrays' columns follow, regressors first.
+    Long sums call `checkpoint` now and then, and stop if it raises.
     """
 
     cdef Reader reader
     cdef Frame frame
     cdef list keep_alive
+    cdef object checkpoint
     cdef readonly list columns
     cdef readonly object weights
     cdef readonly Py_ssize_t n_regressors, height, width
     cdef double* squares
     cdef double* work
 
-    def __cinit__(self, list columns, weights, Py_ssize_t n_responses, bint cross_responses):
+    def __cinit__(
+        self, list columns, weights, Py_ssize_t n_responses, bint cross_responses, checkpoint
+    ):
         cdef Reader* reader = &self.reader
         self.columns, self.weights, self.keep_alive = columns, weights, []
+        self.checkpoint, reader.checkpoint = checkpoint, <PyObject*> checkpoint
         describe(columns, &reader.columns, self.keep_alive)
         if weights is not None:
             describe([weights], &reader.weights, self.keep_alive)
@@ -147,7 +152,7 @@ cdef class Accumulator:
         columns = [piece[start:stop] for piece in self.columns]
         weights = None if self.weights is None else self.weights[start:stop]
         n_responses = self.width - 1 - self.n_regressors
-        return Accumulator(columns, weights, n_responses, self.height == self.width)
+        return Accumulator(columns, weights, n_responses, self.height == self.width, self.checkpoint)
 
     def choose_shift(self):
         shift = new_zeros(1, self.width)
@@ -219,6 +224,8 @@ def take(cnp.ndarray entries, cnp.ndarray exponents, cnp.ndarray positions):
     cdef double* taken = doubles(result)
     with nogil:
         for i in range(width):
+            if i % 256 == 255:
+                check_interrupt()
             for j in range(i, width):
                 if source[i] >= 0 and source[j] >= 0:
                     at = min(source[i], source[j]) * table.stride + max(source[i], source[j])

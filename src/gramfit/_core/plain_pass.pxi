@@ -70,9 +70,9 @@ cdef bint squares_underflowed(const Pack* pack, const Table* table) noexcept nog
     return vany(vless(vsplat(0), vabs(bits)))
 
 
-cdef bint plain_pass(
+cdef int plain_pass(
     Reader* reader, Py_ssize_t start, Py_ssize_t stop, const double* shift, Table* table
-) noexcept nogil:
+) except -1 nogil:
     """Add the cross-products of √w·[1, x - shift] to table.hi. False if they cannot be trusted."""
     cdef Py_ssize_t n_rows
     reset_counts(reader)
@@ -83,7 +83,7 @@ cdef bint plain_pass(
         if is_weighted(reader):
             apply_root_weights(&reader.pack, table.width)
         start += n_rows
-        add_products(ADD, &reader.pack, table, look_ahead(reader, start, stop))
+        add_products(ADD, reader, table, look_ahead(reader, start, stop))
         if squares_underflowed(&reader.pack, table):
             return False
     return True

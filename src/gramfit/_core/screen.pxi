@@ -1,5 +1,5 @@
-# Loading one pack of [weight, columns...] with the unusable rows zeroed, and counting those rows.
-# Needs pack.pxi and tiles.pxi.
+# Loading one pack of [weight, columns...] with the unusable rows zeroed, counting those rows, and
+# adding its products to a table. Needs pack.pxi and tiles.pxi.
 
 from libc.math cimport M_LN2, log
 
@@ -8,6 +8,10 @@ cdef enum:
     USED = 0
     DROPPED = 1
     MISSING = 2
+
+cdef enum:
+    WORK_PER_CHECKPOINT = 1 << 30  # plain multiply-adds: a fraction of a second on any kernel
+    EXACT_COST = 4
 
 cdef struct Reader:
     Columns columns
@@ -18,6 +22,8 @@ cdef struct Reader:
     const char** strips
     int64_t* counts
     double log_weights
+    PyObject* checkpoint  # a function that raises if the work should stop, as after Ctrl-C
+    int64_t work_done  # since it was last called
 
 
 cdef inline bint is_weighted(const Reader* reader) noexcept nogil:
@@ -122,3 +128,24 @@ cdef Lookahead look_ahead(Reader* reader, Py_ssize_t first_row, Py_ssize_t stop_
         plan_strips(&ahead, &reader.columns, first_row, reader.pack_rows)
         plan_strips(&ahead, &reader.weights, first_row, reader.pack_rows)
     return ahead
+
+
+cdef inline int add_products(
+    Arithmetic arithmetic, Reader* reader, Table* table, Lookahead ahead
+) except -1 nogil:
+    """Add to every entry of the table the product of its two packed columns."""
+    cdef const Pack* pack = &reader.pack
+    cdef Py_ssize_t n_lead = full_rows(table), band, j
+    cdef Py_ssize_t band_work = pack.n_rows * n_lead * min(table.width, <Py_ssize_t> BAND_COLUMNS)
+    cdef Tile square
+    for band in range(count_bands(table.width)):
+        add_band(arithmetic, band, pack, table, n_lead, &ahead)
+        reader.work_done += band_work if arithmetic < EXACT else EXACT_COST * band_work
+        if reader.work_done > WORK_PER_CHECKPOINT:
+            reader.work_done = 0
+            with gil:
+                (<object> reader.checkpoint)()
+    for j in range(n_lead, table.width):
+        square = Tile(j, j, n_lead, 1, <const char*> packed(pack, j), <const char*> packed(pack, j))
+        add_tile(arithmetic, 1, pack, &square, table)
+    return 0

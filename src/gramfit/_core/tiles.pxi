@@ -192,16 +192,3 @@ cdef inline void add_band(
                 add_tile(arithmetic, 4, pack, &tile, table)
             tile.left += size
         tile.top += size
-
-
-cdef inline void add_products(
-    Arithmetic arithmetic, const Pack* pack, Table* table, Lookahead ahead
-) noexcept nogil:
-    """Add to every entry of the table the product of its two packed columns."""
-    cdef Py_ssize_t n_lead = full_rows(table), band, j
-    cdef Tile square
-    for band in range(count_bands(table.width)):
-        add_band(arithmetic, band, pack, table, n_lead, &ahead)
-    for j in range(n_lead, table.width):
-        square = Tile(j, j, n_lead, 1, <const char*> packed(pack, j), <const char*> packed(pack, j))
-        add_tile(arithmetic, 1, pack, &square, table)
