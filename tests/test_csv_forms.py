@@ -108,6 +108,7 @@ REFUSED = {
     "empty": ("", "is empty"),
     "blank": ("\ufeff\n \n", "is empty"),
     "header alone": ("x,y\n\n", "header but no rows"),
+    "comments alone": ("# x y\n# none\n", "comments and no rows"),
     "xlsx": (b"PK\x03\x04\x14\0", "spreadsheet"),
     "xls": (b"\xd0\xcf\x11\xe0\xa1\xb1", "spreadsheet"),
     "binary": (b"\x89PNG\r\n\x1a\n\0\0", "binary file"),

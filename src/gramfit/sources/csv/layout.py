@@ -194,6 +194,11 @@ class _Head:
             raise _NoRows(
                 f"{self.name} is empty{' after the skipped lines' * bool(self.options.skip)}"
             )
+        if all(line.is_comment and not table.is_row(line) for line in table.lines):
+            raise GramfitError(
+                f"{self.name} starts with {len(table.lines):,} lines of comments and no rows; "
+                "if a table follows, count the lines above it in skip= (--skip)"
+            )
         exact = self.options.skip is not None  # then the table starts at the first line
         first_row = table.first_row()
         if exact and not table.lines[0].is_comment:
