@@ -88,14 +88,15 @@ def check(text, rng):
             np.testing.assert_array_equal(column, careful)
 
     try:
-        with tiny_buffers(head=rng.choice([64, 4096])):
+        with tiny_buffers(piece=64 + len(text) // 4, head=rng.choice([64, 4096])):
             outcome(opened(text, totals=rng.choice([None, "drop"]), **rng.choice(OPTIONS)))
         # Footers, totals and a late decimal mark are judged within a chunk, so they are fixed here.
-        source = opened(text, footer=0, totals="keep", decimal=rng.choice(".,"), na=-1)
+        decimal = chr(opened(text).layouts[0].decimal or rng.choice(b".,"))
+        source = opened(text, footer=0, totals="keep", decimal=decimal, na=-1)
     except GramfitError:
         return False
     whole = outcome(source)
-    with tiny_buffers(piece=rng.randint(8, 200), last=rng.randint(1, 8)):
+    with tiny_buffers(piece=rng.randint(8, 8 + len(text) // 4), last=rng.randint(1, 8)):
         assert outcome(source) == whole
         if whole is None:
             return False

@@ -201,15 +201,11 @@ class Values:
                 f"or read the column as categories with {option('text', column.name)}"
             )
         elif chr(kinds[0]) in "td":
-            problem = (
-                f"is not a number; if it means missing, pass na={excerpt(text)} (--na); "
-                f"if the column holds categories, {option('text', column.name)}"
-            )
-            if not line_at(records, first).has_value:
-                problem = (
-                    "is not a number, nor is the rest of its line; if that line is the header, "
-                    "count the lines above it in skip= (--skip); if it holds units, remove it"
-                )
+            problem = f"is not a number; if it means missing, pass na={excerpt(text)} (--na); "
+            if line_at(records, first).has_value:
+                problem += f"if the column holds categories, {option('text', column.name)}"
+            else:
+                problem += "if this line is the header, count the lines above it in skip= (--skip)"
         elif units[0] != column.form:
             usual = f"have {UNITS[column.form]}" if column.form else "are plain numbers"
             problem = f"is not written like the column's other cells, which {usual}"
