@@ -14,3 +14,6 @@ def split(
     breaks: NDArray[np.uint32],
     rows: NDArray[np.uint32],
 ) -> tuple[int, int, int, int, int]: ...
+def spans(
+    ends: NDArray[np.uint32], rows: NDArray[np.uint32], field: int
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]: ...

@@ -11,7 +11,7 @@ own: it is a line break and then a blank line, and blank lines are not rows.
 """
 
 cimport numpy as cnp
-from libc.stdint cimport uint8_t, uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from gramfit._core.bytes cimport (
@@ -246,3 +246,20 @@ def split(
         index_text(&text, start)
         ragged = find_rows(&text, widths[0], widths[1], widths[2], row_data, &n_rows)
     return text.n_breaks, n_rows, text.n_newlines, ragged, text.runaway
+
+
+def spans(cnp.ndarray ends, cnp.ndarray rows, Py_ssize_t field):
+    """Where a field that every row has starts and stops in each, as two int64 arrays."""
+    cdef cnp.npy_intp n_rows = len(rows), row
+    cdef const uint32_t* before = <uint32_t*>cnp.PyArray_DATA(ends) + field
+    cdef const uint32_t* row_data = <uint32_t*>cnp.PyArray_DATA(rows)
+    if field < 0 or (n_rows and row_data[n_rows - 1] + field + 1 >= len(ends)):
+        raise IndexError("the rows do not have this field")
+    cdef cnp.ndarray starts = cnp.PyArray_EMPTY(1, &n_rows, cnp.NPY_INT64, 0)
+    cdef cnp.ndarray stops = cnp.PyArray_EMPTY(1, &n_rows, cnp.NPY_INT64, 0)
+    cdef int64_t* start = <int64_t*>cnp.PyArray_DATA(starts)
+    cdef int64_t* stop = <int64_t*>cnp.PyArray_DATA(stops)
+    with nogil:
+        for row in range(n_rows):
+            start[row], stop[row] = before[row_data[row]] + 1, before[row_data[row] + 1]
+    return starts, stops

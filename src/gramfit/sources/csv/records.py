@@ -34,9 +34,10 @@ class Dialect(NamedTuple):
 
     def unquote(self, written: bytes) -> bytes:
         """The text of a cell."""
-        cell, quote = written.strip(b" \t"), bytes([self.quote])
-        if not cell.startswith(quote):
+        cell = written.strip(b" \t")
+        if not cell or cell[0] != self.quote:
             return cell
+        quote = cell[:1]
         pairs = cell[1:].split(2 * quote)
         for i, part in enumerate(pairs):
             if quote in part:  # the closing quote; anything after it stands as written
@@ -105,9 +106,7 @@ class Records:
 
     def spans(self, field: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Where a field starts and stops in every row."""
-        rows = self.rows.astype(np.intp)
-        starts = np.add(self.ends[field:].take(rows), 1, dtype=np.int64)
-        return starts, self.ends[field + 1 :].take(rows).astype(np.int64)
+        return csv_split.spans(self.ends, self.rows, field)
 
     def cells(self, fields: Sequence[int]) -> NDArray[np.intp]:
         """The places in `ends` of these fields, as (fields, rows)."""
