@@ -23,6 +23,10 @@ DATA = {
 }
 
 
+def ones(width):
+    return np.broadcast_to(1.0, (len(Y), width))
+
+
 def changed(values, row, value):
     values = np.array(values)
     values[row] = value
@@ -69,6 +73,34 @@ def test_a_frames_own_column_as_y_is_not_a_regressor(library):
     frame = library.DataFrame({"x": X[:, 0], "y": Y})
     assert gramfit.fit(frame, frame["y"]).terms == ["Intercept", "x"]
     assert gramfit.fit(frame, frame["y"] ** 2).terms == ["Intercept", "x", "y"]
+    assert gramfit.fit(frame, frame[["y"]]).coef.shape == (2, 1)
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+@pytest.mark.parametrize("y", ["y", "y ~ ."])
+def test_a_frames_own_weights_and_clusters_are_not_regressors(library, y):
+    frame = library.DataFrame({"x": X[:, 0], "w": DATA["w"], "firm": np.arange(20) % 4, "y": Y})
+    named = gramfit.fit(frame, y, weights="w", cluster="firm")
+    given = gramfit.fit(frame, y, weights=frame["w"], cluster=frame["firm"])
+    assert given.terms == ["Intercept", "x"]
+    assert given.stderr == pytest.approx(named.stderr)
+
+
+@pytest.mark.parametrize("container", [list, tuple, pd.Index])
+def test_clusters_may_be_a_list_of_text(container):
+    assert gramfit.fit(X, Y, cluster=container(DATA["city"])).n_clusters == 2
+
+
+def test_a_numpy_integer_names_one_response():
+    assert gramfit.moments(X).fit(y=np.int64(0)).coef.shape == (3,)
+
+
+def test_odd_arguments_of_predict():
+    model = gramfit.fit(X, Y)
+    assert np.isnan(model.predict([None, 1, 2])).tolist() == [True]
+    for weights, message in [("", "no column ''"), (["x0", "x1"], "must be one column")]:
+        with pytest.raises(GramfitError, match=message):
+            model.predict(X, "prediction", weights=weights)
 
 
 def test_series_that_share_a_name_stay_apart():
@@ -128,6 +160,13 @@ def test_missing_rows_are_counted_by_column():
         ((X * 1j, Y), {}, "real numbers|complex"),
         ((X, Y * 1j), {}, "real numbers|complex"),
         (([[1, 2], [3, "four"]], [1, 2]), {}, "row 1.*four"),
+        ((X, Y), {"weights": 1}, "weights=1 is one number"),
+        ((X, DATA["city"]), {}, "y must hold numbers"),
+        (("rent ~ w", DATA), {}, "the data come first"),
+        ((ones(10**10), Y), {}, "10,000,000,000 columns in the data.*transpose"),
+        ((X, ones(10**10)), {}, "10,000,000,000 columns in y"),
+        ((ones(10_001), Y), {}, "10,001 columns; the limit is 10,000"),
+        ((ones(10_000), ones(10_001)), {}, "fit the responses in several parts"),
         ((X, None), {}, "y is needed"),
         ((X, Y), {"ridge": -1.0}, "ridge must be"),
         ((X, Y), {"ridge": np.nan}, "ridge must be"),

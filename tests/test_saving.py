@@ -104,6 +104,9 @@ def test_damaged_and_foreign_files_are_refused(path, change, message):
     [
         ('"power"', '"print"', "'print' is not a function that formulas allow"),
         ('"power"', '"log"', "a factor is invalid"),
+        ('"expression": "y"', '"expression": 1', "a factor is invalid"),
+        ('"reference": null', '"reference": []', "a factor is invalid"),
+        ('"ridge": 0.0', f'"ridge": {10**400}', "is damaged"),
         ('"levels": {"구": ["가", ', '"levels": {"구": ["가", "다", ', "does not fit the terms"),
     ],
 )

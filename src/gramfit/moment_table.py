@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -196,7 +197,7 @@ class Moments(Frozen):
             terms=tuple(terms),
             responses=factors,
             intercept=whole.intercept if intercept is None else bool(intercept),
-            flat=whole.flat if y is None else isinstance(y, str | int),
+            flat=whole.flat if y is None else isinstance(y, str | Integral),
             levels={name: found for name, found in whole.levels.items() if name in categories},
         )
 

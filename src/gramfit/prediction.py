@@ -163,7 +163,7 @@ def _as_rows(data: Any, variables: list[str]) -> Any:
     if isinstance(data, Real):
         return np.array([data])
     if isinstance(data, list | tuple) and len(data) == len(variables) > 1:
-        return [data] if isinstance(data[0], Real) else data
+        return [data] if isinstance(data[0], Real | None) else data
     if is_pandas(data) and data.ndim == 1 and variables and hasattr(data, "index"):
         return data.to_dict() if all(name in data.index for name in variables) else data
     return data
@@ -194,12 +194,10 @@ def _weight_column(model: Model, source: Source, weights: Any) -> str | None:
     """The name under which a prediction interval reads its weights."""
     if weights is None and model.weights is None:
         return None
-    if "weights" in source.extra_fields:
-        if len(source.extra_fields["weights"]) != 1:
-            raise GramfitError("weights must be one column")
-        return unused_name("weights", model._design.variables)
     try:
-        [position] = label_positions(source, "weights", weights or model.weights)
+        positions = label_positions(
+            source, "weights", model.weights if weights is None else weights
+        )
     except GramfitError as error:
         if weights is not None:
             raise
@@ -207,4 +205,8 @@ def _weight_column(model: Model, source: Source, weights: Any) -> str | None:
             "the model is weighted, so a prediction interval needs the weight of each new row; "
             f"pass weights= ({error})"
         ) from None
-    return source.fields[position].name
+    if len(positions) != 1:
+        raise GramfitError("weights must be one column")
+    if "weights" in source.extra_fields:
+        return unused_name("weights", model._design.variables)
+    return source.fields[positions[0]].name

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gramfit.design import Design, Factor, Term
-from gramfit.design.expressions import CALLABLE, MAX_DEPTH, Expression
+from gramfit.design.expressions import CALLABLE, MAX_DEPTH, Expression, columns_of
 from gramfit.design.terms import check_size
 from gramfit.errors import GramfitError
 from gramfit.files import replacing
@@ -67,7 +67,14 @@ def load(path: str | os.PathLike[str]) -> Any:
         raise
     except OSError as error:
         raise GramfitError(f"cannot read {name}: {error.strerror or error}") from None
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+    except (
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        RecursionError,
+        OverflowError,
+    ) as error:
         cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
         raise GramfitError(f"{name} is damaged ({cause}); save it again") from None
 
@@ -132,19 +139,18 @@ def decode_design(saved: Json) -> Design:
         {name: tuple(levels) for name, levels in saved["levels"].items()},
     )
     require(all(design.terms) and set(design.levels) == set(design.categories), "a term is invalid")
+    require(not any(factor.categorical for factor in design.responses), "a response is invalid")
+    require(not design.flat or len(design.responses) == 1, "a response is invalid")
     check_size(design.terms, {name: len(levels) for name, levels in design.levels.items()})
     return design
 
 
 def _decode_factor(saved: Json) -> Factor:
     require(saved["dtype"] in ("float16", "float32", "float64"), "a factor has an unknown type")
-    return Factor(
-        str(saved["name"]),
-        _decode_expression(saved["expression"], 0),
-        bool(saved["categorical"]),
-        saved["reference"],
-        np.dtype(saved["dtype"]),
-    )
+    expression, reference = _decode_expression(saved["expression"], 0), saved["reference"]
+    require([*columns_of(expression)] and isinstance(reference, str | None), "a factor is invalid")
+    categorical, dtype = bool(saved["categorical"]), np.dtype(saved["dtype"])
+    return Factor(str(saved["name"]), expression, categorical, reference, dtype)
 
 
 def _decode_expression(saved: Any, depth: int) -> Expression:
@@ -172,7 +178,7 @@ def decode_sums(saved: Json, p: int, m: int, square: bool) -> Sums:
         decode_array(saved["exponents"], (width,), dtype=np.int64),
         decode_array(saved["counts"], (2 + width,), dtype=np.int64),
         float(decode_array(saved["log_weights"], ())),
-        saved["factor"] and decode_array(saved["factor"], *factors),
+        None if saved["factor"] is None else decode_array(saved["factor"], *factors),
     )
 
 
@@ -214,6 +220,7 @@ def _decode_model(saved: Json) -> Model:
     design, parts = decode_design(saved["design"]), saved["solution"]
     p, m = len(design.columns), len(design.responses)
     sums = decode_sums(saved["sums"], p, m, square=False)
+    require(m > 0 and sums.n > 0, "it has no rows or no response")
     solution = Solution(
         sums.n,
         design.intercept,
@@ -225,16 +232,16 @@ def _decode_model(saved: Json) -> Model:
         decode_array(parts["means"], (2, 1 + p + m)),
         float(decode_array(parts["condition"], ())),
     )
-    sandwich = _decode_sandwich(saved.get("sandwich"), design.intercept + p, m)
+    sandwich = _decode_sandwich(saved.get("sandwich"), design.intercept + p, m, sums.n)
     return Model(design, sums, solution, float(saved["ridge"]), *decode_remarks(saved), sandwich)
 
 
-def _decode_sandwich(saved: Json | None, width: int, m: int) -> Sandwich | None:
+def _decode_sandwich(saved: Json | None, width: int, m: int, n: int) -> Sandwich | None:
     if saved is None:
         return None
     sandwich = Sandwich(**saved)._replace(roots=decode_array(saved["roots"], (m, width, width)))
     counts = (sandwich.n_clusters, sandwich.lags)
-    is_valid = sandwich.se in KINDS and all(isinstance(count, int | None) for count in counts)
+    is_valid = sandwich.se in KINDS and all(c is None or 0 <= c <= n for c in counts)
     require(is_valid, "its standard errors are invalid")
     return sandwich
 

@@ -39,10 +39,8 @@ def _design(
 ) -> Design | None:
     """`x_row` and `y_row` are the shapes of one row; `y_row` is None without a y."""
     for row, dtype in [(x_row, x_type), (y_row or (), y_type)]:
-        if dtype.kind not in REAL_KINDS or len(row) > 1 or row == (0,):
+        if dtype.kind not in REAL_KINDS or len(row) > 1 or row == (0,) or row > (MAX_COLUMNS,):
             return None
-    if x_row > (MAX_COLUMNS,):
-        return None
     regressors = _factors([f"x{i}" for i in range(x_row[0] if x_row else 1)], x_type)
     flat = y_row == ()
     responses = _factors([f"y{i}" for i in range(y_row[0])] if y_row else ["y"] * flat, y_type)

@@ -10,7 +10,15 @@ from typing import Any
 from gramfit.design.arrays import design_of_arrays
 from gramfit.design.expressions import columns_of, renamed
 from gramfit.design.names import Names, listed, unused_name
-from gramfit.design.terms import Design, Factor, Term, check_size, coarsest, variables_of
+from gramfit.design.terms import (
+    Design,
+    Factor,
+    Term,
+    check_size,
+    check_width,
+    coarsest,
+    variables_of,
+)
 from gramfit.errors import GramfitError
 from gramfit.sources import open_source
 from gramfit.sources.protocol import Field, Source
@@ -35,8 +43,15 @@ def choose(
     are not taken as regressors unless asked for; `label_positions` finds them.
     """
     labels = labels or {}
-    if x is None and _is_column_of(data, y):
-        y = y.name  # or it would be among its own regressors
+    if x is None:  # columns of the data must not turn up again among the regressors
+        y = _own_columns(data, y) or y
+    y_has_values = y is not None and not _holds_names(y, data)
+    if y_has_values and isinstance(weights, Integral):
+        raise GramfitError(
+            f"weights={weights} is one number; give a weight for each row, or a column's name"
+        )
+    if isinstance(data, str) and "~" in data and y_has_values:
+        raise GramfitError(f"the data come first and the formula second: fit(data, {data!r})")
     source = open_with(data, {"y": y, "weights": weights, **labels})
     if x is None and not labels and (known := design_of_arrays(data, y, weights, bool(intercept))):
         return source, known, []
@@ -49,6 +64,9 @@ def choose(
             raise GramfitError(f"weights must be one column, not {len(positions)}")
         weight_name = chooser.numeric(positions[0], "weights").name
         reserved += positions
+    if x is None and not y_has_values:
+        for given in (weights, *labels.values()):
+            reserved += chooser.positions("x", _own_columns(data, given))
 
     if isinstance(y, str) and "~" in y and y not in chooser.names:
         if x is not None:
@@ -63,7 +81,7 @@ def choose(
         terms = chooser.remaining({*positions, *reserved}) if x is None else chooser.asked(x)
         flat = len(responses) == 1 and _is_single(y)
 
-    check_size(terms, {})
+    check_size(terms, {}, len(responses))
     check_distinct(terms, responses)
     width = None if source.named else chooser.n_own
     design = Design(tuple(terms), tuple(responses), bool(intercept), weight_name, flat, width)
@@ -110,20 +128,30 @@ def check_distinct(terms: Sequence[Term], responses: Sequence[Factor]) -> None:
 
 
 def _holds_names(given: Any, data: Any) -> bool:
+    """Text in a list names columns, unless an item repeats: then it can only be the values."""
     if isinstance(given, str | Integral):
         return True
     if type(given).__name__ == "Index":  # a slice of a pandas frame's columns, or its row index
-        return given is not getattr(data, "index", None) and given.inferred_type == "string"
-    return isinstance(given, list | tuple) and bool(given) and all(type(n) is str for n in given)
+        is_text = given is not getattr(data, "index", None) and given.inferred_type == "string"
+    else:
+        is_text = isinstance(given, list | tuple) and all(type(item) is str for item in given)
+    return is_text and 0 < len(set(given)) == len(given)
 
 
-def _is_column_of(data: Any, y: Any) -> bool:
-    """Whether y is `data[name]`, for a pandas or polars frame."""
-    if type(data).__name__ != "DataFrame" or type(y).__name__ != "Series":
-        return False
-    if not hasattr(y, "equals") or not isinstance(y.name, str | Integral):
-        return False
-    return y.name in list(data.columns) and type(data[y.name]) is type(y) and y.equals(data[y.name])
+def _own_columns(data: Any, given: Any) -> Any:
+    """The name or names with which `given` is `data[names]`, in pandas or polars; else None."""
+    kind = type(given).__name__
+    if type(data).__name__ != "DataFrame" or kind not in ("Series", "DataFrame"):
+        return None
+    if not hasattr(given, "equals"):
+        return None
+    names = [given.name] if kind == "Series" else list(given.columns)
+    if not all(isinstance(name, str | Integral) and name in data.columns for name in names):
+        return None
+    own = data[names[0] if kind == "Series" else names]
+    if type(own) is not type(given) or not given.equals(own):
+        return None
+    return str(names[0]) if kind == "Series" else list(map(str, names))
 
 
 def _is_single(y: Any) -> bool:
@@ -181,6 +209,7 @@ class _Chooser:
                 if self.notes
                 else "the data have no columns"
             )
+        check_width(len(usable))
         return [Term([self.factor(self.names.find(name))]) for name in usable]
 
     def formula(self, text: str, reserved: list[int]) -> tuple[list[Factor], list[Term], bool]:

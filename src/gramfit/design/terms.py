@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 MAX_LEVELS = 5_000
 MAX_COLUMNS = 10_000
+# Regressors times responses: as many cross-products as the widest model has.
+MAX_PRODUCTS = MAX_COLUMNS**2
 
 FLOAT64 = np.dtype(np.float64)
 
@@ -270,7 +272,7 @@ def coarsest(parts: Iterable[Any]) -> np.dtype[Any]:
     return found
 
 
-def check_size(terms: Sequence[Term], n_levels: Mapping[str, int]) -> None:
+def check_size(terms: Sequence[Term], n_levels: Mapping[str, int], n_responses: int = 0) -> None:
     """Refuse a model whose cross-products would not fit in memory."""
     for name, count in n_levels.items():
         if count > MAX_LEVELS:
@@ -278,12 +280,21 @@ def check_size(terms: Sequence[Term], n_levels: Mapping[str, int]) -> None:
                 f"column {name!r} has more than {MAX_LEVELS:,} different values, the limit for a "
                 "category; if it is an identifier, leave it out or use it with fit_by or cluster="
             )
-    if not n_levels and len(terms) <= MAX_COLUMNS:
-        return
+    if not n_levels:
+        return check_width(len(terms), n_responses)
     widths = [math.prod(n_levels.get(name, 1) for name in term.categories) for term in terms]
-    if sum(widths) > MAX_COLUMNS:
-        widest = terms[widths.index(max(widths))]
-        cause = f", {max(widths):,} of them from {widest.name!r}" if widest.categories else ""
+    widest = terms[widths.index(max(widths))]
+    cause = f", {max(widths):,} of them from {widest.name!r}" if widest.categories else ""
+    return check_width(sum(widths), n_responses, cause)
+
+
+def check_width(n_columns: int, n_responses: int = 0, cause: str = "") -> None:
+    if n_columns > MAX_COLUMNS:
         raise GramfitError(
-            f"the model has {sum(widths):,} columns{cause}; the limit is {MAX_COLUMNS:,}"
+            f"the model has {n_columns:,} columns{cause}; the limit is {MAX_COLUMNS:,}"
+        )
+    if n_columns * n_responses > MAX_PRODUCTS:
+        raise GramfitError(
+            f"{n_columns:,} columns times {n_responses:,} responses is past the limit of "
+            f"{MAX_PRODUCTS:,}; fit the responses in several parts"
         )

@@ -17,7 +17,7 @@ from gramfit.errors import GramfitError, RowError, warn
 from gramfit.frozen import json_ready
 from gramfit.many.binding import new_figures
 from gramfit.many.grouping import GroupedSums, sum_groups
-from gramfit.many.keys import Key, KeyCoder, as_argument, keys_of, spellings
+from gramfit.many.keys import Key, KeyCoder, keys_of, spellings
 from gramfit.many.results import Fits, describe_aliased, describe_worst_condition
 from gramfit.model import Model
 from gramfit.parallel import thread_count
@@ -143,7 +143,6 @@ class GroupedFit(Fits):
 
         `by` names or holds the keys, if the data lack the columns that the fit was grouped by.
         """
-        by = as_argument(by)
         source = open_with(data, {"by": by})
         router = GroupPredictor(self, source, by)
         parts = source.scan(router.request, router, thread_count())

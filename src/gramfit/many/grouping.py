@@ -15,7 +15,7 @@ from gramfit.design.names import listed, unused_name
 from gramfit.errors import GramfitError, RowError
 from gramfit.gathering import refuses_missing
 from gramfit.many.binding import bind
-from gramfit.many.keys import KeyCoder, as_argument, key_order, spellings
+from gramfit.many.keys import KeyCoder, key_order, spellings
 from gramfit.many.stack import MAX_LANE_WIDTH, SumsStack, record_size, sum_by_code
 from gramfit.parallel import thread_count
 from gramfit.sources.protocol import Block, PartitionedSource, Request, Source
@@ -115,7 +115,7 @@ def sum_groups(
     threads: int | None = None,
 ) -> GroupedSums:
     """The moments of `fit_by`, without any warning, for parts of the data to be merged first."""
-    refuse, by = refuses_missing(missing), as_argument(by)
+    refuse = refuses_missing(missing)
     source, design, notes = bind(data, y, x, weights, intercept, threads, {"by": by})
     positions = label_positions(source, "by", by)
     if not positions or len(set(positions)) < len(positions):

@@ -54,12 +54,6 @@ class KeyCoder:
         ]
 
 
-def as_argument(by: Any) -> Any:
-    """A list of text names columns, unless an item repeats: then it can only hold the keys."""
-    is_text = isinstance(by, list | tuple) and all(type(item) is str for item in by)
-    return np.array(by, object) if is_text and len(set(by)) < len(by) else by
-
-
 def key_order(columns: Sequence[list[Level]]) -> NDArray[np.intp]:
     """The positions of distinct keys in sorted order, by the first column first."""
     if len(columns) == 1:

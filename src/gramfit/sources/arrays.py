@@ -11,7 +11,7 @@ import numpy as np
 from gramfit.errors import GramfitError
 from gramfit.sources.columns import REAL_KINDS, UnreadableColumn, array_column, mask_of
 from gramfit.sources.protocol import Field
-from gramfit.sources.table import Table, numbered_fields
+from gramfit.sources.table import Table, check_shape, numbered_fields
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -125,6 +125,7 @@ def _array_table(array: NDArray[Any], role: str | None) -> Table:
         raise GramfitError(
             f"{role or 'the data'} must be a column or a table of rows by columns, not {found}"
         )
+    check_shape(array.shape, role)
     if array.dtype.names:
         return _dict_table({name: array[name] for name in array.dtype.names})
     count = array.shape[1] if array.ndim == 2 else None if role else 1

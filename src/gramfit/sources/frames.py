@@ -14,13 +14,14 @@ from gramfit.sources.columns import (
     UnreadableColumn,
     array_column,
 )
-from gramfit.sources.table import Table
+from gramfit.sources.table import Table, check_shape
 
 MASKED_ARRAYS = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray)
 
 
 def pandas_table(data: Any, role: str | None) -> Table:
     if isinstance(data, pd.DataFrame):
+        check_shape(data.shape, role)
         # `items` is the public way, but making a Series of each column costs more than a small fit.
         arrays = zip(data.columns.tolist(), data._iter_column_arrays(), strict=True)
         columns = [_column(str(name), array) for name, array in arrays]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gramfit.errors import RowError
+from gramfit.errors import GramfitError, RowError
 from gramfit.parallel import ordered_map
 from gramfit.sources.columns import ArrayColumn, Column
 from gramfit.sources.protocol import Block, Field, Request, Result, Source
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     # A plain array stands for its columns: real numbers, in one or two dimensions.
     Part = Column | NDArray[Any]
 
+MAX_TABLE_COLUMNS = 250_000
 FEW_BLOCKS = 32
 # A batch of this many values is cheaper to read alone than to copy together with others.
 LONG_BATCH_VALUES = 1 << 16
@@ -123,6 +124,15 @@ class Table(Source):
             blocks += _equal_blocks(start, end, min_rows)
             start = end
         return blocks + _equal_blocks(start, self.n_rows, min_rows)
+
+
+def check_shape(shape: tuple[int, ...], role: str | None) -> None:
+    """Refuse a table so wide that merely describing its columns could exhaust the memory."""
+    if shape[1:] > (MAX_TABLE_COLUMNS,):
+        raise GramfitError(
+            f"there are {shape[1]:,} columns in {role or 'the data'}, past the limit of "
+            f"{MAX_TABLE_COLUMNS:,}; if each column is an observation, transpose it"
+        )
 
 
 def _width(part: Part) -> int:
