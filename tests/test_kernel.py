@@ -61,7 +61,9 @@ def test_every_half_precision_value():
     halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
     halves = halves[~np.isinf(halves)]
     identity = solve(accumulate([np.arange(3.0), np.arange(3.0)]))
-    np.testing.assert_array_equal(identity.predict([halves])[:, 0], halves.astype(float))
+    with np.errstate(invalid="ignore"):  # on ARM, NumPy warns as it casts a signalling NaN
+        expected = halves.astype(float)
+    np.testing.assert_array_equal(identity.predict([halves])[:, 0], expected)
 
 
 @pytest.mark.parametrize("exact", [False, True])
