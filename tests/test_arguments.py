@@ -167,6 +167,7 @@ def test_missing_rows_are_counted_by_column():
         ((X, ones(10**10)), {}, "10,000,000,000 columns in y"),
         ((ones(10_001), Y), {}, "10,001 columns; the limit is 10,000"),
         ((ones(10_000), ones(10_001)), {}, "fit the responses in several parts"),
+        ((np.arange(20).astype("M8[ps]"), Y), {}, r"datetime64\[ps\].*convert it"),
         ((X, None), {}, "y is needed"),
         ((X, Y), {"ridge": -1.0}, "ridge must be"),
         ((X, Y), {"ridge": np.nan}, "ridge must be"),

@@ -131,3 +131,18 @@ def test_prediction_intervals_take_weights():
 def test_predict_errors(arguments, message):
     with pytest.raises(GramfitError, match=message):
         MODEL.predict(*arguments)
+
+
+def test_a_ridge_fit_with_more_columns_than_rows_has_no_degrees_of_freedom():
+    model = gramfit.fit(np.eye(3, 8), [1, 2, 4], ridge=0.01)
+    assert model.df_resid == 0
+    assert np.isnan(model.adj_r2)
+
+
+@pytest.mark.parametrize("scale", [1e200, 1e-200])
+def test_a_slope_beyond_float64_does_not_predict(scale):
+    x, y = np.arange(4) * scale, np.array([1, 3, 2, 5]) / scale
+    model = gramfit.fit(x, y)
+    assert model.to_dict()["r2"] == pytest.approx(121 / 175)
+    with pytest.raises(gramfit.GramfitError, match="beyond the range of float64"):
+        model.predict(x)

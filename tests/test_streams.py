@@ -156,3 +156,62 @@ def test_parquet_that_is_missing_or_cut_short(tmp_path):
     path.write_bytes(path.read_bytes()[:-20])
     with pytest.raises(GramfitError, match=r"data\.parquet cannot be read"):
         open_source(path)
+
+
+def late_columns():
+    """A frame whose first rows lack `late` and `note`, cut there; `blank` has no values at all."""
+    k = np.arange(12.0)
+    frame = pd.DataFrame(
+        {"k": k, "y": k**2, "late": k % 3, "note": ["a", "b"] * 6, "blank": np.nan}
+    )
+    parts = [frame[:3].assign(late=np.nan, note=None), frame[3:5].assign(note=None), frame[5:]]
+    return pd.concat(parts), parts
+
+
+@pytest.mark.filterwarnings("ignore:dropped")
+@pytest.mark.parametrize("x", [None, ["k", "note"]])
+@pytest.mark.parametrize("as_files", [False, True])
+def test_columns_that_start_empty_are_judged_by_later_tables(tmp_path, x, as_files):
+    whole, parts = late_columns()
+    if as_files:
+        files = [tmp_path / f"{number}.parquet" for number in range(len(parts))]
+        for part, file in zip(parts, files, strict=True):
+            part.to_parquet(file)
+        parts = files
+    expected, found = (gramfit.fit(data, "y", x) for data in (whole, parts))
+    assert (found.terms, found.notes) == (expected.terms, expected.notes)
+    assert found.coef == pytest.approx(expected.coef)
+
+
+@pytest.mark.filterwarnings("ignore:dropped")
+def test_an_iterator_whose_text_comes_late_says_what_to_do():
+    whole, parts = late_columns()
+    with pytest.raises(GramfitError, match=r"'note' holds text in table 2.*C\(column\)"):
+        gramfit.fit(iter(parts), "y", "note")
+    found = gramfit.fit(iter(parts), "y ~ C(note)")
+    assert found.coef == pytest.approx(gramfit.fit(whole, "y", "note").coef)
+
+
+def test_rows_that_name_their_values_are_matched_by_name():
+    frame = pd.DataFrame({"a": [1, 2, 4, 7], "b": [0, 1, 1, 3], "y": [2, 3, 5, 4]})
+    model, rows = gramfit.fit(frame, "y"), list(frame[["y", "b", "a"]].itertuples(index=False))
+    assert gramfit.fit(rows, "y", ["a", "b"]).coef == pytest.approx(model.coef)
+    assert model.predict(rows) == pytest.approx(model.predict(frame))
+    assert model.predict(rows[1]) == pytest.approx(model.predict(frame[1:2]))
+
+
+def test_a_key_that_a_row_lacks_is_missing():
+    rows = [{"y": 9}, {"y": 1, "g": "a"}, {"g": "b", "y": 3}, {"g": None, "y": 9}]
+    with pytest.warns(gramfit.GramfitWarning, match="2 in 'g'"):
+        assert gramfit.fit(rows, "y", "g").coef.tolist() == [1, 2]
+
+
+def test_a_column_may_be_an_iterator():
+    assert gramfit.fit({"x": map(float, "123"), "y": [5, 7, 9]}, "y").coef.tolist() == [3, 2]
+
+
+def test_a_parquet_column_of_the_null_type_is_left_out(tmp_path):
+    pq.write_table(
+        pa.table({"x": [1, 2], "note": pa.nulls(2), "y": [5, 7]}), tmp_path / "t.parquet"
+    )
+    assert gramfit.fit(tmp_path / "t.parquet", "y").coef.tolist() == [3, 2]

@@ -197,7 +197,8 @@ class Figures(Frozen):
     def conf_int(self, level: float = 0.95) -> Floats:
         """The lower and upper confidence limit of each coefficient, as two columns."""
         coef, margin = self._solution.coef, self._critical_t(level) * self._stderr
-        return self._shaped(np.stack([coef - margin, coef + margin], axis=1))
+        with np.errstate(invalid="ignore", over="ignore"):
+            return self._shaped(np.stack([coef - margin, coef + margin], axis=1))
 
     # The fit as a whole
 

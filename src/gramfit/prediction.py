@@ -12,7 +12,7 @@ from gramfit.design import Reader, Rows, label_positions, open_with
 from gramfit.design.names import unused_name
 from gramfit.errors import GramfitError
 from gramfit.parallel import count_tasks, ordered_map, thread_count
-from gramfit.sources.arrays import is_pandas
+from gramfit.sources.arrays import is_pandas, is_record
 from gramfit.sums import BadValue
 
 if TYPE_CHECKING:
@@ -156,12 +156,14 @@ class Lookup:
 
 
 def _as_rows(data: Any, variables: list[str]) -> Any:
-    """One row may come as a number, as a vector with a value for each variable, or as a Series."""
+    """One row may come as a number, as a vector with a value for each variable, or as a record."""
     if isinstance(data, np.ndarray):
         is_vector = data.ndim == 1 and not data.dtype.names
         return data[None] if is_vector and len(data) == len(variables) > 1 else data
     if isinstance(data, Real):
         return np.array([data])
+    if isinstance(data, tuple) and is_record(data):
+        return [data]
     if isinstance(data, list | tuple) and len(data) == len(variables) > 1:
         return [data] if isinstance(data[0], Real | None) else data
     if is_pandas(data) and data.ndim == 1 and variables and hasattr(data, "index"):

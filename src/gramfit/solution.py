@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gramfit._core import solver
+from gramfit.errors import GramfitError
 from gramfit.sums import BadValue, Sums
 
 if TYPE_CHECKING:
@@ -101,7 +102,7 @@ class Solution:
 
     @property
     def df_resid(self) -> int:
-        return self.n - self.rank
+        return max(self.n - self.rank, 0)  # a ridge fit may keep more columns than it has rows
 
     @property
     def rss(self) -> Floats:
@@ -202,7 +203,7 @@ class Solution:
 
     @property
     def _scaled_sigma(self) -> Floats:
-        return np.sqrt(self.squares[0] / (self.df_resid if self.df_resid > 0 else np.nan))
+        return np.sqrt(self.squares[0] / (self.df_resid or np.nan))
 
     @cached_property
     def _inverse(self) -> Floats:
@@ -216,7 +217,11 @@ class Solution:
     @cached_property
     def _data_slopes(self) -> Floats:
         units = self.exponents[1:]
-        return _unscaled(self.slopes, units[self.n_regressors :] - units[: self.n_regressors, None])
+        units = units[self.n_regressors :] - units[: self.n_regressors, None]
+        slopes = _unscaled(self.slopes, units)
+        if units.any() and (np.isinf(slopes) | ((slopes == 0) & (self.slopes != 0)))[0].any():
+            raise GramfitError("a slope is beyond the range of float64; rescale x or y")
+        return slopes
 
     @cached_property
     def _prediction(self) -> AffineMap:

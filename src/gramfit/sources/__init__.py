@@ -4,14 +4,21 @@ Only what an array needs is imported here; each other kind loads when it is firs
 """
 
 import os
-import sys
 from collections.abc import Iterable, Iterator, KeysView, Mapping, Sequence, ValuesView
 from typing import Any
 
 import numpy as np
 
 from gramfit.errors import GramfitError
-from gramfit.sources.arrays import is_arrow, is_dask, is_pandas, open_table, with_extras
+from gramfit.sources.arrays import (
+    is_arrow,
+    is_dask,
+    is_pandas,
+    is_record,
+    open_table,
+    records_table,
+    with_extras,
+)
 from gramfit.sources.protocol import Source
 from gramfit.sources.table import Table
 
@@ -52,8 +59,8 @@ def _open(data: Any) -> Source:
         data = list(data)
     is_list = isinstance(data, list | tuple)
     first = data[0] if is_list and data else data
-    if is_list and is_pandas(first) and first.ndim == 1 and hasattr(first, "index"):
-        return open_table(sys.modules["pandas"].DataFrame(data))  # rows that name their values
+    if is_list and is_record(first) and all(map(is_record, data)):
+        return records_table(data)
     if _is_file(first):
         return _open_files(data, list(data) if is_list else [data])
     if _is_table(first) if is_list else _is_stream(data):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, KeysView, Mapping, ValuesView
+from collections.abc import Iterator, KeysView, Mapping, Sequence, ValuesView
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -156,10 +156,28 @@ def _dict_table(data: Mapping[Any, Any]) -> Table:
     return table
 
 
+def is_record(item: Any) -> bool:
+    """Whether this is one row that names its values: a named tuple, a Series, or a dict of them."""
+    if isinstance(item, Mapping):
+        return all(map(_is_scalar, item.values()))
+    if isinstance(item, tuple):
+        return hasattr(item, "_asdict") and all(map(_is_scalar, item))
+    return is_pandas(item) and item.ndim == 1 and hasattr(item, "index")
+
+
+def records_table(records: Sequence[Any]) -> Table:
+    """A value that a row lacks is missing."""
+    rows = [row._asdict() if hasattr(type(row), "_asdict") else row for row in records]
+    names = dict.fromkeys(name for row in rows for name in row.keys())  # noqa: SIM118, for Series
+    return _dict_table({name: [row.get(name) for row in rows] for name in names})
+
+
 def _is_scalar(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return value.ndim == 0
-    return isinstance(value, str | bytes) or not hasattr(type(value), "__len__")
+    if isinstance(value, str | bytes):
+        return True
+    return not (hasattr(type(value), "__len__") or isinstance(value, Iterator))
 
 
 def _named_column(name: str, values: Any) -> Table:

@@ -75,7 +75,9 @@ def arrow_column(name: str, schema: Schema, chunks: Chunks) -> Column:
     if code == "_pli128":  # polars' own 128-bit integers
         return _Values(name, chunks, FLOAT64, partial(_decimals, 0, 128))
     if code == "n":
-        return ArrayColumn(name, np.broadcast_to(np.nan, chunks.n_rows))
+        column = ArrayColumn(name, np.broadcast_to(np.nan, chunks.n_rows))
+        column.field = Field(name, "empty")  # even in a schema, which has no rows to show it
+        return column
     return UnreadableColumn(name, chunks.n_rows, TYPE_NAMES.get(code[:2], repr(format_string)))
 
 

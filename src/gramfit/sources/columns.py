@@ -138,8 +138,9 @@ def not_numbers(name: str, holds: str) -> GramfitError:
 def array_column(name: str, values: NDArray[Any]) -> Column:
     """The column for a 1-D array, which may be masked."""
     kind = values.dtype.kind
-    is_in_months = kind == "m" and np.datetime_data(values.dtype)[0] in "YM"  # no number of days
-    if is_in_months or (kind not in KIND_OF_DTYPE and kind != "O"):
+    unit = np.datetime_data(values.dtype)[0] if kind in "mM" else None
+    has_no_days = unit in ("ps", "fs", "as") or (kind == "m" and unit in ("Y", "M"))
+    if has_no_days or (kind not in KIND_OF_DTYPE and kind != "O"):
         return UnreadableColumn(name, len(values), values.dtype)
     return ArrayColumn(name, np.asarray(values), mask_of(values))
 

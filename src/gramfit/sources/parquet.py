@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -12,7 +12,7 @@ from gramfit.errors import GramfitError, import_extra
 from gramfit.parallel import ordered_map
 from gramfit.sources.arrow import arrow_table
 from gramfit.sources.protocol import Block, Request, Result, Source
-from gramfit.sources.streams import ColumnMatcher, open_ended
+from gramfit.sources.streams import ColumnMatcher, OpenEnded
 
 pyarrow = import_extra("pyarrow", "parquet")
 parquet = import_extra("pyarrow.parquet", "parquet")
@@ -28,7 +28,11 @@ class ParquetSource(Source):
 
     def __init__(self, files: list[Any]) -> None:
         self._first, self._others = _File(files[0]), files[1:]
-        self.fields = open_ended(self._first.fields) if self._others else self._first.fields
+        self._kinds = OpenEnded(self._first.fields)
+        self.fields = self._kinds.fields if self._others else self._first.fields
+
+    def look_for_values(self, positions: Iterable[int]) -> None:
+        self._kinds.settle(positions, (_File(file).fields for file in self._others))
 
     def scan(
         self, request: Request, work: Callable[[Block], Result], threads: int

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, tee
 from typing import Any, cast
 
 import numpy as np
@@ -35,7 +35,19 @@ class TableStream(Source):
         self.rereadable = first.rereadable and not isinstance(tables, Iterator)
         self.named = first.named
         self.notes: list[str] = list(first.notes)
-        self.fields = open_ended(first.fields)
+        self._kinds = OpenEnded(first.fields)
+        self.fields = self._kinds.fields
+
+    def look_for_values(self, positions: Iterable[int]) -> None:
+        if isinstance(self._tables, Sequence):  # an iterator's next table may overwrite this one
+            self._kinds.settle(positions, self._fields_ahead())
+
+    def _fields_ahead(self) -> Iterator[Sequence[Field]]:
+        # What is opened here is kept for the scan, because opening may use a stream up.
+        self._unread, ahead = tee(self._unread or self._sources())
+        for source in ahead:
+            source.look_for_values(range(len(source.fields)))
+            yield source.fields
 
     def _sources(self) -> Iterator[Source]:
         for number, table in enumerate(self._tables):
@@ -78,9 +90,23 @@ class TableStream(Source):
         yield from small.flush()
 
 
-def open_ended(fields: Sequence[Field]) -> list[Field]:
-    """The fields of a first table, whose empty columns may have values in a later one."""
-    return [field._replace(kind="number") if field.kind == "empty" else field for field in fields]
+class OpenEnded:
+    """The fields of a first table. Its empty columns count as numbers until they are settled."""
+
+    def __init__(self, first: Sequence[Field]) -> None:
+        self.fields = [f._replace(kind="number") if f.kind == "empty" else f for f in first]
+        self._unsettled = {at for at, field in enumerate(first) if field.kind == "empty"}
+
+    def settle(self, positions: Iterable[int], tables: Iterator[Sequence[Field]]) -> None:
+        """Give these columns their kind in the first of `tables` in which they have values."""
+        empty = {self.fields[at].name: at for at in self._unsettled.intersection(positions)}
+        self._unsettled.difference_update(empty.values())
+        while empty and (later := next(tables, None)) is not None:
+            for field in later:
+                if field.kind != "empty" and field.name in empty:
+                    self.fields[empty.pop(field.name)] = field
+        for at in empty.values():
+            self.fields[at] = self.fields[at]._replace(kind="empty")
 
 
 class ColumnMatcher:
@@ -91,6 +117,7 @@ class ColumnMatcher:
         self.kinds: dict[str, Kind] = {}
 
     def request_for(self, fields: Sequence[Field], place: str) -> Request:
+        numbers, labels, min_rows = self.request
         positions = {field.name: position for position, field in enumerate(fields)}
 
         def find(wanted: int) -> int:
@@ -106,9 +133,13 @@ class ColumnMatcher:
                     f"column {name!r} is a {kind} column in {place}, but a {self.kinds[name]} "
                     "column before; give it one type throughout"
                 )
+            if kind == "text" and self.fields[wanted].kind != kind and wanted in numbers:
+                raise GramfitError(
+                    f"column {name!r} holds text in {place}, but is being read as numbers; name "
+                    "the regressors in x, or write C(column) in a formula to make it a category"
+                )
             return positions[name]
 
-        numbers, labels, min_rows = self.request
         return Request(
             list(map(find, numbers)), [(find(p), known) for p, known in labels], min_rows
         )
