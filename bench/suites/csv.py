@@ -265,7 +265,7 @@ SCALING = [
         ours,
         expected=expected,
         targets=targets(size),
-        budget=0.5,
+        budget=size,  # the first read of a new file is slower, so each needs repeats
     )
     for label, ours, targets in [
         ("fit", fit, lambda size: [Within(SLACK * size / SIZES[0], f"fit, {SIZES[0]} GB")]),

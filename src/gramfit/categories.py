@@ -22,7 +22,7 @@ import numpy as np
 
 from gramfit._core import by_code
 from gramfit.design import Design, Reader, Rows, Term
-from gramfit.design.names import listed
+from gramfit.design.names import fold, listed
 from gramfit.design.terms import check_size, level_name
 from gramfit.errors import warn
 from gramfit.sources.levels import Level, sort_key
@@ -326,6 +326,10 @@ def _scaled(values: Floats, exponents: Any) -> Floats:
 
 
 def warn_of_case(name: str, levels: Iterable[Level]) -> None:
-    spellings = Counter(str(level).casefold() for level in levels)
-    if alike := [level for level in levels if spellings[str(level).casefold()] > 1]:
-        warn(f"column {name!r} has levels that differ only in case, kept apart: {listed(alike)}")
+    folded = {level: fold(str(level)) for level in levels}
+    spellings = Counter(folded.values())
+    if alike := [level for level in folded if spellings[folded[level]] > 1]:
+        warn(
+            f"column {name!r} has levels that differ only in case, spacing or character width, "
+            f"kept apart: {listed(alike)}"
+        )

@@ -204,7 +204,7 @@ class _Head:
         if exact and not table.lines[0].is_comment:
             first_row = table.lines[0]
         header = table.header
-        if exact and (header or wanted):
+        if exact and header and not table.lines[0].is_comment:
             header = table.lines[0]
         if wanted is False:
             return None, header or first_row

@@ -124,8 +124,6 @@ class Table:
 
     def _usual_width(self) -> int:
         """Lines that hold values vote; titles and the header only break ties."""
-        if self.records.dialect.sep == NO_SEPARATOR:
-            return 1
         lines = [line for line in self.lines if not line.is_comment] or self.lines
         votes = Counter(line.width for line in lines if line.has_value)
         others = Counter(line.width for line in lines if not line.has_value)

@@ -19,7 +19,7 @@ MAX_COLUMNS = 100_000
 
 GROWTH = 1.125  # chunks vary a little in size, and should share one buffer
 
-NO_SEPARATOR = 0x1F  # for a file of one column
+NO_SEPARATOR = 0x1F  # for a file of one column: ASCII's own, which hardly any file holds
 NO_QUOTE = 0
 
 
