@@ -26,7 +26,7 @@ from gramfit.design.names import fold, listed
 from gramfit.design.terms import check_size, level_name
 from gramfit.errors import warn
 from gramfit.sources.levels import Level, sort_key
-from gramfit.sums import BadValue, Sums, accumulate, plan
+from gramfit.sums import BadValue, Sums, accumulate, plan, times_power_of_two
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -131,7 +131,7 @@ class Layout:
         return 2 * dense.exponents[0] + of_values[job.multiplier] + of_values[positions]
 
     def sum_block(self, rows: Rows, refuse_missing: bool) -> Part:
-        values = [_as_doubles(rows.product(value)) for value in self.values[1:]]
+        values = [as_doubles(rows.product(value)) for value in self.values[1:]]
         dense = self._dense_sums(rows, values)
         missing = rows.count_missing() if dense.n_dropped else {}
         if missing and refuse_missing:
@@ -150,7 +150,7 @@ class Layout:
             codes = {name: np.where(used, column, np.int32(-1)) for name, column in codes.items()}
         weights = None
         if rows.weights is not None:
-            weights = _scaled(_as_doubles(rows.weights), 2 * dense.exponents[0])
+            weights = _scaled(as_doubles(rows.weights), 2 * dense.exponents[0])
         scaled = [[None, *map(_scaled, each, dense.exponents[1:])] for each in (values, shifted)]
         by_job, numbered = {}, {}
         for job, columns in self.columns.items():
@@ -182,7 +182,7 @@ class Total:
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
-        self.dense = accumulate([np.empty((0, max(1, len(layout.values) - 1)))])
+        self.dense = Sums.of_no_rows(max(1, len(layout.values) - 1))
         self.origins = np.zeros(len(self.dense.exponents))
         self.missing: Counter[str] = Counter()
         self._waiting: dict[Job, list[CellSums]] = {job: [] for job in layout.columns}
@@ -314,15 +314,14 @@ def _expand(
     return Sums(table, np.array(exponents, np.int64), counts, dense.log_weights).take(order)
 
 
-def _as_doubles(values: NDArray[Any]) -> Floats:
+def as_doubles(values: NDArray[Any]) -> Floats:
+    """As `by_code` takes its values."""
     return np.require(values, np.float64, ["C", "A"])
 
 
 def _scaled(values: Floats, exponents: Any) -> Floats:
-    if not exponents.any():
-        return values
-    with np.errstate(over="ignore", under="ignore"):  # only rows that are not used can overflow
-        return np.ldexp(values, -exponents)
+    """In units of 2 ** exponents. Only rows that are not used can overflow."""
+    return times_power_of_two(values, -exponents)
 
 
 def warn_of_case(name: str, levels: Iterable[Level]) -> None:

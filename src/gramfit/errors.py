@@ -27,6 +27,13 @@ class RowError(GramfitError):
         return GramfitError(f"{place}: {self.problem}")
 
 
+def missing_value(row: int, column: str) -> RowError:
+    """What missing="raise" raises."""
+    return RowError(
+        row, f'column {column!r} has a missing value; missing="drop" leaves such rows out'
+    )
+
+
 def warn(message: str) -> None:
     """Warn at the line of the caller's code that called into gramfit."""
     package = os.path.dirname(__file__) + os.sep

@@ -6,8 +6,6 @@ from collections import Counter
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-
 from gramfit.design import Design, Reader, Rows
 from gramfit.design.terms import check_size
 from gramfit.errors import GramfitError
@@ -80,7 +78,7 @@ def gather(
         return part[0]
 
     sums = merged(map(tally, reader.scan(sum_block, across, min_rows)))
-    return Gathered(design, sums or no_sums(width), reader.in_order(counts))
+    return Gathered(design, sums or Sums.of_no_rows(width), reader.in_order(counts))
 
 
 def _moments_of_part(design: Design, missing: str, threads: int | None, part: Source) -> Moments:
@@ -88,10 +86,6 @@ def _moments_of_part(design: Design, missing: str, threads: int | None, part: So
 
     # The cluster already gives each core a task, so a part takes one thread unless told otherwise.
     return Moments(*gather(part, design, missing, threads or 1, cross_responses=True), notes=())
-
-
-def no_sums(width: int) -> Sums:
-    return accumulate([np.empty((0, width))], cross_responses=True)
 
 
 def refuses_missing(missing: str) -> bool:

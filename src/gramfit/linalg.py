@@ -9,7 +9,7 @@ import numpy as np
 
 from gramfit._core import groups
 from gramfit.errors import GramfitError
-from gramfit.parallel import ordered_map, thread_count
+from gramfit.parallel import even_slices, ordered_map, thread_count
 from gramfit.solution import solve
 from gramfit.sums import BadValue, Sums, accumulate, merged, plan
 
@@ -134,7 +134,7 @@ def _sum_blocks(a: Array, b: Array) -> Sums:
     min_rows, across, within = plan(a.shape[1] + b.shape[1], len(a), thread_count())
     count = max(1, len(a) // min_rows)
     count += count % 2 if count > 1 else 0
-    blocks = (slice(len(a) * i // count, len(a) * (i + 1) // count) for i in range(count))
+    blocks = even_slices(0, len(a), count)
 
     def sum_block(rows: slice) -> Sums:
         return accumulate([a[rows], b[rows]], None, b.shape[1], False, within)

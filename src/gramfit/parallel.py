@@ -10,6 +10,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
+from itertools import pairwise
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
@@ -45,6 +46,12 @@ def count_tasks(n_values: int) -> int:
     """
     per_task = min(max(math.isqrt(n_values << 17), 2**18), 2**23)
     return 1 << max(0, (n_values // per_task).bit_length() - 1)
+
+
+def even_slices(start: int, stop: int, count: int) -> list[slice]:
+    """`count` consecutive runs of rows, whose lengths differ by at most one."""
+    edges = [start + (stop - start) * i // count for i in range(count + 1)]
+    return [slice(*ends) for ends in pairwise(edges)]
 
 
 def ordered_map(

@@ -29,18 +29,9 @@ class Quadratic(NamedTuple):
     @classmethod
     def of(cls, model: Model, response: int = 0, with_aliased: bool = False) -> Quadratic:
         sums, kept = model._sums, np.flatnonzero(model._solution.kept | with_aliased)
-        p, table = len(model._design.columns), sums.table[0]
-        columns = 1 + np.append(kept, p + response)
-        products = np.zeros((len(columns), len(columns)))
-        products[:-1] = np.triu(table[np.ix_(columns[:-1], columns)])
-        # The table of a fit may keep the squares of all its responses in one last row.
-        products[-1, -1] = table[min(columns[-1], len(table) - 1), columns[-1]]
-        products += np.triu(products, 1).T
-        roots = np.sqrt(products.diagonal())
-        divisors = np.where(roots > 0, roots, 1)
-        norm = np.ldexp(roots, sums.exponents[0] + sums.exponents[columns])
-        corr = products / np.outer(divisors, divisors)
-        return cls(kept, sums.weight, sums.mean[columns - 1], norm, corr)
+        columns = np.append(kept, model._solution.n_regressors + response)
+        norm = np.ldexp(sums.norms(columns), sums.exponents[0] + sums.exponents[1 + columns])
+        return cls(kept, sums.weight, sums.mean[columns], norm, sums.cosines(columns, columns))
 
     @property
     def centred(self) -> Floats:

@@ -10,7 +10,7 @@ import numpy as np
 
 from gramfit._core import solver
 from gramfit.errors import GramfitError
-from gramfit.sums import BadValue, Sums
+from gramfit.sums import BadValue, Sums, times_power_of_two
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -106,15 +106,11 @@ class Solution:
 
     @property
     def rss(self) -> Floats:
-        return _unscaled(self.squares[0], 2 * self.response_units)
-
-    @property
-    def ess(self) -> Floats:
-        return _unscaled(self.squares[1], 2 * self.response_units)
+        return times_power_of_two(self.squares[0], 2 * self.response_units)
 
     @property
     def tss(self) -> Floats:
-        return _unscaled(self.squares[2], 2 * self.response_units)
+        return times_power_of_two(self.squares[2], 2 * self.response_units)
 
     @property
     def log_rss(self) -> Floats:
@@ -129,18 +125,18 @@ class Solution:
 
     @property
     def sigma(self) -> Floats:
-        return _unscaled(self._scaled_sigma, self.response_units)
+        return times_power_of_two(self._scaled_sigma, self.response_units)
 
     @property
     def effects(self) -> Floats:
         """(p, m): the square of row i is what regressor i explains after those before it."""
-        return _unscaled(self.factor[0, :, self.n_regressors :], self.response_units)
+        return times_power_of_two(self.factor[0, :, self.n_regressors :], self.response_units)
 
     @property
     def triangle(self) -> Floats:
         """R (p, p) in the data's units: RᵀR is the centred XᵀWX."""
         units = self.exponents[0] + self.exponents[1 : 1 + self.n_regressors]
-        return _unscaled(self.factor[0, :, : self.n_regressors], units)
+        return times_power_of_two(self.factor[0, :, : self.n_regressors], units)
 
     @cached_property
     def unwhiten(self) -> Floats:
@@ -178,11 +174,6 @@ class Solution:
         """z = [1, x] T, (rows, intercept + p): over the rows fitted, Σ w z zᵀ is the identity."""
         return _applied(self._whitening, regressors, len(self.coef))
 
-    def leverage(self, regressors: list[NDArray[Any]]) -> Floats:
-        """‖z‖² of each row: the variance of its fit over sigma², and its hat value over w."""
-        whitened = self.whiten(regressors)
-        return np.einsum("ij,ij->i", whitened, whitened)
-
     def whiten_combinations(self, rows: Floats, low_parts: Floats | None = None) -> Floats:
         """rows @ T, for rows aligned with `coef`, without the cancellation of a float64 product."""
         plain, exact = self._combination_whitening
@@ -208,17 +199,17 @@ class Solution:
     @cached_property
     def _inverse(self) -> Floats:
         units = self.exponents[0] + self.exponents[1 : 1 + self.n_regressors]
-        return _unscaled(solver.invert(self.factor), -units[:, None])
+        return times_power_of_two(solver.invert(self.factor), -units[:, None])
 
     @cached_property
     def _centres(self) -> Floats:
-        return _unscaled(self.means[:, 1:], self.exponents[1:])
+        return times_power_of_two(self.means[:, 1:], self.exponents[1:])
 
     @cached_property
     def _data_slopes(self) -> Floats:
         units = self.exponents[1:]
         units = units[self.n_regressors :] - units[: self.n_regressors, None]
-        slopes = _unscaled(self.slopes, units)
+        slopes = times_power_of_two(self.slopes, units)
         if units.any() and (np.isinf(slopes) | ((slopes == 0) & (self.slopes != 0)))[0].any():
             raise GramfitError("a slope is beyond the range of float64; rescale x or y")
         return slopes
@@ -295,13 +286,6 @@ def lengths(rows: Floats) -> Floats:
         if (extreme := (norms < 1e-140) | np.isinf(norms)).any():
             norms[extreme] = np.hypot.reduce(rows[extreme], axis=1, initial=0.0)
     return norms
-
-
-def _unscaled(values: Floats, exponents: NDArray[np.int64]) -> Floats:
-    if not exponents.any():
-        return values.copy()
-    with np.errstate(over="ignore", under="ignore"):
-        return np.ldexp(values, exponents)
 
 
 def _planes(values: Floats) -> Floats:

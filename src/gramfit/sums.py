@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gramfit._core import gram
-from gramfit.parallel import checkpoint, count_tasks, ordered_map
+from gramfit.parallel import checkpoint, count_tasks, even_slices, ordered_map
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -56,8 +56,8 @@ class Sums:
     is the upper triangle of the cross-products. A table with fewer rows than columns keeps, in its
     last row, only the squares of the remaining columns.
 
-    Entries are scaled, so that none overflows. With e = `exponents`, the total weight is in units of
-    4**e[0], mean j of 2**e[j], and cross-product (i, j) of 2**(2 e[0] + e[i] + e[j]).
+    Entries are scaled, so that none overflows. With e = `exponents`, the total weight is in units
+    of 4**e[0], mean j of 2**e[j], and cross-product (i, j) of 2**(2 e[0] + e[i] + e[j]).
 
     `counts` holds the rows used, the rows dropped, and the missing values in the weights and in
     each column. `factor` is the float64 Cholesky factor, if checking the sums left one to reuse.
@@ -80,20 +80,10 @@ class Sums:
         self.factor = factor
 
     @classmethod
-    def from_cross_products(
-        cls,
-        table: Floats,
-        exponents: Integers,
-        counts: Integers,
-        log_weights: float,
-        shift: Floats | None = None,
-    ) -> Sums:
-        """Centre, in place, a table whose upper triangle is the cross-products of [1, x - shift].
-
-        `shift` is in scaled units and has an unused first entry.
-        """
-        gram.centre_products(table, exponents, np.zeros(len(exponents)) if shift is None else shift)
-        return cls(table, exponents, counts, log_weights)
+    def of_no_rows(cls, n_columns: int) -> Sums:
+        width = 1 + n_columns
+        counts = np.zeros(2 + width, np.int64)
+        return cls(np.zeros((2, width, width)), np.zeros(width, np.int64), counts, 0.0)
 
     @property
     def n(self) -> int:
@@ -146,6 +136,19 @@ class Sums:
             np.fill_diagonal(corr, norms / norms)
         return corr
 
+    def norms(self, columns: NDArray[np.intp]) -> Floats:
+        """The root of each of these columns' centred sum of squares, in scaled units."""
+        return np.sqrt(np.maximum(self._products(columns, columns), 0))
+
+    def cosines(self, rows: NDArray[np.intp], columns: NDArray[np.intp]) -> Floats:
+        """A block of `corr`, with 0 for a constant. A fit's table lacks those of two responses."""
+        left, right = (np.where(norms > 0, norms, 1) for norms in map(self.norms, (rows, columns)))
+        return self._products(rows[:, None], columns) / np.outer(left, right)
+
+    def _products(self, left: NDArray[np.intp], right: NDArray[np.intp]) -> Floats:
+        row = np.minimum(1 + np.minimum(left, right), self.table.shape[1] - 1)
+        return self.table[0, row, 1 + np.maximum(left, right)]
+
     def _divisor(self) -> np.float64:
         return self.table[0, 0, 0] / np.float64(self.n) * (self.n - 1)
 
@@ -176,6 +179,14 @@ class Sums:
         total = self.copy()
         total.absorb(other)
         return total
+
+
+def times_power_of_two(values: Floats, exponents: Any) -> Floats:
+    """Quietly 0 or infinite past float64's range; `values` itself if nothing needs scaling."""
+    if not exponents.any():
+        return values
+    with np.errstate(over="ignore", under="ignore"):
+        return np.ldexp(values, exponents)
 
 
 def merged(parts: Iterable[Sums]) -> Sums | None:
@@ -209,7 +220,7 @@ def accumulate(
     threads: int = 1,
     cross_responses: bool = False,
 ) -> Sums:
-    """The sums of 1-D and 2-D arrays side by side, regressors first, without the rows that hold NaN.
+    """The sums of 1-D and 2-D arrays side by side, regressors first, less the rows with NaN.
 
     The responses' products with each other are left out unless `cross_responses` is set.
     """
@@ -233,18 +244,18 @@ def _accumulate_wide(whole: gram.Accumulator, exact: bool, threads: int) -> Sums
     if sums is None:
         slices = _slices(whole, MAX_SLICE_WORK / 3)
         sums = merged(
-            ordered_map(lambda rows: _checked(whole.slice(*rows), True, rows[0]), slices, threads)
+            ordered_map(lambda rows: _checked(whole.part(rows), True, rows.start), slices, threads)
         )
     assert sums is not None
     return sums
 
 
-def _slices(whole: gram.Accumulator, most_work: float) -> list[tuple[int, int]]:
+def _slices(whole: gram.Accumulator, most_work: float) -> list[slice]:
     """An even number of runs of rows, each long enough to pay for a table of its own."""
     n_rows = len(whole.columns[0])
     most_rows = min(max(4096, 3 * whole.height), 2 * most_work / (whole.height * whole.width))
     count = 2 * math.ceil(n_rows / (2 * max(most_rows, 512))) if n_rows >= 1024 else 1
-    return [(n_rows * i // count, n_rows * (i + 1) // count) for i in range(count)]
+    return even_slices(0, n_rows, count)
 
 
 def _plain_total(whole: gram.Accumulator, threads: int) -> Sums | None:
@@ -252,8 +263,8 @@ def _plain_total(whole: gram.Accumulator, threads: int) -> Sums | None:
     counts = np.zeros(2 + whole.width, np.int64)
     sums = Sums(np.zeros((2, whole.height, whole.width)), np.zeros_like(counts[2:]), counts, 0.0)
 
-    def sum_slice(rows: tuple[int, int]) -> tuple[Floats, Integers, float] | None:
-        return whole.slice(*rows).plain_products(shift, None if rows[0] else sums.table[0])
+    def sum_slice(rows: slice) -> tuple[Floats, Integers, float] | None:
+        return whole.part(rows).plain_products(shift, None if rows.start else sums.table[0])
 
     for index, part in enumerate(ordered_map(sum_slice, _slices(whole, MAX_SLICE_WORK), threads)):
         if part is None:

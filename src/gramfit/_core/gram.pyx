@@ -148,9 +148,9 @@ cdef class Accumulator:
     # With hundreds of columns, judging a chunk costs too much to do on every thread's share of the
     # rows. The rest are the steps of one plain chunk, for threads to share the middle one.
 
-    def slice(self, start, stop):
-        columns = [piece[start:stop] for piece in self.columns]
-        weights = None if self.weights is None else self.weights[start:stop]
+    def part(self, rows):
+        columns = [piece[rows] for piece in self.columns]
+        weights = None if self.weights is None else self.weights[rows]
         n_responses = self.width - 1 - self.n_regressors
         return Accumulator(columns, weights, n_responses, self.height == self.width, self.checkpoint)
 
@@ -203,14 +203,6 @@ def merge(
         raise ValueError("the tables differ in shape")
     keep_alive = []
     merge_into(&total, &part, scratch(keep_alive, 4 * total.width))
-
-
-def centre_products(cnp.ndarray entries, cnp.ndarray exponents, cnp.ndarray shift):
-    """Turn the cross-products of [1, x - shift] into means and centred cross-products, in place."""
-    cdef Table table = table_of(entries, exponents)
-    if shift.shape[0] != table.width:
-        raise ValueError("expected a shift for each column")
-    centre(&table, doubles(shift), True)
 
 
 def take(cnp.ndarray entries, cnp.ndarray exponents, cnp.ndarray positions):

@@ -9,7 +9,7 @@ import numpy as np
 from gramfit.design.expressions import evaluate
 from gramfit.design.names import listed
 from gramfit.design.terms import Factor, Term, level_name, variables_of
-from gramfit.errors import RowError
+from gramfit.errors import RowError, missing_value
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -117,8 +117,7 @@ class Rows:
         firsts = {name: int(mask.argmax()) for name, mask in self.missing().items()}
         if firsts:
             name = min(firsts, key=firsts.__getitem__)
-            problem = f'column {name!r} has a missing value; missing="drop" leaves such rows out'
-            raise RowError(firsts[name], problem)
+            raise missing_value(firsts[name], name)
 
     def fault(self, row: int) -> RowError:
         """The error for a row that holds an infinity or a negative weight."""

@@ -14,6 +14,7 @@ import numpy as np
 from gramfit.design.expressions import Expression, columns_of
 from gramfit.design.names import listed
 from gramfit.errors import GramfitError
+from gramfit.sources.columns import FLOAT64
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -24,8 +25,6 @@ MAX_LEVELS = 5_000
 MAX_COLUMNS = 10_000
 # Regressors times responses: as many cross-products as the widest model has.
 MAX_PRODUCTS = MAX_COLUMNS**2
-
-FLOAT64 = np.dtype(np.float64)
 
 
 class Factor(NamedTuple):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gramfit._core import by_code
+from gramfit.categories import as_doubles
 from gramfit.design.rows import columns_in
 from gramfit.inference.residuals import Residuals, SecondPass, Several
 from gramfit.inference.scores import products_of, root_of
@@ -45,12 +46,12 @@ def cluster_roots(second: SecondPass, threads: int) -> tuple[Floats, int]:
         [clusters] = rows.labels
         if residuals.used is not None:
             clusters = np.where(residuals.used, clusters, np.int32(-1))
-        multipliers = list(map(_as_doubles, factors.T))
-        values = [None] * first + list(map(_as_doubles, columns_in(rows.dense)))
+        multipliers = list(map(as_doubles, factors.T))
+        values = [None] * first + list(map(as_doubles, columns_in(rows.dense)))
         totals = Several([CellTotals([clusters], values, multipliers)])
         for term, positions in design.cell_columns.items():
             column = positions[rows.cells(term)].astype(np.int32)
-            value = _as_doubles(rows.product(term)) if term.numeric else None
+            value = as_doubles(rows.product(term)) if term.numeric else None
             totals.append(CellTotals([clusters, column], [value], multipliers))
         return totals
 
@@ -106,7 +107,3 @@ class CellTotals:
             self._sums = [by_code.merge_by_cell(cells, len(firsts), np.concatenate(self._sums))]
             self._n_waiting = 0
         return self._codes[0], self._sums[0]
-
-
-def _as_doubles(values: NDArray[Any]) -> Floats:
-    return np.require(values, np.float64, ["C", "A"])

@@ -33,13 +33,12 @@ def added_coefficients(small: Model, large: Model) -> NDArray[np.intp] | None:
     """
     ours, theirs = _Profile(small), _Profile(large)
     _check_rows(small, large, ours, theirs)
-    q = large._solution.n_regressors
     named = {column.name: at for at, column in enumerate(large._design.columns)}
     matches: dict[int, int] = {}
     strangers = []
     for at in np.flatnonzero(small._solution.kept).tolist():
         column = small._design.columns[at]
-        alike = np.flatnonzero(ours.is_like(at, theirs, slice(q))).tolist()
+        alike = ours.twins(at, theirs)
         if alike:
             matches[at] = named[column.name] if named.get(column.name) in alike else alike[0]
         elif column.name in named and large._design.unnamed_width is None:
@@ -75,22 +74,25 @@ class _Profile:
 
     def __init__(self, model: Model) -> None:
         sums, p = model._sums, model._solution.n_regressors
-        table = sums.table[0]
-        columns = np.arange(1, table.shape[1])
-        norms = np.sqrt(np.maximum(table[np.minimum(columns, len(table) - 1), columns], 0))
         self.mean = sums.mean
-        self.spread = np.ldexp(norms / np.sqrt(table[0, 0]), sums.exponents[1:])
-        products = np.zeros((len(columns), len(columns)))
-        products[:p] = np.triu(table[1 : 1 + p, 1:], 1)
-        norms[norms == 0] = 1
-        self.corr = (products + products.T) / norms / norms[:, None]
+        columns = np.arange(len(self.mean))
+        spread = sums.norms(columns) / np.sqrt(sums.table[0, 0, 0])
+        self.spread = np.ldexp(spread, sums.exponents[1:])
+        self.corr = sums.cosines(columns[:p], columns)
         self.with_responses = self.corr[:, p:]
 
     def is_like(self, at: int | slice, other: _Profile, others: slice) -> NDArray[np.bool_]:
+        """Whether these columns have the mean and spread of those."""
         spread, mean = self.spread[at], self.mean[at]
-        alike = _close(spread, other.spread[others], spread)
+        alike: NDArray[np.bool_] = _close(spread, other.spread[others], spread)
         alike &= _close(mean, other.mean[others], spread + 1e-5 * np.abs(mean))
-        return alike & _close(self.with_responses[at], other.with_responses[others]).all(axis=1)
+        return alike
+
+    def twins(self, regressor: int, other: _Profile) -> list[int]:
+        """The other's regressors that are like this one, in relation to the responses too."""
+        alike = self.is_like(regressor, other, slice(len(other.corr)))
+        alike &= _close(self.with_responses[regressor], other.with_responses).all(axis=1)
+        return [int(at) for at in np.flatnonzero(alike)]
 
 
 def _check_rows(small: Model, large: Model, ours: _Profile, theirs: _Profile) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from gramfit.design import label_positions
 from gramfit.design.rows import columns_in
-from gramfit.errors import GramfitError, RowError
+from gramfit.errors import GramfitError, missing_value
 from gramfit.sources.levels import Levels
 from gramfit.sources.protocol import Block, Request, Result, Source
 
@@ -42,8 +42,7 @@ class Screened(Source):
             if block.labels[-1].min(initial=0) < 0:
                 lacking = block.labels[-1] < 0
                 if self._refuse_missing:
-                    problem = 'has a missing value; missing="drop" leaves such rows out'
-                    raise RowError(int(lacking.argmax()), f"column {self.name!r} {problem}")
+                    raise missing_value(int(lacking.argmax()), self.name)
                 pieces = [piece for piece in numbers if piece.size]
                 first, *rest = columns_in(pieces[:1])
                 n_missing = int(np.count_nonzero(lacking))

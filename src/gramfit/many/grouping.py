@@ -12,7 +12,7 @@ import numpy as np
 
 from gramfit.design import Design, Reader, Rows, label_positions
 from gramfit.design.names import listed, unused_name
-from gramfit.errors import GramfitError, RowError
+from gramfit.errors import GramfitError, missing_value
 from gramfit.gathering import refuses_missing
 from gramfit.many.binding import bind
 from gramfit.many.keys import KeyCoder, key_order, spellings
@@ -204,8 +204,7 @@ class _Total:
         lacks = {name: mask[dropped] for name, mask in masks.items()}
         if self.refuse:
             name = next(name for name in lacks if lacks[name][0])
-            problem = f'column {name!r} has a missing value; missing="drop" leaves such rows out'
-            raise RowError(dropped.item(0), problem)
+            raise missing_value(dropped.item(0), name)
         codes = codes[dropped]
         drops = {0: codes[codes >= 0]}
         for column, name in enumerate(self.lacking, 1):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gramfit.errors import GramfitError, RowError
-from gramfit.parallel import ordered_map
+from gramfit.parallel import even_slices, ordered_map
 from gramfit.sources.columns import ArrayColumn, Column
 from gramfit.sources.protocol import Block, Field, Request, Result, Source
 
@@ -179,8 +179,7 @@ def _equal_blocks(start: int, stop: int, min_rows: int) -> list[slice]:
         return [slice(start, stop)] if n_rows else []
     if count < FEW_BLOCKS:  # a power of two shares out evenly among most thread counts
         count = 1 << (count.bit_length() - 1)
-    edges = [start + n_rows * i // count for i in range(count + 1)]
-    return [slice(*ends) for ends in pairwise(edges)]
+    return even_slices(start, stop, count)
 
 
 @lru_cache(maxsize=32)
