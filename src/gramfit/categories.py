@@ -31,8 +31,8 @@ from gramfit.sums import BadValue, Sums, accumulate, plan, times_power_of_two
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    Codes = NDArray[np.int32]
-    Floats = NDArray[np.float64]
+    from gramfit.array_types import Codes, Floats
+
 
 ONE = Term()
 # Sums by cell wait to be merged until they have this many rows, or twice those of their total.

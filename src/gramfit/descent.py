@@ -17,11 +17,10 @@ from gramfit.report.tables import Report, Table, number
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-    from numpy.typing import NDArray
 
+    from gramfit.array_types import Floats
     from gramfit.model import Model
 
-    Floats = NDArray[np.float64]
 
 # The default step, as a share of the longest that converges. Below a half it never overshoots.
 SAFE_SHARE = 0.4

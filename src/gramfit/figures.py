@@ -18,14 +18,12 @@ from gramfit.remarks import describe_condition, describe_dropped
 from gramfit.solution import Solution, lengths
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
+    from gramfit.array_types import Floats
     from gramfit.design import Design
     from gramfit.inference.sandwich import Sandwich
     from gramfit.sources.levels import Level
     from gramfit.sums import Sums
 
-    Floats = NDArray[np.float64]
 
 NONE_MISSING: Mapping[str, int] = MappingProxyType({})
 

@@ -16,8 +16,9 @@ from gramfit.sums import BadValue, Sums, accumulate, merged, plan
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
+    from gramfit.array_types import Floats
+
     Array = NDArray[Any]
-    Floats = NDArray[np.float64]
     # The solution, the residual sums of squares, the rank and the singular values.
     Answer = tuple[Array, Array, Any, Array]
 

@@ -7,8 +7,6 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from gramfit.design.names import counted, listed
 from gramfit.errors import GramfitError, warn
 from gramfit.figures import NONE_MISSING, Figures
@@ -21,8 +19,8 @@ if TYPE_CHECKING:
     import os
 
     from matplotlib.figure import Figure
-    from numpy.typing import NDArray
 
+    from gramfit.array_types import Floats
     from gramfit.design import Design
     from gramfit.inference.diagnosis import Diagnosis
     from gramfit.inference.f_tests import Anova, Comparison, FTest
@@ -31,7 +29,6 @@ if TYPE_CHECKING:
     from gramfit.report.typeset import Explanation
     from gramfit.sums import Sums
 
-    Floats = NDArray[np.float64]
 
 _REPORTED = (
     *("responses", "terms", "coef", "stderr", "tvalues", "pvalues", "conf_int", "cov"),

@@ -22,12 +22,9 @@ from gramfit.remarks import describe_dropped
 if TYPE_CHECKING:
     import os
 
-    from numpy.typing import NDArray
-
+    from gramfit.array_types import Floats
     from gramfit.descent import Descent
     from gramfit.sums import Sums
-
-    Floats = NDArray[np.float64]
 
 
 class Moments(Frozen):

@@ -18,10 +18,10 @@ from gramfit.sums import BadValue
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from gramfit.array_types import Floats
     from gramfit.model import Model
     from gramfit.sources.protocol import Block, Source
 
-    Floats = NDArray[np.float64]
 
 # Looking coefficients up adds them in float64, which loses up to this factor in accuracy.
 MAX_LOOKUP_CONDITION = 1e6

@@ -9,9 +9,8 @@ import numpy as np
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from gramfit.array_types import Floats
     from gramfit.model import Model
-
-    Floats = NDArray[np.float64]
 
 
 class Quadratic(NamedTuple):

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from gramfit._core.rows import AffineMap
+    from gramfit.array_types import Floats
 
-    Floats = NDArray[np.float64]
 
 # The relative rounding of a stored value, by the size of its float type. Others count as float64.
 FLOAT64_ROUNDING = 1e-15

@@ -14,8 +14,8 @@ from gramfit.parallel import checkpoint, count_tasks, even_slices, ordered_map
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    Floats = NDArray[np.float64]
-    Integers = NDArray[np.int64]
+    from gramfit.array_types import Floats, Integers
+
 
 # From this many columns on, threads share one block instead of taking a block each.
 WIDE = 256

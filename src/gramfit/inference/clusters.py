@@ -18,10 +18,8 @@ from gramfit.inference.scores import products_of, root_of
 from gramfit.sums import Sums, merged
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
+    from gramfit.array_types import Codes, Floats
 
-    Codes = NDArray[np.int32]
-    Floats = NDArray[np.float64]
 
 # Long blocks, because each costs as much to merge as it has clusters.
 VALUES_PER_BLOCK = 1 << 20

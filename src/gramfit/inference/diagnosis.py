@@ -21,9 +21,9 @@ from gramfit.sums import Sums, accumulate
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from gramfit.array_types import Floats
     from gramfit.model import Model
 
-    Floats = NDArray[np.float64]
 
 ROWS_SHOWN = 10
 PER_RESPONSE = ("fitted", "residuals", "standardized", "studentized", "cooks_distance")

@@ -16,10 +16,10 @@ from gramfit.report.tables import Table, abridged, number, p_value
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from gramfit.array_types import Floats
     from gramfit.figures import Figures
     from gramfit.model import Model
 
-    Floats = NDArray[np.float64]
 
 # A direction in which the robust error is below this share of the largest has none: it is rounding.
 SINGULAR = 1e-10

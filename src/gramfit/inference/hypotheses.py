@@ -17,9 +17,8 @@ from gramfit.design import Design, Names
 from gramfit.errors import GramfitError
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
+    from gramfit.array_types import Floats
 
-    Floats = NDArray[np.float64]
 
 NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 # What follows a whole name. Without it, the term `a` would be found in `age`.

@@ -16,10 +16,10 @@ from gramfit.sums import BadValue
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from gramfit.array_types import Floats
     from gramfit.model import Model
     from gramfit.sources.protocol import Block
 
-    Floats = NDArray[np.float64]
 
 # A leverage this close to 1 is 1: the row is fitted exactly, whatever its response.
 LEVERAGE_RESOLUTION = 1e-10

@@ -20,11 +20,8 @@ from gramfit.solution import MAX_PLAIN_CANCELLATION, Solution
 from gramfit.sums import Sums, accumulate, plan
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
+    from gramfit.array_types import Floats
     from gramfit.inference.residuals import Residuals, SecondPass
-
-    Floats = NDArray[np.float64]
 
 
 def can_reweight(second: SecondPass) -> bool:

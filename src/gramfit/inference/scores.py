@@ -15,9 +15,8 @@ from gramfit.solution import solve
 from gramfit.sums import Sums, accumulate, plan
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
+    from gramfit.array_types import Floats
 
-    Floats = NDArray[np.float64]
 
 # The scores of one block should still be in the cache when they are summed.
 SCORES_PER_BLOCK = 1 << 17

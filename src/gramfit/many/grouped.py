@@ -31,11 +31,11 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from numpy.typing import NDArray
 
+    from gramfit.array_types import Floats
     from gramfit.many.stack import Figures
     from gramfit.report.tables import Report
     from gramfit.sources.protocol import Block, Source
 
-    Floats = NDArray[np.float64]
 
 KEYS_NAMED = 5
 

@@ -24,9 +24,9 @@ from gramfit.sums import BadValue
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from gramfit.array_types import Integers
     from gramfit.sources.levels import Level
 
-    Integers = NDArray[np.int64]
 
 MAX_GROUPS = 4_000_000
 MAX_BYTES = 8 << 30  # of all the groups' moments

@@ -12,7 +12,8 @@ from gramfit.sources.levels import Level, Levels, sorted_order
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    Codes = NDArray[np.int32]
+    from gramfit.array_types import Codes
+
 
 # One level, or with several key columns a tuple of them.
 Key = Any

@@ -14,11 +14,10 @@ from gramfit.remarks import describe_condition
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from gramfit.array_types import Floats, Integers
     from gramfit.design import Design
     from gramfit.many.stack import Figures
 
-    Floats = NDArray[np.float64]
-    Integers = NDArray[np.int64]
 
 _REPORTED = (
     *("responses", "terms", "coef", "stderr", "tvalues", "pvalues", "n", "rank", "df_resid"),

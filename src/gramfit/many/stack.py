@@ -16,8 +16,8 @@ from gramfit.sums import BadValue, Sums, accumulate
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    Floats = NDArray[np.float64]
-    Integers = NDArray[np.int64]
+    from gramfit.array_types import Floats, Integers
+
 
 # Past this width a vector of tables falls out of the cache, and one fit is work enough by itself.
 MAX_LANE_WIDTH = 104

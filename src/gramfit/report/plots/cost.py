@@ -15,13 +15,12 @@ from gramfit.report.tables import number
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-    from numpy.typing import NDArray
 
+    from gramfit.array_types import Floats
     from gramfit.descent import Descent
     from gramfit.model import Model
     from gramfit.report.plots.subject import Subject
 
-    Floats = NDArray[np.float64]
 
 N_CONTOURS = 9
 MAX_DOTS = 60

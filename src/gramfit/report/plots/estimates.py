@@ -17,10 +17,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from numpy.typing import NDArray
 
+    from gramfit.array_types import Floats
     from gramfit.model import Model
     from gramfit.report.plots.subject import Subject
 
-    Floats = NDArray[np.float64]
 
 MAX_BARS = 40
 MAX_TERM_PANELS = 6

@@ -17,11 +17,10 @@ from gramfit.report.tables import number, percent, width
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-    from numpy.typing import NDArray
 
+    from gramfit.array_types import Floats
     from gramfit.report.plots.subject import Subject
 
-    Floats = NDArray[np.float64]
 
 MAX_TITLE_WIDTH = 64
 MAX_LINES = 200

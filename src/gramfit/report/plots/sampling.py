@@ -23,9 +23,9 @@ from gramfit.sums import BadValue
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from gramfit.array_types import Floats
     from gramfit.report.plots.subject import Subject
 
-    Floats = NDArray[np.float64]
     Positions = NDArray[np.intp]
     # Equally long columns, by name: "row", "y", "fitted", "weight", and "x0" and "x1" for the first
     # two variables. With influence also "residual", "leverage", "standardised" and "cook".

@@ -14,9 +14,8 @@ from gramfit.sources.csv.records import Records, excerpt
 from gramfit.sources.csv.values import Values
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
+    from gramfit.array_types import Floats
 
-    Floats = NDArray[np.float64]
 
 MIN_ROWS_WITHOUT_LABEL = 10
 FIRST, LAST = 0, -1
