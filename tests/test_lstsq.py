@@ -128,3 +128,35 @@ def test_no_row_is_dropped(value):
 def test_wrong_shapes(shapes):
     with pytest.raises(np.linalg.LinAlgError, match=r"shapes are|broadcast"):
         gramfit.lstsq(*map(np.ones, shapes))
+
+
+def both_ways(a, b, rcond=None):
+    """The solution and rank of a problem by itself, then in a stack."""
+    alone, stacked = gramfit.lstsq(a, b, rcond), gramfit.lstsq(a[None], b[None], rcond)
+    return [(alone[0], alone[2]), (stacked[0][0], stacked[2][0])]
+
+
+@pytest.mark.parametrize("unit", [1e6, 1e10, 1e14, 1e-20])
+def test_the_least_norm_solution_keeps_the_fit_whatever_the_units(unit):
+    u, b = RNG(0).normal(size=(20, 3)), RNG(1).normal(size=20)
+    a = np.column_stack([u, u[:, 0] + u[:, 1], u[:, 2]]) * [unit, 1, 1 / unit, 1, unit]
+    for x, rank in both_ways(a, b):
+        assert rank == 3
+        np.testing.assert_allclose(a @ x, u @ np.linalg.lstsq(u, b, None)[0], atol=1e-12)
+
+
+@pytest.mark.parametrize("rcond", [None, 1e-10])
+@pytest.mark.parametrize("basis", ["powers", "bumps"])
+def test_a_basis_of_slowly_fading_rank_fits_as_well_as_in_numpy(basis, rcond):
+    t = np.linspace(0, 1, 200)
+    b = np.sin(9 * t) + RNG(0).normal(0, 0.01, 200)
+    a = np.vander(t, 30) if basis == "powers" else np.exp(-10 * (t[:, None] - t[::4]) ** 2)
+    theirs, _, their_rank, _ = np.linalg.lstsq(a, b, rcond)
+    for x, rank in both_ways(a, b, rcond):
+        assert rank == their_rank
+        assert np.linalg.norm(a @ x - b) < 1.001 * np.linalg.norm(a @ theirs - b)
+
+
+def test_a_complex_stack_beside_small_integers_has_numpy_s_type():
+    a, b = RNG(0).integers(0, 9, (2, 9, 2), "i1"), RNG(1).normal(size=(2, 9)).astype("c8")
+    assert gramfit.lstsq(a, b)[0].dtype == np.linalg.lstsq(a[0], b[0], None)[0].dtype

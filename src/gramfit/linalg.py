@@ -28,6 +28,9 @@ BLOCK_VALUES = 1 << 18
 MAX_JACOBI_COLUMNS = 8
 # An aliased column hides a singular value that may be this share of the largest.
 LEAST_RESOLVED_RCOND = 1e-11
+# A column is aliased to within the rounding of the multiples of others that make it up. Where those
+# are this many times its own size, several such columns may between them hide a real direction.
+MAX_CANCELLATION = 1e3
 
 FLOAT64 = np.dtype(np.float64)
 
@@ -125,10 +128,18 @@ def _solve_one(a: Array, b: Array, rcond: float | None) -> Answer:
         s = np.linalg.svd(factor[:, :n], compute_uv=False)
     if rank < n or rcond is not None:
         ranks, unsure = _settle(factor[None], x[None], s[None], rcond)
-        if len(unsure):
-            return np.linalg.lstsq(a, b, rcond)
         rank = ranks[0]
+        if unsure[0] and (answer := _second_opinion(a, b, rcond, rank)):
+            return answer
     return x, rss if rank == n < m else np.empty(0), np.int32(rank), s
+
+
+def _second_opinion(a: Array, b: Array, rcond: float | None, rank: int) -> Answer | None:
+    """NumPy's answer, unless the rank is ours to decide and NumPy finds no more than we did."""
+    rounding = np.finfo(a.dtype if a.dtype.kind == "f" and a.itemsize < 8 else FLOAT64).eps
+    cutoff = min(float(rounding) * len(a), 0.5) if rcond is None else rcond
+    answer = np.linalg.lstsq(np.asarray(a, FLOAT64), np.asarray(b, FLOAT64), cutoff)
+    return answer if rcond is not None or answer[2] > rank else None
 
 
 def _sum_blocks(a: Array, b: Array) -> Sums:
@@ -154,8 +165,10 @@ def _solve_stack(a: Array, b: Array, rcond: float | None) -> Answer:
         raise LstsqError(f"the stacks {a.shape[:-2]} and {b.shape[:-2]} do not broadcast") from None
     (m, n), k, count = a.shape[-2:], b.shape[-1], math.prod(shape)
     all_a, all_b = np.broadcast_to(a, (*shape, m, n)), np.broadcast_to(b, (*shape, m, k))
-    is_complex = "c" in (a.dtype.kind, b.dtype.kind)
-    dtype = np.result_type(a, b) if is_complex else FLOAT64
+    kinds = a.dtype.kind + b.dtype.kind
+    dtype = FLOAT64
+    if "c" in kinds:  # NumPy takes any integer as a double
+        dtype = np.result_type(a, b) if set(kinds) <= {"c", "f"} else np.dtype(np.complex128)
     real = np.finfo(dtype).dtype
     x, rss = np.empty((count, n, k), dtype), np.full((count, k), np.nan, real)
     rank, s = np.empty(count, np.int32), np.empty((count, min(m, n)), real)
@@ -170,7 +183,7 @@ def _solve_stack(a: Array, b: Array, rcond: float | None) -> Answer:
             (x[part], rss[part], rank[part], s[part]), unsure = _solve_lanes(
                 all_a[where], all_b[where], rcond
             )
-            singly = start + unsure
+            singly = start + np.flatnonzero(unsure)
         for at in singly:
             where = np.unravel_index(at, shape)
             x[at], squares, rank[at], s[at] = _solve_one(all_a[where], all_b[where], rcond)
@@ -185,8 +198,8 @@ def _solve_stack(a: Array, b: Array, rcond: float | None) -> Answer:
     return x, rss, rank, s
 
 
-def _solve_lanes(a: Array, b: Array, rcond: float | None) -> tuple[Answer, NDArray[np.intp]]:
-    """The answers for a 3-D stack, and the problems whose rank only NumPy can settle."""
+def _solve_lanes(a: Array, b: Array, rcond: float | None) -> tuple[Answer, NDArray[np.bool_]]:
+    """The answers for a 3-D stack, and which problems need NumPy to settle their rank."""
     from gramfit.many.stack import Figures, SumsStack, sum_runs
 
     (count, m, n), k = a.shape, b.shape[2]
@@ -205,27 +218,30 @@ def _solve_lanes(a: Array, b: Array, rcond: float | None) -> tuple[Answer, NDArr
 
 def _settle(
     factors: Floats, x: Floats, s: Floats, rcond: float | None
-) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
     """Decide the ranks of a stack of [R | effects], and give `x` the least norm where they are low.
 
-    `x` comes with NaN for aliased columns. Also returns the problems left undecided.
+    `x` comes with NaN for aliased columns. Also returns which ranks are in doubt.
     """
     n = x.shape[1]
     kept = ~np.isnan(x[..., 0])
     ranks = own_ranks = kept.sum(axis=1)
-    unsure = np.empty(0, np.intp)
+    unsure = np.zeros(len(x), bool)
     if rcond is not None:
         cutoff = rcond if 0 < rcond < 1 else np.finfo(float).eps / 2  # as LAPACK reads it
         ranks = np.minimum(own_ranks, (s > cutoff * s[:, :1]).sum(axis=1))
         if cutoff < LEAST_RESOLVED_RCOND:
-            unsure = np.flatnonzero(own_ranks < n)
-        if (cut := ranks < own_ranks).any():
-            x[cut] = _truncated(factors[cut], ranks[cut])
-    is_aliased = (ranks == own_ranks) & (ranks < n)
-    for rank in set(ranks[is_aliased].tolist()):
-        some = is_aliased & (ranks == rank)
-        x[some] = _least_norm(factors[some, :, :n], x[some], kept[some], rank)
+            unsure = own_ranks < n
+    for rank in set(own_ranks.tolist()) - {n}:
+        some = own_ranks == rank
+        triangles = factors[some, :, :n]
+        mix = _mix(triangles, kept[some])
+        if rank < n - 1:
+            unsure[some] |= _cancels(mix, triangles)
+        x[some] = _least_norm(mix, x[some], kept[some], rank)
         s[some, rank:] = 0
+    if rcond is not None and (cut := ranks < own_ranks).any():
+        x[cut] = _truncated(factors[cut], ranks[cut])
     return ranks, unsure
 
 
@@ -237,16 +253,32 @@ def _truncated(factors: Floats, ranks: NDArray[np.intp]) -> Floats:
     return vt.swapaxes(1, 2) @ (u.swapaxes(1, 2) @ factors[..., n:] / s[..., None])
 
 
-def _least_norm(triangles: Floats, x: Floats, kept: NDArray[np.bool_], rank: int) -> Floats:
-    """The shortest solutions with the same fit as `x`, in which `rank` columns are kept.
-
-    Every column is a mix of the kept ones, so the solutions are those of mix @ solution = x[kept].
-    """
-    count, n, k = x.shape
-    if not rank:
-        return np.zeros_like(x)
-    identity = np.eye(n)
+def _mix(triangles: Floats, kept: NDArray[np.bool_]) -> Floats:
+    """Each column as a combination of the kept ones: a = a @ mix, with zeros in aliased rows."""
+    identity = np.eye(kept.shape[1])
     mix = np.linalg.solve(triangles + identity * ~kept[:, None], triangles)
-    mix = np.where(kept[:, None], identity, mix)[kept].reshape(count, rank, n)
+    return np.where(kept[:, None], identity, mix)
+
+
+def _cancels(mix: Floats, triangles: Floats) -> NDArray[np.bool_]:
+    """Which problems have a column that is a small difference of large multiples of others."""
+    sizes = np.abs(triangles).max(axis=1)
+    multiples = (np.abs(mix) * sizes[..., None]).max(axis=1)
+    return (multiples / MAX_CANCELLATION > sizes).any(axis=1)
+
+
+def _least_norm(mix: Floats, x: Floats, kept: NDArray[np.bool_], rank: int) -> Floats:
+    """The shortest solutions of mix @ solution = x, in the `rank` rows of the kept columns."""
+    count, n, k = x.shape
+    solution = np.zeros_like(x)
+    if not rank:
+        return solution
+    mix, wanted = mix[kept].reshape(count, rank, n), x[kept].reshape(count, rank, k)
     q, r = np.linalg.qr(mix.swapaxes(1, 2))
-    return q @ np.linalg.solve(r.swapaxes(1, 2), x[kept].reshape(count, rank, k))
+    # Reversed, rᵀ is upper triangular, so solving exchanges no rows, whose units may lie far apart.
+    reversed_r = r.swapaxes(1, 2)[:, ::-1, ::-1]
+    for _ in range(2):  # the second round makes up for the rounding of the first
+        solution += q @ np.linalg.solve(reversed_r, (wanted - mix @ solution)[:, ::-1])[:, ::-1]
+    # Whatever is still lacking goes to the kept columns, so that the fit is never the worse for it.
+    solution[kept] += (wanted - mix @ solution).reshape(-1, k)
+    return solution
