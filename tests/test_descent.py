@@ -98,3 +98,11 @@ def test_a_sub_model_and_one_of_several_responses():
 def test_bad_options(option):
     with pytest.raises(gramfit.GramfitError, match=f"{next(iter(option))} must be"):
         gramfit.moments(X, Y).descend(**option)
+
+
+def test_the_cost_is_right_in_a_valley_too_flat_for_float64():
+    x = np.column_stack([X[:, 0], X[:, 0] + 1e-6 * X[:, 2]])
+    with pytest.warns(gramfit.GramfitWarning):
+        descent = gramfit.moments(x, Y).descend(max_steps=50)
+    errors = Y - descent.path[:, :1] - descent.path[:, 1:] @ x.T
+    np.testing.assert_allclose(descent.cost, np.mean(errors**2, axis=1), rtol=1e-5)

@@ -164,8 +164,11 @@ class _Standardised:
         """Measured up from the minimum, because the expanded square would cancel near it."""
         best = self._model.coef[self._positions] * (self._norms / self._y_norm)
         best[: self._first] = self.target[: self._first]
-        offsets = points - best
-        excess = np.einsum("ij,ij->i", offsets @ self.gram, offsets)
+        # A root of `gram`, from the exact fit: `gram` itself cannot resolve a very flat valley.
+        root, kept, first = np.eye(len(best)), self._moments.kept, self._first
+        root[first:, first:] = self._model._solution.triangle[np.ix_(kept, kept)]
+        root[first:, first:] /= self._norms[first:]
+        excess = np.square((points - best) @ root.T).sum(axis=1)
         return self._model.mse + excess * (self._y_norm**2 / self._model.n)
 
     def in_data_units(self, points: Floats) -> Floats:
