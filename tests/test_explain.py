@@ -106,3 +106,21 @@ def test_names_are_not_markup():
     markdown = explanation._repr_markdown_()
     assert not re.search(r"<i>|\\input|\*", markdown)
     assert f"<code>{name}</code>" in html.unescape(markdown)
+
+
+@pytest.mark.parametrize("terms", ["a + I(a ** 2)", "a * w"])
+def test_a_term_that_cannot_change_alone_is_not_read_as_an_effect(terms):
+    text = str(gramfit.fit(DATA, f"y ~ {terms} + b").explain())
+    assert re.findall("For each increase of 1 in (.*?),", text) == ["b"]
+    assert "Several terms change with a" in text
+
+
+def test_a_parabola_is_not_called_a_plane():
+    assert "plane" not in str(gramfit.fit(DATA, "y ~ a + I(a ** 2)").explain())
+
+
+def test_long_equations_are_broken_to_fit_a_page():
+    latex = gramfit.fit(DATA["a"] + 1.7e9, DATA["y"]).explain().latex()
+    cost = latex.split(r"\sum y^2 = ")[1].split(r"\end{aligned}")[0].splitlines()[1:]
+    assert len(cost) > 1
+    assert all(re.match(r"&\\quad +[-+]", line) for line in cost[1:])

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gramfit.design.names import counted, listed
+from gramfit.design.terms import variables_of
 from gramfit.errors import GramfitError
 from gramfit.quadratic import Quadratic
 from gramfit.report.summary import of_response
@@ -166,10 +168,11 @@ class _Derivation:
     def _result(self) -> Parts:
         terms = [(0.0, DOTS) if j is None else (self.coef[j], self._x(j))
                  for j in _shown(self.unknowns)]  # fmt: skip
-        shape = {1: "line", 2: "plane"}.get(self.p, "model")
+        is_flat = self.model._design.is_plain
+        shape = {1: "line", 2: "plane"}.get(self.p, "model") if is_flat else "model"
         weighted = "weighted " * bool(self.w)
         left = f"It leaves a {weighted}sum of squared residuals of "
-        meanings = [self._meaning(j) for j in _shown(self.unknowns) if j]
+        meanings = self._meanings()
         if self.intercept and self.p:
             where = "Where ", Name(self.columns[0].name), " is 0"
             opening = where if self.p == 1 else ("Where every regressor is 0",)
@@ -181,6 +184,21 @@ class _Derivation:
             Prose(left, Math(self._number(self.rss)), "."),
             *meanings,
         ]
+
+    def _meanings(self) -> list[Prose]:
+        """What each slope says. With x beside x², neither can change while the other is held."""
+        terms = dict.fromkeys(column.term for column in self.columns)
+        uses = Counter(name for term in terms for name in variables_of(term))
+        shared = [name for name, count in uses.items() if count > 1]
+        meanings = [
+            self._meaning(j)
+            for j in _shown(self.unknowns)
+            if j and set(shared).isdisjoint(variables_of(self.columns[j - 1].term))
+        ]
+        if shared:
+            advice = ", so no one coefficient gives the effect; compare predictions instead."
+            meanings.append(Prose("Several terms change with ", Name(listed(shared, str)), advice))
+        return meanings
 
     def _meaning(self, j: int) -> Prose:
         column, slope = self.columns[j - 1], self.coef[j]

@@ -12,6 +12,8 @@ from typing import NamedTuple
 from gramfit.report.tables import Table, printable
 
 INDENT = "    "
+# About as many characters of mathematics as fit across a printed page.
+LINE_WIDTH = 64
 
 _SYMBOLS = {
     "β": r"\beta ",
@@ -54,14 +56,12 @@ class Prose(tuple[str, ...]):
         return super().__new__(cls, pieces)
 
     def set(self, name: Callable[[str], str], math: Callable[[str], str]) -> str:
-        return "".join(
-            name(printable(piece))
-            if isinstance(piece, Name)
-            else math(piece)
-            if isinstance(piece, Math)
-            else piece
-            for piece in self
-        )
+        def set_piece(piece: str) -> str:
+            if isinstance(piece, Name):
+                return name(printable(piece))
+            return math(piece) if isinstance(piece, Math) else piece
+
+        return "".join(map(set_piece, self))
 
 
 class Equations(tuple[str | tuple[str | Matrix, ...], ...]):
@@ -75,7 +75,13 @@ class Equations(tuple[str | tuple[str | Matrix, ...], ...]):
         return "\n".join(INDENT + row for row in rows)
 
     def latex(self) -> str:
-        lines = ["".join(map(_latex, [line] if isinstance(line, str) else line)) for line in self]
+        lines = []
+        for line in self:
+            if isinstance(line, str):
+                first, *rest = map(_latex, _broken(line))
+                lines += [first, *(r"\quad " + part for part in rest)]
+            else:
+                lines.append("".join(map(_latex, line)))
         return "\\begin{aligned}\n&" + " \\\\\n&".join(lines) + "\n\\end{aligned}"
 
 
@@ -112,6 +118,16 @@ class Explanation:
 
 def subscripted(symbol: str, index: int) -> str:
     return symbol + str(index).translate(_SUBSCRIPTS)
+
+
+def _broken(line: str) -> list[str]:
+    """A long equation in parts, each after the first starting with a sign."""
+    parts = [""]
+    for piece in re.split(r"(?= [=+−] )", line):
+        if parts[-1] and len(parts[-1] + piece) > LINE_WIDTH:
+            parts.append("")
+        parts[-1] += piece
+    return parts
 
 
 def _side_by_side(line: str | tuple[str | Matrix, ...]) -> list[str]:
