@@ -9,7 +9,7 @@ from oracle import ExactFit, digits
 
 import gramfit
 from gramfit import GramfitError, GramfitWarning
-from gramfit.many import grouping
+from gramfit.many import grouping, stack
 from gramfit.many.grouped import solved_groups
 
 
@@ -293,3 +293,25 @@ def test_refusals(sales, monkeypatch):
     sales["price"][77] = np.inf
     with pytest.raises(GramfitError, match="row 77: column 'price' is infinite"):
         gramfit.fit_by(sales, "sold", by="shop")
+
+
+@pytest.mark.parametrize("unit", [1, 1e-100])
+def test_a_block_of_many_wide_groups_can_be_stopped_midway(monkeypatch, unit):
+    x = unit * np.random.default_rng(0).normal(size=(1000 if unit == 1 else 8, 100))
+    calls = iter([None])
+
+    def interrupt_at_the_second_call():
+        if next(calls, "interrupt"):
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(stack, "checkpoint", interrupt_at_the_second_call)
+    with pytest.raises(KeyboardInterrupt):
+        gramfit.fit_by(x, x[:, 0], by=np.arange(len(x)), threads=1)
+
+
+def test_records_are_copied_and_merged_alike_in_short_runs(monkeypatch, short_blocks):
+    x, y = np.random.default_rng(0).normal(size=(2, 3000))
+    keys = np.arange(3000) * 7 % 100 + np.arange(3000) // 1000 * 60
+    whole = gramfit.fit_by(x, y, by=keys)
+    monkeypatch.setattr(stack, "RUN_VALUES", 50)
+    assert gramfit.fit_by(x, y, by=keys).to_dict() == whole.to_dict()

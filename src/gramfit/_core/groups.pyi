@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ def sum_by_code(
     codes: NDArray[np.int32],
     many_rows: int,
     space: list[_Floats],
+    checkpoint: Callable[[], None],
 ) -> tuple[_Integers, _Integers, _Floats, _Floats, bool] | None: ...
 def sum_runs(
     columns: list[NDArray[Any]], weights: NDArray[Any] | None, length: int, records: _Floats

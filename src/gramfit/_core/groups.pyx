@@ -10,6 +10,9 @@ include "lane_sums.pxi"
 include "lane_solver.pxi"
 include "jacobi.pxi"
 
+cdef enum:
+    CHECKPOINT_VALUES = 1 << 22  # of records written between two calls of a checkpoint
+
 
 cdef tuple sort_rows(const int32_t* codes, Py_ssize_t n_rows, Py_ssize_t many_rows, int32_t* places):
     """Order the groups by size, up to `many_rows`, and give each row its place; code -1 goes last.
@@ -69,12 +72,13 @@ def size_of_record(Py_ssize_t width):
     return record_size(width)
 
 
-def sum_by_code(list columns, weights, cnp.ndarray codes, Py_ssize_t many_rows, list space):
+def sum_by_code(list columns, weights, cnp.ndarray codes, Py_ssize_t many_rows, list space, checkpoint):
     """Sort the rows by their int32 codes, and sum each group that has fewer than `many_rows`.
 
     Returns (the groups' codes, the edges of their rows, the rows as staging.pxi describes them, the
     records of the first groups, whether a value was missing); or None if a value is bad. The rows
-    last until `space`, a list that starts empty, is passed again.
+    last until `space`, a list that starts empty, is passed again. `checkpoint` is called now and
+    then, and may raise.
     """
     cdef Stager stager
     cdef Summer summer
@@ -98,10 +102,14 @@ def sum_by_code(list columns, weights, cnp.ndarray codes, Py_ssize_t many_rows, 
     cdef const int64_t* edges = integers(bounds)
     if n_small:
         open_summer(&summer, &stager, keep_alive)
-    with nogil:
-        while first < n_small:
-            sum_lanes(&summer, rows, edges + first, min(n_small - first, <Py_ssize_t> LANES), out + first * size)
-            first += LANES
+    cdef Py_ssize_t stop
+    while first < n_small:
+        checkpoint()
+        stop = min(first + CHECKPOINT_VALUES // size, n_small)
+        with nogil:
+            while first < stop:
+                sum_lanes(&summer, rows, edges + first, min(n_small - first, <Py_ssize_t> LANES), out + first * size)
+                first += LANES
     return found, bounds, staged, records, stager.saw_missing
 
 

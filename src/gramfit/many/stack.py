@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gramfit._core import groups
-from gramfit.parallel import ordered_map
+from gramfit.parallel import checkpoint, ordered_map
 from gramfit.solution import Solution, roundings_of, solve
 from gramfit.sums import BadValue, Sums, accumulate
 
@@ -25,6 +25,8 @@ MAX_LANE_WIDTH = 104
 MANY_VALUES = 1 << 15
 # Multiply-adds in one task of solving.
 TASK_WORK = 1 << 20
+# Gigabytes of records are copied or merged this many values at a time, so that Ctrl-C is heard.
+RUN_VALUES = 1 << 22
 
 # Positions in a record, as in _core/lanes.pxi.
 N_USED, LOG_WEIGHTS, TABLE = range(3)
@@ -131,15 +133,19 @@ class SumsStack:
             self.records[at, TABLE : TABLE + len(entries)] = entries
 
     def take(self, positions: Integers) -> SumsStack:
+        records = _aligned_zeros(len(positions), self.records.shape[1])
+        for run in self._runs(len(positions)):  # "clip" spares NumPy a buffer
+            self.records.take(positions[run], axis=0, out=records[run], mode="clip")
         apart = {at: self.apart[old] for at, old in self._find_apart(positions)}
-        return SumsStack(self.width, self.records.take(positions, axis=0), apart)
+        return SumsStack(self.width, records, apart)
 
     def add(self, targets: Integers, other: SumsStack, sources: Integers | None = None) -> None:
         """Add the rows behind other[sources] (by default, all of it) to distinct `targets`."""
         targets = np.ascontiguousarray(targets)
         sources = np.arange(len(other)) if sources is None else np.ascontiguousarray(sources)
         if self.width <= MAX_LANE_WIDTH:
-            groups.merge(self.records, targets, other.records, sources, self.width)
+            for run in self._runs(len(targets)):
+                groups.merge(self.records, targets[run], other.records, sources[run], self.width)
         for at, source in other._find_apart(sources):
             target, part = targets.item(at), other.apart[source]
             self.apart[target] = self.apart[target] + part if target in self.apart else part
@@ -148,7 +154,8 @@ class SumsStack:
         """Grow to at least this length, with room to spare."""
         if count > len(self):
             records = _aligned_zeros(max(count, 2 * len(self)), self.records.shape[1])
-            records[: len(self)] = self.records
+            for run in self._runs(len(self)):
+                records[run] = self.records[run]
             self.records = records
 
     def solve(self, figures: Figures, threads: int, factors: Floats | None = None) -> None:
@@ -175,6 +182,10 @@ class SumsStack:
         conditions = [*ordered_map(solve_lanes, starts, threads if len(starts) > 1 else 1)]
         conditions += ordered_map(solve_apart, others, threads if len(others) > 1 else 1)
         figures.condition = max(conditions, default=0.0)
+
+    def _runs(self, count: int) -> Iterator[slice]:
+        step = RUN_VALUES // self.records.shape[1]
+        return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
     def _find_apart(self, positions: Integers) -> list[tuple[int, int]]:
         """Each (i, positions[i]) that is in `apart`."""
@@ -204,7 +215,8 @@ def sum_by_code(
     """
     width = width_of(columns)
     many_rows = 1 if width > MAX_LANE_WIDTH else MANY_VALUES // width
-    result = groups.sum_by_code(columns, weights, np.ascontiguousarray(codes), many_rows, space)
+    codes = np.ascontiguousarray(codes)
+    result = groups.sum_by_code(columns, weights, codes, many_rows, space, checkpoint)
     if result is None:
         raise BadValue.within(range(len(codes)), columns, weights)
     found, edges, rows, records, has_missing = result
@@ -216,6 +228,7 @@ def sum_by_code(
         if len(records):
             stack.records[: len(records)] = records
     for at in left:
+        checkpoint()
         own = rows[edges[at] : edges[at + 1]]
         own_weights = np.abs(own[:, 0]) if has_missing or weights is not None else None
         stack.put(at, accumulate([own[:, 1:width]], own_weights, cross_responses=True))
