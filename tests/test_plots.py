@@ -247,3 +247,43 @@ def test_mistakes():
     }.items():
         with pytest.raises(gramfit.GramfitError, match=message):
             call()
+
+
+@pytest.mark.parametrize("kind", ["fit", "means", "residuals"])
+def test_rows_that_the_fit_lost_to_another_column_are_not_drawn(kind):
+    firm = np.where(np.arange(60) < 9, np.nan, np.arange(60) % 7)
+    data = {"x": X[:, 0], "y": Y, "firm": firm}
+    with pytest.warns(gramfit.GramfitWarning):
+        named = gramfit.fit(data, "y", "x", cluster="firm")
+        passed = gramfit.fit(X[:, 0], Y, cluster=firm)
+        smaller = gramfit.moments(data, "y").fit(["x"])
+    for figure in (
+        named.plot(data, kind=kind),
+        passed.plot(X[:, 0], Y, cluster=firm, kind=kind),
+        smaller.plot(data, kind=kind),
+    ):
+        assert len(points(figure.axes[0])) == 51
+    assert len(points(named.plot({"x": X[:, 0], "y": Y}, kind=kind).axes[0])) == 60
+
+
+def test_the_cost_of_a_fit_on_years_is_a_bowl_and_not_a_hairline():
+    year = 1990.0 + np.arange(60)
+    model = gramfit.fit({"year": year, "y": Y}, "y")
+    ax = model.plot(kind="cost", ax=plt.axes()).axes[0]
+    assert ax.get_xlabel() == "Fit at the mean of year"
+    level, slope = ax.patches[0].get_xy().T
+    costs = np.mean((Y - level[:, None] - np.outer(slope, year - year.mean())) ** 2, axis=1)
+    np.testing.assert_allclose(costs, model.mse + Y.var())
+    assert abs(np.corrcoef(level, slope)[0, 1]) < 0.1
+
+
+def test_a_valley_of_two_nearly_equal_columns_stays_visible():
+    model = gramfit.fit(np.column_stack([X[:, 0], X[:, 0] + 1e-4 * X[:, 1]]), Y)
+    rings = model.plot(kind="cost", ax=plt.axes()).axes[0].patches
+    assert len(rings) > 1
+    assert all(ring.get_edgecolor() == ring.get_facecolor() for ring in rings)
+
+
+def test_an_equation_in_dates_says_how_they_count():
+    data = {"day": np.datetime64("2020-01-01") + np.arange(60), "y": Y}
+    assert "days since 1970" in words(gramfit.fit(data, "y", "day").plot(data))

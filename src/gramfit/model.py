@@ -134,6 +134,7 @@ class Model(Figures):
         ax: Any = None,
         level: float = 0.95,
         weights: Any = None,
+        cluster: Any = None,
         response: str | None = None,
         threads: int | None = None,
     ) -> Figure:
@@ -141,7 +142,7 @@ class Model(Figures):
 
         Args:
             data: The rows to show. "coefficients", "correlation" and "cost" need none.
-            y, weights: Their values, if the data do not hold them, as after `fit(X, y)`.
+            y, weights, cluster: Their values, if the data do not hold them, as after `fit(X, y)`.
             kind: "fit", "means", "diagnostics" or one of its panels ("residuals", "qq", "scale",
                 "leverage"), "coefficients", "correlation" or "cost".
             ax: Where to draw, in place of a new figure. "diagnostics" takes four axes.
@@ -150,7 +151,8 @@ class Model(Figures):
         """
         from gramfit.report.plots import Subject, draw
 
-        return draw(Subject.of_model(self, data, y, weights, level, response, threads), kind, ax)
+        arguments = data, y, weights, level, response, threads
+        return draw(Subject.of_model(self, *arguments, cluster=cluster), kind, ax)
 
     def to_dict(self) -> dict[str, Any]:
         """Every figure under its attribute's name, ready for strict JSON: None where not finite."""

@@ -12,7 +12,7 @@ from gramfit.design import Reader, open_with
 from gramfit.errors import GramfitError
 from gramfit.inference.residuals import OtherRows, Residuals, SecondPass, influence_of, leverage_of
 from gramfit.inference.results import Result, of_response, shaped
-from gramfit.inference.screening import screened_by
+from gramfit.inference.screening import lost_columns, screened_by
 from gramfit.parallel import thread_count
 from gramfit.report.tables import Table, number, p_value
 from gramfit.solution import solve
@@ -130,11 +130,8 @@ def _reader(model: Model, data: Any, y: Any, weights: Any, cluster: Any) -> Read
             raise GramfitError(f"{role} must be an array here; the model knows its columns' names")
     try:
         reader = Reader(design, source)
-        # The fit also lost the rows that lacked a cluster, or another column of its moments.
-        for name in model.missing:
-            if name not in (*reader.numbers, *design.categories):
-                role = "cluster" if name == model.cluster else "column"
-                reader.source = screened_by(reader.source, role, name)
+        for name, role in lost_columns(model, reader).items():
+            reader.source = screened_by(reader.source, role, name)
         return reader
     except GramfitError as error:
         raise GramfitError(

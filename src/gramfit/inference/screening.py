@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,6 +12,10 @@ from gramfit.design.rows import columns_in
 from gramfit.errors import GramfitError, missing_value
 from gramfit.sources.levels import Levels
 from gramfit.sources.protocol import Block, Request, Result, Source
+
+if TYPE_CHECKING:
+    from gramfit.design import Reader
+    from gramfit.model import Model
 
 
 class Screened(Source):
@@ -55,6 +59,16 @@ class Screened(Source):
             self.n_missing += n_missing
             self.n_hidden += n_hidden
             yield result
+
+
+def lost_columns(model: Model, reader: Reader) -> dict[str, str]:
+    """The columns outside the design whose missing values cost the fit rows, with their roles.
+
+    They are the clusters, or other columns of the model's moments.
+    """
+    own = {*reader.numbers, *reader.design.categories, model.weights}
+    others = [name for name in model.missing if name not in own]
+    return {name: "cluster" if name == model.cluster else "column" for name in others}
 
 
 def screened_by(source: Source, role: str, given: Any, refuse_missing: bool = False) -> Screened:

@@ -174,7 +174,7 @@ class GroupedFit(Fits):
         """
         from gramfit.report.plots import Subject, draw
 
-        subject = Subject.of_groups(self, data, y, weights, level, response, threads, by)
+        subject = Subject.of_groups(self, data, y, weights, level, response, threads, by=by)
         return draw(subject, kind, ax)
 
     def to_dict(self) -> dict[str, Any]:

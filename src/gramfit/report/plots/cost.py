@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gramfit.errors import GramfitError
+from gramfit.quadratic import Quadratic
 from gramfit.report.plots import canvas
 from gramfit.report.plots.canvas import BLUE, GREY, VERMILION, short
 from gramfit.report.summary import of_response
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 
 N_CONTOURS = 9
 MAX_DOTS = 60
+# A valley with a length of this many widths is drawn as little more than a line.
+MAX_NARROWNESS = 20
 # Of a descent that runs away, the steps shown: enough to see it leave, with the bowl still in view.
 MAX_RUNAWAY_RISE = 30
 STAR: dict[str, Any] = {"marker": "*", "markersize": 15, "linestyle": "", "zorder": 5}
@@ -31,7 +34,10 @@ STAR |= {"markerfacecolor": "#F0E442", "markeredgecolor": "black"}
 
 
 class _Bowl:
-    """The cost over intercept and slope, or over the first two slopes with the rest optimal."""
+    """The cost over intercept and slope, or over the first two slopes with the rest optimal.
+
+    Where x lies far from zero, as years do, the fit at the mean of x stands in for the intercept.
+    """
 
     def __init__(self, model: Model, response: int = 0) -> None:
         coef = of_response(model, model.coef, response)
@@ -39,23 +45,35 @@ class _Bowl:
         if not len(kept):
             raise GramfitError("there is no cost to draw: every term is aliased")
         self.positions = kept[int(model._design.intercept and len(kept) > 2) :][:2]
-        self.names = [short(model.terms[at], 30) for at in self.positions]
         self.names = [
-            name if model._design.intercept and at == 0 else f"Slope of {name}"
-            for at, name in zip(self.positions, self.names, strict=True)
+            "Slope of " * (at >= model._design.intercept) + short(model.terms[at], 30)
+            for at in self.positions.tolist()
         ]
-        self.best = coef[self.positions]
+        self._centre = 0.0
         penalty = model.ridge and model.ridge * np.nansum(coef[model._design.intercept :] ** 2)
         self.lowest = of_response(model, model.mse, response) + penalty / model.n
         self.cost_name = "Mean squared error" + " + penalty" * bool(model.ridge)
         self.caption = "the other coefficients are at their best" * (len(kept) > 2)
         # Moving the coefficients by u @ _root raises the cost by |u|².
         spreads = model._solution.unwhiten[self.positions] * np.sqrt(model.n)
+        if model._design.intercept and len(kept) == 2:
+            moments = Quadratic.of(model, response)
+            if abs(moments.mean[0]) * np.sqrt(moments.weight) > MAX_NARROWNESS * moments.norm[0]:
+                self._centre = moments.mean[0]
+                self.names[0] = f"Fit at the mean of {short(model.terms[kept[1]], 24)}"
+                spreads[0, 1:] = 0  # which is independent of the slope
+        self.best = self.place(coef)
         self._root: Floats = np.asarray(np.linalg.qr(spreads.T, mode="r"))
         # A rise by the whole variance of y, which keeps a slope of zero in view.
         self.reach = np.sqrt(model._solution.tss[response] / model.n) or 1.0
         if not np.isfinite(self.reach):
             raise GramfitError("the cost is too large for float64; give y in larger units")
+
+    def place(self, coef: Floats) -> Floats:
+        """Where coefficients, along the last axis, lie in the picture."""
+        points = coef[..., self.positions]
+        points[..., 0] += self._centre * points[..., -1]
+        return points
 
     def rise(self, points: Floats) -> Floats:
         """The cost above the minimum, for coefficients along the last axis."""
@@ -66,6 +84,11 @@ class _Bowl:
         angles = np.linspace(0, 2 * np.pi, n_points)
         circle = np.stack([np.cos(angles), np.sin(angles)], axis=1)[:, : len(self.best)]
         return self.best + radii[:, None, None] * (circle @ self._root)
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether the two coefficients can all but stand in for each other."""
+        return bool(abs(self._root[0, 1]) > MAX_NARROWNESS * abs(self._root[1, 1]))
 
     @property
     def valley_falls(self) -> bool:
@@ -98,7 +121,7 @@ def draw_cost(subject: Subject, ax: Any) -> Figure:
 def draw_descent(descent: Descent, ax: Any) -> Figure:
     bowl = _Bowl(descent.model)
     axes = canvas.panels(ax, 2 if ax is None else 1, (6, 5.2))
-    path, cost = descent.path[:, bowl.positions], descent.cost
+    path, cost = bowl.place(descent.path), descent.cost
     in_view = cost <= MAX_RUNAWAY_RISE * cost[0]
     in_view[:2] = np.isfinite(cost[:2])
     path = path[in_view]
@@ -148,7 +171,8 @@ def _contours(ax: Axes, bowl: _Bowl, reach: float, title: str, omitted: str) -> 
     radii = np.linspace(0, reach, N_CONTOURS + 1)
     shades = _shades()(np.linspace(0, 1, N_CONTOURS))
     for ring, shade in zip(bowl.ring(radii[:0:-1], 361), shades[::-1], strict=True):
-        ax.fill(*ring.T, facecolor=shade, edgecolor="white", linewidth=0.4)
+        edge, thickness = (shade, 3) if bowl.is_narrow else ("white", 0.4)
+        ax.fill(*ring.T, facecolor=shade, edgecolor=edge, linewidth=thickness)
     steps = np.arange(N_CONTOURS + 1)
     key = ScalarMappable(BoundaryNorm(steps, N_CONTOURS), ListedColormap(shades))
     bar = ax.figure.colorbar(key, ax=ax, label=bowl.cost_name)

@@ -79,6 +79,7 @@ def _draw_curves(subject: Subject, ax: Any) -> Figure:
         _as_dates(ax)
     bands = f"{percent(subject.level)} confidence band"
     caption = [sample.caption, subject.omitted(len(subject.series)), _other_lines(ax, subject)]
+    caption += ["dates count as days since 1970"] * subject.is_date(variable)
     caption += [f"shaded: {bands}s"] if banded and subject.key_names else [_r2(subject)]
     canvas.label(ax, _title(subject), caption, x=short(variable), y=short(subject.y_name))
     entries = [(canvas.swatch(0), "Observed"), (line, "Fit"), *[(band, bands)] * banded]

@@ -15,6 +15,7 @@ from gramfit.design.rows import columns_in
 from gramfit.design.terms import variables_of
 from gramfit.errors import GramfitError, RowError
 from gramfit.inference.residuals import Residuals, SecondPass, influence_of, leverage_of
+from gramfit.inference.screening import lost_columns, screened_by
 from gramfit.parallel import thread_count
 from gramfit.sources.levels import Levels
 from gramfit.sources.protocol import Block
@@ -124,10 +125,8 @@ class _Scan:
 
     def __init__(self, subject: Subject, influence: bool) -> None:
         self._subject, self._influence, self.n_used = subject, influence, 0
-        design, source = (
-            replace(subject.design, weights=_weights(subject, influence)),
-            subject.source,
-        )
+        source = subject.source
+        design = replace(subject.design, weights=_weights(subject, influence))
         has_y = all(name in subject.columns for name in variables_of(design.responses))
         if not (has_y or source.named or subject.y is not None):
             raise GramfitError("the data are an array without the response, so pass it: plot(X, y)")
@@ -137,6 +136,10 @@ class _Scan:
         if len(fields) != len(names):
             raise GramfitError(f"by must give {counted(len(names), 'column')}")
         self._reader = Reader(design, source, labels=list(zip(fields, levels, strict=True)))
+        for name, role in lost_columns(subject.series[0].model, self._reader).items():
+            # Other data than the fit's need not have the column.
+            if role in source.extra_fields or name in subject.columns:
+                self._reader.source = screened_by(self._reader.source, role, name)
         self._second_passes = [SecondPass(model, self._reader) for model, _ in subject.series]
         self._codes = [
             [

@@ -52,13 +52,14 @@ class Subject:
     response_name: str | None
     threads: int | None
     by: Any = None
+    cluster: Any = None
 
     @classmethod
-    def of_model(cls, model: Model, *arguments: Any) -> Subject:
-        return cls(lambda _: [Series(model, {})], 1, *arguments)
+    def of_model(cls, model: Model, *arguments: Any, cluster: Any) -> Subject:
+        return replace(cls(lambda _: [Series(model, {})], 1, *arguments), cluster=cluster)
 
     @classmethod
-    def of_groups(cls, fits: GroupedFit, *arguments: Any) -> Subject:
+    def of_groups(cls, fits: GroupedFit, *arguments: Any, by: Any) -> Subject:
         n_fitted = int(np.count_nonzero(fits.n))
 
         def largest(count: int) -> list[Series]:
@@ -66,7 +67,7 @@ class Subject:
             keys = [[column[at] for column in fits._sums.keys.values()] for at in chosen]
             return [Series(fits[tuple(key)], dict(zip(fits.by, key, strict=True))) for key in keys]
 
-        return cls(largest, n_fitted, *arguments)
+        return replace(cls(largest, n_fitted, *arguments), by=by)
 
     @cached_property
     def series(self) -> list[Series]:
@@ -97,7 +98,8 @@ class Subject:
     def source(self) -> Source:
         if self.data is None:
             raise GramfitError("a model holds no rows, so this picture needs the data: plot(data)")
-        return open_with(self.data, {"y": self.y, "weights": self.weights, "by": self.by})
+        given = {"y": self.y, "weights": self.weights, "by": self.by, "cluster": self.cluster}
+        return open_with(self.data, given)
 
     @cached_property
     def columns(self) -> Names:
