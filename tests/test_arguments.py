@@ -188,3 +188,9 @@ def test_missing_rows_are_counted_by_column():
 def test_errors_say_what_and_where(arguments, options, message):
     with pytest.raises(GramfitError, match=message):
         gramfit.fit(*arguments, **options)
+
+
+@pytest.mark.parametrize("x", [[2, 0, 1], [1]])
+def test_a_frame_as_wide_as_the_fitted_array_is_read_like_it(x):
+    model = gramfit.fit(X, Y, x)
+    assert model.predict(pd.DataFrame(X, columns=list("abc"))) == pytest.approx(model.predict(X))

@@ -240,3 +240,14 @@ def test_an_identifier_is_refused_before_the_rest_is_read():
 
     with pytest.raises(GramfitError, match="'id' has more than"):
         gramfit.fit(tables(), "y ~ C(id)")
+
+
+def test_a_level_may_outweigh_the_others_only_while_the_answer_is_right():
+    x, level = np.arange(8) / 7, np.arange(8) % 2
+    data = {"x": x, "g": np.array(["a", "b"])[level], "y": np.sin(9 * x)}
+    weights = np.r_[1e20 / 3, np.ones(7)]
+    dense = gramfit.fit(np.c_[x, level], data["y"], weights=weights)
+    model = gramfit.fit(data, "y", ["x", "g"], weights=weights)
+    assert model.coef == pytest.approx(dense.coef, rel=1e-11, abs=1e-11)
+    with pytest.raises(gramfit.GramfitError, match=r"'g\[a\]' outweigh all the others"):
+        gramfit.fit(data, "y", ["x", "g"], weights=weights**1.5)

@@ -16,6 +16,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import compress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ from gramfit._core import by_code
 from gramfit.design import Design, Reader, Rows, Term
 from gramfit.design.names import fold, listed
 from gramfit.design.terms import check_size, level_name
-from gramfit.errors import warn
+from gramfit.errors import GramfitError, warn
 from gramfit.sources.levels import Level, sort_key
 from gramfit.sums import BadValue, Sums, accumulate, plan, times_power_of_two
 
@@ -39,6 +40,8 @@ ONE = Term()
 MERGE_ROWS = 1 << 12
 # A value gets an origin when its mean is this many standard deviations from zero.
 FAR = 1000
+# Cells are centred after they are summed, which cancels as much as one outweighs the others.
+MAX_WEIGHT_RATIO = 1e20
 
 
 class Job(NamedTuple):
@@ -85,9 +88,22 @@ def gather_by_code(
         total.add(part)
     found = {name: levels.values for name, levels in reader.levels.items()}
     design, sums = total.finish(found)
+    if design.weights is not None:
+        _check_weights(design, sums)
     for name, levels in design.levels.items():
         warn_of_case(name, levels)
     return design, sums, reader.in_order(total.missing)
+
+
+def _check_weights(design: Design, sums: Sums) -> None:
+    weight, means, squares = sums.table[0, 0, 0], sums.table[0, 0, 1:], sums.table[0].diagonal()[1:]
+    cancels = weight * means**2 > MAX_WEIGHT_RATIO * squares
+    for column in compress(design.all_columns, cancels):
+        if math.prod(design.shape_of(column.term)) > 1:
+            raise GramfitError(
+                f"the rows of {column.name!r} outweigh all the others by more than "
+                f"{MAX_WEIGHT_RATIO:.0e}, the limit for a category; use less extreme weights"
+            )
 
 
 def distinct_levels(levels: Iterable[Level]) -> tuple[Level, ...]:

@@ -111,10 +111,13 @@ class Reader:
         n_own = len(source.fields) - sum(map(len, extras.values()))
         own = Names([field.name for field in source.fields[:n_own]])
         wanted = [n for n in dict.fromkeys(self.numbers + design.categories) if n not in where]
-        if source.named:
-            by_name = design.unnamed_width is None or all(name in own for name in wanted)
-        else:
+        if not source.named:
             by_name = design.unnamed_width == n_own or not wanted
+        elif design.unnamed_width is None or all(name in own for name in wanted):
+            by_name = True
+        else:  # a table as wide as the array that was fitted stands for such an array
+            own = Names([f"x{position}" for position in range(n_own)])
+            by_name = design.unnamed_width == n_own and all(name in own for name in wanted)
         if by_name:
             where.update(zip(wanted, own.find_all(wanted), strict=True))
             _refuse_shared(where, source)
