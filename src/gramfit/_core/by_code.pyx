@@ -6,6 +6,7 @@ numbered as they appear and rows are added in order, so the sums owe nothing to 
 
 import numpy as np
 
+from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int32_t, uint64_t
 
 include "arrays.pxi"
@@ -205,6 +206,9 @@ def centre_from(cnp.ndarray table, Py_ssize_t first):
     cdef dd leading, entry, total  # leading is the total weight in row 0, and mean i in row i
     with nogil:
         for i in range(width):
+            if i % 256 == 255:
+                with gil:
+                    PyErr_CheckSignals()  # thousands of levels take seconds
             leading = dd_of(vsplat(hi[i]), vsplat(hi[plane + i]))
             j = max(i, first)
             while j < width:
