@@ -146,3 +146,12 @@ def test_a_slope_beyond_float64_does_not_predict(scale):
     assert model.to_dict()["r2"] == pytest.approx(121 / 175)
     with pytest.raises(gramfit.GramfitError, match="beyond the range of float64"):
         model.predict(x)
+
+
+def test_errors_that_would_underflow_are_refused():
+    x, y, weights = np.arange(4) * 1e200, [1, 3, 2, 5], np.full(4, 1e300)
+    model = gramfit.fit(x, y, weights=weights)
+    assert model.slopes * 1e200 == pytest.approx([1.1])
+    with pytest.raises(gramfit.GramfitError, match="rescale"):
+        model.conf_int()
+    assert gramfit.moments(x, y, weights=weights).sums.tolist() == [np.inf, pytest.approx(11e300)]

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from gramfit.sums import times_power_of_two
+
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
@@ -29,7 +31,8 @@ class Quadratic(NamedTuple):
     def of(cls, model: Model, response: int = 0, with_aliased: bool = False) -> Quadratic:
         sums, kept = model._sums, np.flatnonzero(model._solution.kept | with_aliased)
         columns = np.append(kept, model._solution.n_regressors + response)
-        norm = np.ldexp(sums.norms(columns), sums.exponents[0] + sums.exponents[1 + columns])
+        units = sums.exponents[0] + sums.exponents[1 + columns]
+        norm = times_power_of_two(sums.norms(columns), units)
         return cls(kept, sums.weight, sums.mean[columns], norm, sums.cosines(columns, columns))
 
     @property

@@ -199,7 +199,10 @@ class Solution:
     @cached_property
     def _inverse(self) -> Floats:
         units = self.exponents[0] + self.exponents[1 : 1 + self.n_regressors]
-        return times_power_of_two(solver.invert(self.factor), -units[:, None])
+        inverse = times_power_of_two(solver.invert(self.factor), -units[:, None])
+        if units.any() and not inverse[0].diagonal()[self.kept].all():  # errors would come out as 0
+            raise GramfitError("weights times x is beyond the range of float64; rescale either")
+        return inverse
 
     @cached_property
     def _centres(self) -> Floats:

@@ -99,7 +99,7 @@ class Sums:
 
     @property
     def weight(self) -> float:
-        return float(np.ldexp(self.table[0, 0, 0], 2 * self.exponents[0]))
+        return float(times_power_of_two(self.table[0, 0, 0], 2 * self.exponents[0]))
 
     @property
     def mean(self) -> Floats:
@@ -112,7 +112,7 @@ class Sums:
 
         weight, *means = (Fraction(hi) + Fraction(lo) for hi, lo in self.table[:, 0].T.tolist())
         totals = np.array([float(weight * mean) for mean in means])
-        return np.ldexp(totals, 2 * self.exponents[0] + self.exponents[1:])
+        return times_power_of_two(totals, 2 * self.exponents[0] + self.exponents[1:])
 
     @property
     def cov(self) -> Floats:
