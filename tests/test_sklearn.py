@@ -72,3 +72,12 @@ def test_it_loads_on_first_use():
         "import sys, gramfit; assert 'sklearn' not in sys.modules; gramfit.sklearn.LinearRegression"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_partial_fit_takes_one_target_as_a_vector_or_a_column():
+    x = np.random.default_rng(0).normal(size=(20, 2))
+    y = x[:, 0] ** 2
+    parts = LinearRegression().partial_fit(x[:9], y[:9]).partial_fit(x[9:], y[9:, None])
+    np.testing.assert_allclose(parts.coef_, LinearRegression().fit(x, y).coef_)
+    with pytest.raises(ValueError, match="y must have 1 column, as it had before"):
+        parts.partial_fit(x, x)

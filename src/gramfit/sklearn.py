@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from gramfit.design.names import counted
 from gramfit.errors import GramfitError, import_extra
 from gramfit.fitting import moments
 from gramfit.model import check_ridge
@@ -82,6 +83,11 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type
         X, y = validate_data(
             self, X, y, reset=reset, multi_output=True, y_numeric=True, ensure_all_finite=False
         )
+        if not reset:  # one target may come as a vector in one batch and as a column in the next
+            n_targets = len(self.model_.responses)
+            if y.size != n_targets * len(y):
+                raise GramfitError(f"y must have {counted(n_targets, 'column')}, as it had before")
+            y = y.reshape(len(y), *self.model_.coef.shape[1:])
         if weights is not None:
             weights = np.asarray(weights)
             weights = weights if weights.ndim else np.broadcast_to(weights, len(y))
