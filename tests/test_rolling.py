@@ -177,3 +177,17 @@ def test_a_window_longer_than_the_data_warns():
     with pytest.warns(GramfitWarning, match="only 4 rows, fewer than the window"):
         fits = gramfit.fit_rolling(np.arange(4.0), np.arange(4.0), window=9)
     assert np.isnan(fits.coef).all()
+
+
+def test_windows_run_across_the_batches_of_a_table():
+    import pyarrow as pa
+
+    x, y = np.random.default_rng(0).normal(size=(2, 600_000))
+    batches = pa.Table.from_batches(pa.table({"x": x, "y": y}).to_batches(200_000))
+    whole = gramfit.fit_rolling(x, y, window=7)
+    np.testing.assert_array_equal(gramfit.fit_rolling(batches, "y", window=7).coef, whole.coef)
+
+
+def test_no_rows_is_an_error():
+    with pytest.raises(gramfit.GramfitError, match="the data have no rows"):
+        gramfit.fit_rolling(np.empty(0), np.empty(0), window=3)

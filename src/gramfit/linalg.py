@@ -166,7 +166,7 @@ def _solve_stack(a: Array, b: Array, rcond: float | None) -> Answer:
     (m, n), k, count = a.shape[-2:], b.shape[-1], math.prod(shape)
     all_a, all_b = np.broadcast_to(a, (*shape, m, n)), np.broadcast_to(b, (*shape, m, k))
     kinds = a.dtype.kind + b.dtype.kind
-    dtype = FLOAT64
+    dtype: np.dtype[Any] = FLOAT64
     if "c" in kinds:  # NumPy takes any integer as a double
         dtype = np.result_type(a, b) if set(kinds) <= {"c", "f"} else np.dtype(np.complex128)
     real = np.finfo(dtype).dtype

@@ -22,6 +22,7 @@ from gramfit.sums import BadValue
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from gramfit.array_types import Floats
     from gramfit.many.stack import Figures
 
 
@@ -85,12 +86,13 @@ def fit_rolling(
             "lengthen it"
         )
     job = _Job(Reader(design, source), window, min_rows, refuse, threads)
-    figures, any_aliased = job.run()
-    dropped = job.reader.in_order(job.missing)
+    job.run()
+    figures, dropped = job.figures, job.reader.in_order(job.missing)
     cautions = [describe_dropped(job.n_dropped, dropped)] if job.n_dropped else []
     if not figures.n.any():
-        raise GramfitError(f"no usable rows: {cautions[0] if cautions else 'all weights are zero'}")
-    cautions += _cautions(job, figures, any_aliased)
+        cause = "all weights are zero" if len(figures.n) else "the data have no rows"
+        raise GramfitError(f"no usable rows: {cautions[0] if cautions else cause}")
+    cautions += _cautions(job)
     for caution in cautions:
         warn(caution)
     notes = [*source.notes, *notes, *cautions]
@@ -106,60 +108,47 @@ class _Job:
         self.reader, self.window, self.refuse, self.threads = reader, window, refuse, threads
         self.first_fitted = window - 1 if window and not min_rows else 0
         self.min_rows = min_rows or len(reader.design.names)
+        # What `run` finds. A term may be aliased somewhere only if `any_aliased`.
+        self.figures, self.any_aliased = new_figures(reader.design, 0), False
         self.n_dropped = 0
         self.missing: Counter[str] = Counter()
 
-    def run(self) -> tuple[Figures, bool]:
-        """The figures, and whether a term may be aliased somewhere."""
+    def run(self) -> None:
         reader, source = self.reader, self.reader.source
         in_place = reader.is_plain and source.is_view(reader.request)
-        blocks = []
-        for part, (n_dropped, missing) in reader.scan(
-            self._take, self.threads, source.n_rows if in_place else None
-        ):
-            blocks.append(part)
-            self.n_dropped += n_dropped
-            self.missing.update(missing)
-        if not blocks:
-            raise GramfitError("no usable rows: the data have no rows")
-        if isinstance(blocks[0], tuple):
-            figures, windows = blocks[0]
-        else:
-            values = np.concatenate(blocks, axis=1).T
-            del blocks, part
+        block_rows, copies = source.n_rows if in_place else None, []
+        for copy, gaps in reader.scan(self._take, self.threads, block_rows):
+            copies += [] if copy is None else [copy]
+            self.n_dropped += int(np.count_nonzero(np.logical_or.reduce(list(gaps.values()))))
+            self.missing.update({name: int(np.count_nonzero(mask)) for name, mask in gaps.items()})
+        if copies:
+            values = np.concatenate(copies, axis=1).T
+            copies.clear()
             if reader.design.weights is None:
-                figures, windows = self._fit([values], None)
+                self._fit([values], None)
             else:
-                figures, windows = self._fit([values[:, :-1]], values[:, -1])
-        return figures, windows.any_aliased
+                self._fit([values[:, :-1]], values[:, -1])
 
-    def _take(self, rows: Rows) -> tuple[Any, tuple[int, dict[str, int]]]:
-        """Fit a block that is all of the data; copy any other. Count what is missing in either."""
-        columns = rows.x + rows.y
-        taken: Any
+    def _take(self, rows: Rows) -> tuple[Floats | None, dict[str, NDArray[np.bool_]]]:
+        """Fit a block that is all of the data, and copy any other. Also gives what is missing."""
         try:
             if rows.n_rows == self.reader.source.n_rows:
-                taken = self._fit(columns, rows.weights)
-                any_missing = taken[1].any_missing
+                copy, any_missing = None, self._fit(rows.x + rows.y, rows.weights)
             else:
-                taken, any_missing = _copied(columns, rows.weights)
+                copy, any_missing = _copied(rows.x + rows.y, rows.weights)
         except BadValue as bad:
             raise rows.fault(bad.row) from None
-        if not any_missing:
-            return taken, (0, {})
-        if self.refuse:
+        if any_missing and self.refuse:
             rows.refuse_missing()
-        masks = rows.missing()
-        n_dropped = np.count_nonzero(np.logical_or.reduce(list(masks.values())))
-        return taken, (int(n_dropped), {n: int(np.count_nonzero(m)) for n, m in masks.items()})
+        return copy, rows.missing() if any_missing else {}
 
-    def _fit(
-        self, columns: list[NDArray[Any]], weights: NDArray[Any] | None
-    ) -> tuple[Figures, Windows]:
+    def _fit(self, columns: list[NDArray[Any]], weights: NDArray[Any] | None) -> bool:
+        """Fit the windows of all the rows; return whether a value is missing."""
         windows = Windows(columns, weights, self.window, self.first_fitted, self.min_rows)
-        figures = new_figures(self.reader.design, windows.n_rows)
-        windows.fit(figures, self.threads)
-        return figures, windows
+        self.figures = new_figures(self.reader.design, windows.n_rows)
+        windows.fit(self.figures, self.threads)
+        self.any_aliased = windows.any_aliased
+        return windows.any_missing
 
 
 def _copied(
@@ -183,8 +172,8 @@ def _count(value: Any, name: str) -> int | None:
     return int(value)
 
 
-def _cautions(job: _Job, figures: Figures, any_aliased: bool) -> list[str]:
-    first, n = job.first_fitted, figures.n
+def _cautions(job: _Job) -> list[str]:
+    figures, first, n = job.figures, job.first_fitted, job.figures.n
     cautions = []
     if len(n) <= first:
         cautions.append(
@@ -193,7 +182,7 @@ def _cautions(job: _Job, figures: Figures, any_aliased: bool) -> list[str]:
         )
     elif n[-1] < job.min_rows and n[first:].max() < job.min_rows:
         cautions.append(f"no window has {job.min_rows:,} usable rows, so nothing was fitted")
-    if any_aliased:
+    if job.any_aliased:
         is_aliased = np.isnan(figures.coef[first:, :, 0]) & (n[first:, None] >= job.min_rows)
         if len(rows := np.flatnonzero(is_aliased.any(axis=1))):
             cautions.append(
