@@ -315,3 +315,43 @@ def test_records_are_copied_and_merged_alike_in_short_runs(monkeypatch, short_bl
     whole = gramfit.fit_by(x, y, by=keys)
     monkeypatch.setattr(stack, "RUN_VALUES", 50)
     assert gramfit.fit_by(x, y, by=keys).to_dict() == whole.to_dict()
+
+
+@pytest.fixture
+def keyed_frame():
+    import pandas as pd
+
+    x, y = np.random.default_rng(0).normal(size=(2, 60))
+    return pd.DataFrame({"x": x, "y": y, "a": np.arange(60) % 2, "b": list("pqr") * 20})
+
+
+def test_keys_may_be_a_list_of_columns(keyed_frame):
+    frame, a, b = keyed_frame, keyed_frame.a, keyed_frame.b
+    named = gramfit.fit_by(frame, "y", "x", by=["a", "b"])
+    for by in [a, b], ["a", b], [a, b.str.lower().to_numpy()], (a.to_numpy(), b.to_numpy()):
+        fits = gramfit.fit_by(frame, "y", "x", by=by)
+        assert (fits.keys, fits.coef.tolist()) == (named.keys, named.coef.tolist())
+        assert fits.predict(frame, by=by).tolist() == named.predict(frame).tolist()
+    with pytest.raises(GramfitError, match="not a mixture"):
+        gramfit.fit_by(frame, "y", "x", by=["b", a + 1])
+    with pytest.raises(GramfitError, match="index"):
+        gramfit.fit_by(frame, "y", "x", by=[a[::-1], b[::-1]])
+
+
+def test_keys_computed_from_a_column_are_not_mistaken_for_it(keyed_frame):
+    frame = keyed_frame
+    flipped = gramfit.fit_by(frame, "y", "x", by=1 - frame.a)
+    with pytest.raises(GramfitError, match="pass by="):
+        flipped.predict(frame)
+    own = gramfit.fit_by(frame, "y", by=frame.a)
+    assert (own.by, own.terms) == (["a"], ["Intercept", "x"])
+    np.testing.assert_allclose(flipped.predict(frame, by=1 - frame.a), own.predict(frame))
+
+
+@pytest.mark.parametrize("count", [np.nan, -1, 1e300])
+def test_a_saved_count_is_not_trusted(keyed_frame, tmp_path, count):
+    fits = gramfit.fit_by(keyed_frame, "y", "x", by="a")
+    fits._sums.stack.records[0, stack.N_USED] = count
+    fits.save(tmp_path / "fits.json")
+    with pytest.raises(GramfitError, match="damaged"):
+        gramfit.load(tmp_path / "fits.json")

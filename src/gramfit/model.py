@@ -151,8 +151,8 @@ class Model(Figures):
         """
         from gramfit.report.plots import Subject, draw
 
-        arguments = data, y, weights, level, response, threads
-        return draw(Subject.of_model(self, *arguments, cluster=cluster), kind, ax)
+        given = {"y": y, "weights": weights, "cluster": cluster}
+        return draw(Subject.of_model(self, data, given, level, response, threads), kind, ax)
 
     def to_dict(self) -> dict[str, Any]:
         """Every figure under its attribute's name, ready for strict JSON: None where not finite."""

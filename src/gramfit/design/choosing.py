@@ -44,7 +44,7 @@ def choose(
     """
     labels = labels or {}
     if x is None:  # columns of the data must not turn up again among the regressors
-        y = _own_columns(data, y) or y
+        y = own_columns(data, y) or y
     y_has_values = y is not None and not _holds_names(y, data)
     if y_has_values and isinstance(weights, Integral):
         raise GramfitError(
@@ -66,7 +66,7 @@ def choose(
         reserved += positions
     if x is None and not y_has_values:
         for given in (weights, *labels.values()):
-            reserved += chooser.positions("x", _own_columns(data, given))
+            reserved += chooser.positions("x", own_columns(data, given))
 
     if isinstance(y, str) and "~" in y and y not in chooser.names:
         if x is not None:
@@ -138,7 +138,7 @@ def _holds_names(given: Any, data: Any) -> bool:
     return is_text and 0 < len(set(given)) == len(given)
 
 
-def _own_columns(data: Any, given: Any) -> Any:
+def own_columns(data: Any, given: Any) -> Any:
     """The name or names with which `given` is `data[names]`, in pandas or polars; else None."""
     kind = type(given).__name__
     if type(data).__name__ != "DataFrame" or kind not in ("Series", "DataFrame"):

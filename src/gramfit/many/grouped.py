@@ -17,7 +17,7 @@ from gramfit.errors import GramfitError, RowError, warn
 from gramfit.frozen import json_ready
 from gramfit.many.binding import new_figures
 from gramfit.many.grouping import GroupedSums, sum_groups
-from gramfit.many.keys import Key, KeyCoder, keys_of, spellings
+from gramfit.many.keys import Key, KeyCoder, as_keys, keys_of, spellings
 from gramfit.many.results import Fits, describe_aliased, describe_worst_condition
 from gramfit.model import Model
 from gramfit.parallel import thread_count
@@ -54,8 +54,8 @@ def fit_by(
     """Fit each group of rows, in one pass. The rows may come in any order.
 
     Args:
-        by: The key that says which group a row is in: a column's name, a list of names, or an
-            array of values. A row without a key is dropped as missing.
+        by: The key that says which group a row is in: a column's name, a list of names, an
+            array of values, or a list of such arrays. A row without a key is dropped as missing.
 
     The other arguments are those of `fit`.
     """
@@ -143,6 +143,7 @@ class GroupedFit(Fits):
 
         `by` names or holds the keys, if the data lack the columns that the fit was grouped by.
         """
+        by = as_keys(by, data)
         source = open_with(data, {"by": by})
         router = GroupPredictor(self, source, by)
         parts = source.scan(router.request, router, thread_count())
@@ -174,8 +175,8 @@ class GroupedFit(Fits):
         """
         from gramfit.report.plots import Subject, draw
 
-        subject = Subject.of_groups(self, data, y, weights, level, response, threads, by=by)
-        return draw(subject, kind, ax)
+        given = {"y": y, "weights": weights, "by": as_keys(by, data)}
+        return draw(Subject.of_groups(self, data, given, level, response, threads), kind, ax)
 
     def to_dict(self) -> dict[str, Any]:
         columns = [list(map(json_ready, column)) for column in self._sums.keys.values()]

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from gramfit.design import Design, Reader, Rows, label_positions
-from gramfit.design.names import listed, unused_name
+from gramfit.design.names import listed
 from gramfit.errors import GramfitError, missing_value
 from gramfit.gathering import refuses_missing
 from gramfit.many.binding import bind
-from gramfit.many.keys import KeyCoder, key_order, spellings
+from gramfit.many.keys import KeyCoder, as_keys, key_names, key_order, spellings
 from gramfit.many.stack import MAX_LANE_WIDTH, SumsStack, record_size, sum_by_code
 from gramfit.parallel import thread_count
 from gramfit.sources.protocol import Block, PartitionedSource, Request, Source
@@ -115,14 +115,12 @@ def sum_groups(
     threads: int | None = None,
 ) -> GroupedSums:
     """The moments of `fit_by`, without any warning, for parts of the data to be merged first."""
-    refuse = refuses_missing(missing)
+    refuse, by = refuses_missing(missing), as_keys(by, data)
     source, design, notes = bind(data, y, x, weights, intercept, threads, {"by": by})
     positions = label_positions(source, "by", by)
     if not positions or len(set(positions)) < len(positions):
         raise GramfitError("by must name one or more different columns, or hold each row's key")
-    names: list[str] = []
-    for position in positions:
-        names.append(unused_name(source.fields[position].name, names))
+    names = key_names(source, positions)
     if isinstance(source, PartitionedSource):
         named = None if "by" in source.extra_fields else by  # values stay with their partitions
         work = partial(_sum_source, design, named, names, refuse, threads or 1, notes)

@@ -7,12 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gramfit.design.choosing import own_columns
+from gramfit.design.names import unused_name
+from gramfit.errors import GramfitError
 from gramfit.sources.levels import Level, Levels, sorted_order
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from gramfit.array_types import Codes
+    from gramfit.sources.protocol import Source
 
 
 # One level, or with several key columns a tuple of them.
@@ -53,6 +57,36 @@ class KeyCoder:
             list(map(levels.values.__getitem__, part.tolist()))
             for (_, levels), part in zip(self.labels, [codes, *reversed(parts)], strict=True)
         ]
+
+
+def as_keys(by: Any, data: Any) -> Any:
+    """The argument `by`, with the forms that pandas' groupby takes turned into names or a table."""
+
+    def is_column(item: Any) -> bool:
+        is_long = isinstance(item, np.ndarray) and item.ndim == 1 and len(item) > len(by)
+        return is_long or type(item).__name__ == "Series"
+
+    if not isinstance(by, list | tuple) or not any(map(is_column, [*by[:1], *by[-1:]])):
+        return own_columns(data, by) or by
+    names = [item if isinstance(item, str) else own_columns(data, item) for item in by]
+    if all(names):
+        return names
+    if not all(map(is_column, by)):
+        raise GramfitError("by must be all names of columns or all columns of keys, not a mixture")
+    columns: dict[str, Any] = {}
+    for at, item in enumerate(by):
+        columns[unused_name(str(getattr(item, "name", None) or f"by{at}"), columns)] = item
+    return columns
+
+
+def key_names(source: Source, positions: Sequence[int]) -> list[str]:
+    """Keys such as `frame.year // 10` lose their column's name, or `predict` would route by it."""
+    passed = source.extra_fields.get("by", ())
+    taken = {field.name for field in source.fields[: passed[0]]} if passed else set()
+    names: list[str] = []
+    for position in positions:
+        names.append(unused_name(source.fields[position].name, {*taken, *names}))
+    return names
 
 
 def key_order(columns: Sequence[list[Level]]) -> NDArray[np.intp]:

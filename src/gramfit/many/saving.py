@@ -10,7 +10,7 @@ import numpy as np
 from gramfit.many.binding import new_figures
 from gramfit.many.grouped import GroupedFit
 from gramfit.many.grouping import GroupedSums
-from gramfit.many.stack import SumsStack, record_size
+from gramfit.many.stack import N_USED, SumsStack, record_size
 from gramfit.saving import (
     Json,
     decode_array,
@@ -58,6 +58,8 @@ def decode(saved: Json) -> GroupedFit:
     apart = {int(at): decode_sums(part, p, m, square=True) for at, part in saved["apart"]}
     require(all(0 <= at < count for at in apart), "a group is unknown")
     records = decode_array(saved["records"], (count, record_size(1 + p + m)))
+    n_used = records[:, N_USED]
+    require(((n_used >= 0) & (n_used < 2**53)).all(), "a count of rows is invalid")
     lacking = tuple(map(str, saved["lacking"]))
     drops = decode_array(saved["drops"], (count, 0), (count, 1 + len(lacking)), dtype=np.int64)
     stack, n_dropped = SumsStack(1 + p + m, records, apart), int(saved["n_dropped"])

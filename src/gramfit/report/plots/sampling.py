@@ -128,11 +128,11 @@ class _Scan:
         source = subject.source
         design = replace(subject.design, weights=_weights(subject, influence))
         has_y = all(name in subject.columns for name in variables_of(design.responses))
-        if not (has_y or source.named or subject.y is not None):
+        if not (has_y or source.named or subject.given["y"] is not None):
             raise GramfitError("the data are an array without the response, so pass it: plot(X, y)")
-        names = subject.key_names
+        names, by = subject.key_names, subject.given.get("by")
         levels = [Levels(series.key[name] for series in subject.series) for name in names]
-        fields = label_positions(source, "by", names if subject.by is None else subject.by)
+        fields = label_positions(source, "by", names if by is None else by)
         if len(fields) != len(names):
             raise GramfitError(f"by must give {counted(len(names), 'column')}")
         self._reader = Reader(design, source, labels=list(zip(fields, levels, strict=True)))
@@ -229,8 +229,8 @@ def _weights(subject: Subject, needed: bool) -> str | None:
     source, name = subject.source, subject.design.weights
     if "weights" in source.extra_fields:
         return name or "(weights)"
-    if subject.weights is not None:
-        return source.fields[label_positions(source, "weights", subject.weights)[0]].name
+    if (given := subject.given["weights"]) is not None:
+        return source.fields[label_positions(source, "weights", given)[0]].name
     present = name is not None and name in subject.columns
     return name if present or needed else None
 

@@ -46,20 +46,18 @@ class Subject:
     largest: Callable[[int], list[Series]]
     n_series: int
     data: Any
-    y: Any
-    weights: Any
+    # The arguments that name or hold further columns: y, weights, and by or cluster.
+    given: Mapping[str, Any]
     level: float
     response_name: str | None
     threads: int | None
-    by: Any = None
-    cluster: Any = None
 
     @classmethod
-    def of_model(cls, model: Model, *arguments: Any, cluster: Any) -> Subject:
-        return replace(cls(lambda _: [Series(model, {})], 1, *arguments), cluster=cluster)
+    def of_model(cls, model: Model, *arguments: Any) -> Subject:
+        return cls(lambda _: [Series(model, {})], 1, *arguments)
 
     @classmethod
-    def of_groups(cls, fits: GroupedFit, *arguments: Any, by: Any) -> Subject:
+    def of_groups(cls, fits: GroupedFit, *arguments: Any) -> Subject:
         n_fitted = int(np.count_nonzero(fits.n))
 
         def largest(count: int) -> list[Series]:
@@ -67,7 +65,7 @@ class Subject:
             keys = [[column[at] for column in fits._sums.keys.values()] for at in chosen]
             return [Series(fits[tuple(key)], dict(zip(fits.by, key, strict=True))) for key in keys]
 
-        return replace(cls(largest, n_fitted, *arguments), by=by)
+        return cls(largest, n_fitted, *arguments)
 
     @cached_property
     def series(self) -> list[Series]:
@@ -98,8 +96,7 @@ class Subject:
     def source(self) -> Source:
         if self.data is None:
             raise GramfitError("a model holds no rows, so this picture needs the data: plot(data)")
-        given = {"y": self.y, "weights": self.weights, "by": self.by, "cluster": self.cluster}
-        return open_with(self.data, given)
+        return open_with(self.data, self.given)
 
     @cached_property
     def columns(self) -> Names:
