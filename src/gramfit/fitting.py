@@ -72,7 +72,7 @@ def fit(
         sums = coded(sums, design, design)
     if sums.n:
         warn_of_dropped(sums, missing_counts)
-    model = solved(design, sums, ridge, missing_counts, (*source.notes, *notes))
+    model = solved(design, sums, ridge, missing_counts, (*source.notes, *notes), threads)
     return robust.finish(model, source, threads) if robust else model
 
 

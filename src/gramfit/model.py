@@ -172,6 +172,7 @@ def solved(
     ridge: float = 0.0,
     missing: Mapping[str, int] = NONE_MISSING,
     notes: tuple[str, ...] = (),
+    threads: int | None = None,
 ) -> Model:
     """Solve the sums of `design.columns` and the responses, and warn of what the solve found."""
     if not sums.n:
@@ -183,7 +184,7 @@ def solved(
         raise GramfitError(f"no usable rows: {cause}")
     if not design.terms and not design.intercept:
         raise GramfitError("there is nothing to fit: the model has no regressor and no intercept")
-    solution = solve(sums, len(design.responses), design.intercept, ridge, design.dtypes)
+    solution = solve(sums, len(design.responses), design.intercept, ridge, design.dtypes, threads)
     model = Model(design, sums, solution, ridge, missing, notes)
     if design.levels or solution.condition > MAX_CONDITION or solution.rank < len(solution.coef):
         for caution in model._cautions():

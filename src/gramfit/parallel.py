@@ -109,6 +109,12 @@ def checkpoint() -> None:
         raise InterruptedError("nobody is waiting for this result")
 
 
+def spread(work: Callable[[Task], object], tasks: Iterable[Task], threads: int | None) -> None:
+    """Run tasks that write their own results."""
+    for _ in ordered_map(work, tasks, thread_count(threads)):
+        pass
+
+
 class _Job:
     """One task, run by whichever thread claims it first."""
 

@@ -11,7 +11,7 @@ import numpy as np
 from gramfit.design import Reader, Rows, label_positions, open_with
 from gramfit.design.names import unused_name
 from gramfit.errors import GramfitError
-from gramfit.parallel import count_tasks, even_slices, ordered_map, thread_count
+from gramfit.parallel import count_tasks, even_slices, spread, thread_count
 from gramfit.sources.arrays import is_pandas, is_record
 from gramfit.sums import BadValue
 
@@ -183,10 +183,7 @@ def _predict_array(model: Model, x: NDArray[Any]) -> Floats | None:
             return solution.predict([x])
         result = np.empty((len(x), len(design.responses)), order="F")
         tasks = even_slices(0, len(x), count)
-        for _ in ordered_map(
-            lambda at: solution.predict([x[at]], result[at]), tasks, thread_count()
-        ):
-            pass
+        spread(lambda at: solution.predict([x[at]], result[at]), tasks, None)
     except BadValue:
         return None
     return result

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gramfit._core import solver
 from gramfit.errors import GramfitError
-from gramfit.sums import BadValue, Sums, times_power_of_two
+from gramfit.parallel import spread
+from gramfit.sums import WIDE, BadValue, Sums, times_power_of_two
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -38,11 +39,13 @@ def solve(
     intercept: bool = True,
     ridge: float = 0.0,
     dtypes: Sequence[np.dtype[Any]] | None = None,
+    threads: int | None = 1,
 ) -> Solution:
     """Regress the last columns on the others, whose stored types are `dtypes` (default float64)."""
     roundings = None if dtypes is None else roundings_of(dtypes)
+    shared = partial(spread, threads=threads) if len(sums.exponents) > WIDE else None
     parts = solver.solve(
-        sums.table, sums.exponents, sums.factor, n_responses, intercept, ridge, roundings
+        sums.table, sums.exponents, sums.factor, n_responses, intercept, ridge, roundings, shared
     )
     return Solution(sums.n, intercept, sums.exponents, *parts)
 

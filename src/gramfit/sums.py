@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gramfit._core import gram
-from gramfit.parallel import checkpoint, count_tasks, even_slices, ordered_map
+from gramfit.parallel import checkpoint, count_tasks, even_slices, ordered_map, spread
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -275,7 +276,5 @@ def _plain_total(whole: gram.Accumulator, threads: int) -> Sums | None:
         sums.counts += part[1]
         sums.log_weights += part[2]
     del part
-    sums.factor = whole.accept(
-        sums.table, sums.exponents, shift, lambda work, tasks: [*ordered_map(work, tasks, threads)]
-    )
+    sums.factor = whole.accept(sums.table, sums.exponents, shift, partial(spread, threads=threads))
     return None if sums.factor is None else sums

@@ -21,7 +21,7 @@ cdef struct Panel:  # the rows from `start` to `stop`, which are factorised toge
     double* reciprocals  # of the pivots
     Pack pack
 
-ctypedef void (*BandStep)(Panel*, Py_ssize_t) noexcept nogil
+ctypedef void (*BandStep)(void*, Py_ssize_t) noexcept nogil
 
 
 cdef inline int check_interrupt() except -1 nogil:
@@ -81,8 +81,9 @@ cdef bint eliminate_columns(Panel* panel, Py_ssize_t left, Py_ssize_t right) noe
     return True
 
 
-cdef void finish_band(Panel* panel, Py_ssize_t band) noexcept nogil:
+cdef void finish_band(void* context, Py_ssize_t band) noexcept nogil:
     """Finish the panel's rows in one band of the columns after its pivots, and pack them."""
+    cdef Panel* panel = <Panel*> context
     cdef double[<int> BAND_COLUMNS] no_shift
     cdef Py_ssize_t skipped = band * BAND_COLUMNS, left = panel.stop + skipped
     cdef Py_ssize_t right = min(left + BAND_COLUMNS, panel.width)
@@ -95,8 +96,9 @@ cdef void finish_band(Panel* panel, Py_ssize_t band) noexcept nogil:
         )
 
 
-cdef void update_band(Panel* panel, Py_ssize_t band) noexcept nogil:
+cdef void update_band(void* context, Py_ssize_t band) noexcept nogil:
     """What the panel explains of later rows is the cross-products of its own: the same tiles."""
+    cdef Panel* panel = <Panel*> context
     cdef Py_ssize_t done = panel.stop, width = panel.width
     cdef Table rest = Table(
         panel.matrix + done * width + done, NULL, NULL, panel.n_pivots - done, width - done, width
@@ -108,26 +110,28 @@ cdef void update_band(Panel* panel, Py_ssize_t band) noexcept nogil:
 @cython.final
 @cython.internal
 cdef class BandTask:
-    """One step of a panel as a Python function of the band, for threads to share."""
+    """One step as a Python function of the band, for threads to share."""
 
     cdef BandStep step
-    cdef Panel* panel
+    cdef void* context
 
     def __call__(self, Py_ssize_t band):
         with nogil:
-            self.step(self.panel, band)
+            self.step(self.context, band)
 
 
-cdef int for_each_band(BandStep step, Panel* panel, PyObject* spread) except -1 nogil:
-    cdef Py_ssize_t n_bands = count_bands(panel.width - panel.stop), band
+cdef int for_each_band(
+    BandStep step, void* context, Py_ssize_t length, PyObject* spread
+) except -1 nogil:
+    cdef Py_ssize_t n_bands = count_bands(length), band
     if spread and n_bands > MAX_SERIAL_BANDS:
         with gil:
             task = BandTask()
-            task.step, task.panel = step, panel
+            task.step, task.context = step, context
             (<object> spread)(task, reversed(range(n_bands)))  # the longest first
     else:
         for band in range(n_bands):
-            step(panel, band)
+            step(context, band)
     return 0
 
 
@@ -143,9 +147,9 @@ cdef int factorise(
         panel.start, panel.stop = panel.stop, min(panel.stop + PANEL_ROWS, n_pivots)
         if not eliminate_columns(&panel, panel.start, panel.stop):
             return False
-        for_each_band(finish_band, &panel, spread)
+        for_each_band(finish_band, &panel, width - panel.stop, spread)
         if panel.stop < n_pivots:
-            for_each_band(update_band, &panel, spread)
+            for_each_band(update_band, &panel, width - panel.stop, spread)
             check_interrupt()
     return True
 

@@ -149,6 +149,8 @@ cdef class Accumulator:
     # rows. The rest are the steps of one plain chunk, for threads to share the middle one.
 
     def part(self, rows):
+        if rows == slice(0, self.reader.columns.n_rows):
+            return self
         columns = [piece[rows] for piece in self.columns]
         weights = None if self.weights is None else self.weights[rows]
         n_responses = self.width - 1 - self.n_regressors

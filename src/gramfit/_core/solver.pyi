@@ -1,3 +1,5 @@
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,5 +13,6 @@ def solve(
     intercept: bool,
     ridge: float,
     roundings: _Floats | None,
+    spread: Callable[..., None] | None,
 ) -> tuple[_Floats, _Floats, _Floats, _Floats, _Floats, float]: ...
 def invert(factor: _Floats) -> _Floats: ...

@@ -12,10 +12,10 @@ include "table.pxi"
 include "tiles.pxi"
 include "rules.pxi"
 include "cholesky.pxi"
+include "elimination.pxi"
 
 cdef enum:
     MAX_ALWAYS_EXACT = 32  # regressors; up to here double-double costs microseconds
-    INTERRUPTIBLE = 256  # pivots; from here on a solve is long enough to look for Ctrl-C
 
 cdef struct Problem:
     Table matrix  # the normal equations, in the layout of a table of moments
@@ -27,6 +27,7 @@ cdef struct Problem:
     double* tolerances  # the norm of what rounding may have added to each regressor
     double* penalties  # what ridge added to each regressor's square
     double* work
+    PyObject* spread  # as `factorise` takes it
 
 
 cdef Table planes_of(cnp.ndarray array):
@@ -37,11 +38,6 @@ cdef Table planes_of(cnp.ndarray array):
     if array.shape[0] == 2:
         table.lo = table.hi + table.height * table.width
     return table
-
-
-cdef inline dd factor_entry(const Table* factor, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
-    cdef Py_ssize_t at = row * factor.width + column
-    return dd_of(factor.hi[at], factor.lo[at] if factor.lo else 0)
 
 
 cdef void set_up(
@@ -88,43 +84,57 @@ cdef inline void scale_row(double* hi, double* lo, Py_ssize_t n, dd divisor) noe
         hi[j], lo[j] = entry.hi, entry.lo
 
 
-cdef double factorise_exactly(Problem* problem) except -1 nogil:
-    """Fill the factor a row at a time, leaving zeros for an aliased column.
+cdef double finish_pivot(Problem* problem, Py_ssize_t i, double* slopes) noexcept nogil:
+    """Scale row i of the factor and of its inverse, or zero both if column i is aliased.
 
-    Returns the Frobenius norm of R⁻¹ with the columns at unit length.
+    `slopes` holds minus the column's slopes on those before it, and becomes row i of R⁻ᵀ. Returns
+    that row's square, with the columns at unit length.
     """
     cdef Table* factor = &problem.factor
-    cdef Py_ssize_t width = factor.width, i, above, at, source, n
-    cdef double* slopes = problem.work
-    cdef double noise, size, inverse_square = 0
-    cdef dd pivot
-    for i in range(problem.n_regressors):
-        at, n = i * width + i, width - i
-        source = square_at(&problem.matrix, i + 1)
-        memcpy(factor.hi + at, problem.matrix.hi + source, n * sizeof(double))
-        memcpy(factor.lo + at, problem.matrix.lo + source, n * sizeof(double))
-        for above in range(i):
-            source = above * width + i
-            if factor.hi[source] != 0:
-                subtract_multiple(
-                    factor.hi + at, factor.lo + at, get(factor, source),
-                    factor.hi + source, factor.lo + source, n,
-                )
-        regress_column(factor.hi, width, i, i, slopes)
-        noise = problem.tolerances[i]
-        for above in range(i):
-            noise += fabs(slopes[above]) * problem.tolerances[above]
-        if factor.hi[at] > noise * noise:
-            size = problem.squares[i] + scaled_square(slopes, problem.squares, i)
-            inverse_square += size / factor.hi[at]
-            pivot = dd_sqrt(get(factor, at))
-            put(factor, at, pivot)
-            scale_row(factor.hi + at + 1, factor.lo + at + 1, n - 1, pivot)
-        else:
-            memset(factor.hi + at, 0, n * sizeof(double))
-            memset(factor.lo + at, 0, n * sizeof(double))
-        if problem.n_regressors >= INTERRUPTIBLE and i % 16 == 0:
-            check_interrupt()
+    cdef Py_ssize_t at = i * factor.width + i, n = factor.width - i, j
+    cdef double noise = 0, square
+    slopes[i] = 1
+    for j in range(i + 1):
+        noise += fabs(slopes[j]) * problem.tolerances[j]
+    if not factor.hi[at] > noise * noise:
+        memset(factor.hi + at, 0, n * sizeof(double))
+        memset(factor.lo + at, 0, n * sizeof(double))
+        memset(slopes, 0, (i + 1) * sizeof(double))
+        return 0
+    square = scaled_square(slopes, problem.squares, i + 1) / factor.hi[at]
+    cdef dd pivot = dd_sqrt(get(factor, at))
+    put(factor, at, pivot)
+    scale_row(factor.hi + at + 1, factor.lo + at + 1, n - 1, pivot)
+    for j in range(i + 1):
+        slopes[j] /= pivot.hi
+    return square
+
+
+cdef double factorise_exactly(Problem* problem, double* zeros) except -1 nogil:
+    """Fill the factor, leaving zeros for an aliased column.
+
+    The same steps turn an identity matrix into R⁻ᵀ, in a square of `zeros`, which gives the rule
+    on aliasing its slopes. Returns the Frobenius norm of R⁻¹ with the columns at unit length.
+    """
+    cdef Table* factor = &problem.factor
+    cdef Py_ssize_t p = problem.n_regressors, width = factor.width, i, at, source
+    cdef Table inverse = Table(zeros, NULL, NULL, p, p, p)
+    cdef Elimination of_factor = Elimination(factor, UPPER, factor, 0, 0, 0, 0)
+    cdef Elimination of_inverse = Elimination(&inverse, LOWER, factor, 0, 0, 0, 0)
+    cdef double inverse_square = 0
+    for i in range(p):
+        at, source = i * width + i, square_at(&problem.matrix, i + 1)
+        memcpy(factor.hi + at, problem.matrix.hi + source, (width - i) * sizeof(double))
+        memcpy(factor.lo + at, problem.matrix.lo + source, (width - i) * sizeof(double))
+    while of_factor.stop < p:
+        of_factor.start = of_inverse.start = of_factor.stop
+        of_factor.stop = of_inverse.stop = min(of_factor.start + FINISHED_ROWS, p)
+        for i in range(of_factor.start, of_factor.stop):
+            eliminate(&of_factor, i, of_factor.start, i, 0, width)
+            eliminate(&of_inverse, i, of_factor.start, i, 0, i)
+            inverse_square += finish_pivot(problem, i, inverse.hi + i * p)
+        eliminate_from_others(&of_factor, of_factor.stop, p, problem.spread)
+        eliminate_from_others(&of_inverse, of_factor.stop, p, problem.spread)
     return sqrt(inverse_square)
 
 
@@ -143,29 +153,22 @@ cdef double largest_singular_value(const Problem* problem) noexcept nogil:
     return sqrt(longest)
 
 
-cdef int back_substitute_rows(const Table* factor, Table* x, bint triangular) except -1 nogil:
-    """x = R⁻¹x in the factor's precision, with zeros for aliased rows. `triangular` describes x."""
-    cdef Py_ssize_t i, below, skip, n, at, source
-    for i in reversed(range(x.height)):
-        at = i * x.width
-        if factor.hi[i * factor.width + i] == 0:
-            memset(x.hi + at, 0, x.width * sizeof(double))
-            continue
-        for below in range(i + 1, x.height):
-            skip = below if triangular else 0
-            source, n = below * x.width + skip, x.width - skip
-            if factor.lo:
-                subtract_multiple(
-                    x.hi + at + skip, x.lo + at + skip, get(factor, i * factor.width + below),
-                    x.hi + source, x.lo + source, n,
-                )
+cdef int back_substitute_rows(const Table* factor, Table* x, Shape shape) except -1 nogil:
+    """x = R⁻¹x in the factor's precision, with zeros for aliased rows. `shape` describes x."""
+    cdef Elimination job = Elimination(x, shape, factor, x.height, x.height, 0, 0)
+    cdef Py_ssize_t i, at, n
+    while job.start > 0:
+        job.start, job.stop = max(job.start - FINISHED_ROWS, 0), job.start
+        for i in reversed(range(job.start, job.stop)):
+            n = x.width - i if shape == UPPER else x.width
+            at = (i + 1) * x.width - n
+            if factor.hi[i * factor.width + i] == 0:
+                memset(x.hi + at, 0, n * sizeof(double))
+                memset(x.lo + at, 0, n * sizeof(double))
             else:
-                subtract_plain_multiple(
-                    x.hi + at + skip, factor.hi[i * factor.width + below], x.hi + source, n
-                )
-        scale_row(x.hi + at, x.lo + at, x.width, factor_entry(factor, i, i))
-        if x.height >= INTERRUPTIBLE and x.width > 1 and i % 16 == 0:
-            check_interrupt()
+                eliminate(&job, i, i + 1, job.stop, 0, x.width)
+                scale_row(x.hi + at, x.lo + at, n, factor_entry(factor, i, i))
+        eliminate_from_others(&job, 0, job.start, NULL)
     return 0
 
 
@@ -182,7 +185,7 @@ cdef int find_slopes(Problem* problem) except -1 nogil:
     for i in range(p):
         for r in range(m):
             put(slopes, i * m + r, get(factor, i * factor.width + p + r))
-    return back_substitute_rows(factor, slopes, False)
+    return back_substitute_rows(factor, slopes, FULL)
 
 
 cdef inline double times_power_of_two(double value, int64_t exponent) noexcept nogil:
@@ -241,12 +244,13 @@ cdef void write_coefficients(
 
 def solve(
     cnp.ndarray entries, cnp.ndarray exponents, cnp.ndarray factor, Py_ssize_t n_responses,
-    bint intercept, double ridge, cnp.ndarray roundings,
+    bint intercept, double ridge, cnp.ndarray roundings, spread,
 ):
     """Regress the table's last columns on the others.
 
-    `factor`, if given, is the plain factor that accumulation left. Returns (coef, slopes, squares,
-    factor, means, condition), as gramfit.solution.Solution describes them.
+    `factor`, if given, is the plain factor that accumulation left; `spread`, if given, runs steps
+    on threads. Returns (coef, slopes, squares, factor, means, condition), as
+    gramfit.solution.Solution describes them.
     """
     cdef Table moments = table_of(entries, exponents)
     cdef Py_ssize_t width = moments.width - 1, p = width - n_responses, r
@@ -255,6 +259,7 @@ def solve(
     cdef Problem problem
     keep_alive = []
     problem.n_regressors, problem.n_responses = p, n_responses
+    problem.spread = NULL if spread is None else <PyObject*> spread
     problem.work = scratch(keep_alive, cholesky_work_size(p, width) + 3 * width)
     problem.squares = problem.work + cholesky_work_size(p, width)
     problem.tolerances = problem.squares + width
@@ -265,14 +270,17 @@ def solve(
     set_up(&problem, &moments, intercept, ridge, NULL if roundings is None else doubles(roundings))
 
     cdef bint plain = p > MAX_ALWAYS_EXACT and is_far_from_aliasing(&problem)
-    cdef double* matrix
+    cdef double* matrix = NULL
     if plain and (factor is None or factor.shape[1] != p or factor.shape[2] != width):
         factor = new_zeros(3, 1, p, width)
         matrix = doubles(factor)
         with nogil:
-            plain = plain_suffices(&problem.matrix, p, problem.squares, matrix, problem.work, NULL)
+            plain = plain_suffices(
+                &problem.matrix, p, problem.squares, matrix, problem.work, problem.spread
+            )
     if not plain:
-        factor = new_zeros(3, 2, p, width)
+        factor, inverse = new_zeros(3, 2, p, width), new_zeros(2, p, p)
+        matrix = doubles(inverse)
     coef, slopes = new_zeros(2, intercept + p, n_responses), new_zeros(3, 2, p, n_responses)
     squares, means = new_zeros(2, 3, n_responses), new_zeros(2, 2, moments.width)
     problem.factor, problem.slopes = planes_of(factor), planes_of(slopes)
@@ -284,7 +292,7 @@ def solve(
     memcpy(doubles(means) + moments.width, moments.lo, means_size)
     with nogil:
         if not plain:
-            condition = factorise_exactly(&problem) * largest_singular_value(&problem)
+            condition = factorise_exactly(&problem, matrix) * largest_singular_value(&problem)
         find_slopes(&problem)
         for r in range(n_responses):
             write_squares(&problem, r, clear_unresolved(&problem, r), squares_data)
@@ -301,5 +309,5 @@ def invert(cnp.ndarray factor):
     with nogil:
         for i in range(x.height):
             x.hi[i * x.width + i] = 1
-        back_substitute_rows(&triangle, &x, True)
+        back_substitute_rows(&triangle, &x, UPPER)
     return inverse

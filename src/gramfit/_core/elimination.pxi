@@ -1,0 +1,128 @@
+# Subtracting multiples of finished rows from the other rows of a table: the step that the exact
+# factorisation and back-substitution share. Needs table.pxi and cholesky.pxi.
+#
+# Rows are finished a few at a time, and those few then serve every other row while they are in the
+# cache. Each entry takes its terms in a fixed order, however the rows are shared among threads.
+
+cdef enum:
+    FINISHED_ROWS = 32
+    SEGMENT_COLUMNS = 256  # this much of the finished rows stays in L2
+    HELD_VECTORS = 4  # and this much of the row that they serve, in registers
+
+cdef enum Shape:  # where the rows have entries
+    FULL
+    UPPER
+    LOWER
+
+cdef struct Elimination:
+    Table* rows  # plain, if it or the factor has no low parts
+    Shape shape
+    const Table* factor  # holds the multiple for each pair of rows, above its diagonal
+    Py_ssize_t start  # the rows being finished
+    Py_ssize_t stop
+    Py_ssize_t others_start  # the rows that wait for them
+    Py_ssize_t others_stop
+
+
+cdef inline dd factor_entry(const Table* factor, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
+    cdef Py_ssize_t at = row * factor.width + column
+    return dd_of(factor.hi[at], factor.lo[at] if factor.lo else 0)
+
+
+cdef inline dd multiple_of(
+    const Elimination* job, Py_ssize_t row, Py_ssize_t finished
+) noexcept nogil:
+    return factor_entry(job.factor, min(row, finished), max(row, finished))
+
+
+cdef inline void eliminate_held(
+    bint exact, const Elimination* job, Py_ssize_t row, Py_ssize_t start, Py_ssize_t stop,
+    Py_ssize_t left,
+) noexcept nogil:
+    """`eliminate` for HELD_VECTORS vectors. The errors gather in `lo` until the last step."""
+    cdef Table rows = job.rows[0]
+    cdef vec[<int> HELD_VECTORS] hi, lo
+    cdef vec scale, scale_lo, value, product, error
+    cdef Py_ssize_t finished, at = row * rows.width + left, source
+    cdef dd multiple
+    cdef int v
+    for v in range(HELD_VECTORS):
+        hi[v] = vload(rows.hi + at + v * LANES)
+        lo[v] = vload(rows.lo + at + v * LANES) if exact else hi[v]
+    for finished in range(start, stop):
+        multiple = multiple_of(job, row, finished)
+        scale, scale_lo = vsplat(-multiple.hi), vsplat(-multiple.lo)
+        for v in range(HELD_VECTORS):
+            source = finished * rows.width + left + v * LANES
+            value = vload(rows.hi + source)
+            if exact:
+                product = scale * value
+                error = vfma(scale_lo, value, vproduct_error(scale, value, product))
+                error = vfma(scale, vload(rows.lo + source), error)
+                lo[v] += error + add_exactly(&hi[v], product)
+            else:
+                hi[v] = vfma(scale, value, hi[v])
+    for v in range(HELD_VECTORS):
+        if exact:
+            vstore(rows.lo + at + v * LANES, add_exactly(&hi[v], lo[v]))
+        vstore(rows.hi + at + v * LANES, hi[v])
+
+
+cdef inline vec add_exactly(vec* total, vec term) noexcept nogil:
+    """total += term; returns what rounding left out."""
+    cdef vec before = total[0]
+    total[0] = before + term
+    cdef vec share = total[0] - before
+    return (before - (total[0] - share)) + (term - share)
+
+
+cdef void eliminate(
+    const Elimination* job, Py_ssize_t row, Py_ssize_t start, Py_ssize_t stop,
+    Py_ssize_t left, Py_ssize_t right,
+) noexcept nogil:
+    """Subtract from one row its multiples of the rows from `start` to `stop`, in some columns."""
+    cdef Table* rows = job.rows
+    cdef bint exact = rows.lo != NULL and job.factor.lo != NULL
+    cdef Py_ssize_t finished, at, source
+    cdef dd multiple
+    if job.shape == UPPER:
+        left = max(left, row)
+    while left + HELD_VECTORS * LANES <= right:
+        if exact:
+            eliminate_held(True, job, row, start, stop, left)
+        else:
+            eliminate_held(False, job, row, start, stop, left)
+        left += HELD_VECTORS * LANES
+    for finished in range(start, stop if left < right else start):
+        multiple = multiple_of(job, row, finished)
+        at, source = row * rows.width + left, finished * rows.width + left
+        if exact:
+            subtract_multiple(
+                rows.hi + at, rows.lo + at, multiple, rows.hi + source, rows.lo + source,
+                right - left,
+            )
+        else:
+            subtract_plain_multiple(rows.hi + at, multiple.hi, rows.hi + source, right - left)
+
+
+cdef void eliminate_band(void* context, Py_ssize_t band) noexcept nogil:
+    """Bands count up from the last row, so that the longest rows of a triangle come last."""
+    cdef const Elimination* job = <const Elimination*> context
+    cdef Py_ssize_t stop = job.others_stop - band * BAND_COLUMNS, row
+    cdef Py_ssize_t start = max(stop - BAND_COLUMNS, job.others_start)
+    cdef Py_ssize_t left = max(start, job.start) if job.shape == UPPER else 0
+    cdef Py_ssize_t end = job.stop if job.shape == LOWER else job.rows.width
+    while left < end:
+        for row in range(start, stop):
+            eliminate(job, row, job.start, job.stop, left, min(left + SEGMENT_COLUMNS, end))
+        left += SEGMENT_COLUMNS
+
+
+cdef int eliminate_from_others(
+    Elimination* job, Py_ssize_t start, Py_ssize_t stop, PyObject* spread
+) except -1 nogil:
+    job.others_start, job.others_stop = start, stop
+    for_each_band(eliminate_band, job, stop - start, spread)
+    if stop - start > BAND_COLUMNS:
+        check_interrupt()
+    return 0
