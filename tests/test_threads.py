@@ -118,3 +118,32 @@ def test_thread_count(monkeypatch):
     for bad in (0, -1, 2.5, "2", 10**6):
         with pytest.raises(gramfit.GramfitError, match="threads must be"):
             thread_count(bad)
+
+
+@pytest.mark.kernel
+def test_a_wide_exact_solve_aliases_and_inverts_across_its_blocks():
+    x, y = problem(1500, 530)
+    aliased = [31, 32, 200, 529]
+    for column in aliased:
+        x[:, column] = x[:, :column].sum(axis=1) / 8
+    a = np.column_stack([np.ones(len(y)), np.delete(x, aliased, axis=1)])
+    coef, [rss], *_ = np.linalg.lstsq(a, y, rcond=None)
+    stderr = np.sqrt(rss / (len(y) - a.shape[1]) * np.linalg.inv(a.T @ a).diagonal())
+    with pytest.warns(gramfit.GramfitWarning, match="4 terms aliased"):
+        model, other = (gramfit.fit(x, y, threads=threads) for threads in (1, 3))
+    assert model.aliased == [f"x{column}" for column in aliased]
+    assert model.coef.tobytes() == other.coef.tobytes()
+    kept = ~np.isnan(model.coef)
+    np.testing.assert_allclose(model.coef[kept], coef, rtol=0, atol=1e-13)
+    np.testing.assert_allclose(model.stderr[kept], stderr, rtol=1e-12)
+
+
+def test_a_small_fit_loads_neither_threads_nor_sources():
+    program = """if True:
+        import sys, numpy as np
+        before = set(sys.modules)
+        import gramfit
+        gramfit.fit(np.arange(5.0), np.arange(5.0) ** 2)
+        assert not {"queue", "threading", "gramfit.sources"} & (set(sys.modules) - before)
+    """
+    subprocess.run([sys.executable, "-c", program], check=True)

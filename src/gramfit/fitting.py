@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from gramfit.design import Design, choose
 from gramfit.design.arrays import design_of_arrays
 from gramfit.errors import GramfitError
-from gramfit.gathering import gather
 from gramfit.model import Model, check_ridge, solved
-from gramfit.moment_table import Moments, coded, warn_of_dropped
-from gramfit.sums import WIDE, BadValue, Sums, accumulate
+from gramfit.sums import BadValue, Sums, accumulate, is_one_task
 
-# Up to this many values, an array is one block, and describing it would cost more than summing it.
-SMALL_ARRAY = 1 << 19
+# Sources and the general pass load on first use: a fit of small arrays needs neither.
+if TYPE_CHECKING:
+    from gramfit.design import Design
+    from gramfit.moment_table import Moments
 
 
 def fit(
@@ -61,6 +60,10 @@ def fit(
     is_usual = robust is None and x is threads is None and missing == "drop"
     if is_usual and (small := _sum_small_arrays(data, y, weights, bool(intercept), False)):
         return solved(small[0], small[1], ridge)
+    from gramfit.design.choosing import choose
+    from gramfit.gathering import gather
+    from gramfit.moment_table import coded, warn_of_dropped
+
     labels = None if cluster is None else {"cluster": cluster}
     source, design, notes = choose(data, y, x, weights=weights, intercept=intercept, labels=labels)
     if not design.responses:
@@ -90,9 +93,14 @@ def moments(
 
     The arguments are those of `fit`. Without `y`, the columns are only summed, as for correlations.
     """
+    from gramfit.moment_table import Moments, warn_of_dropped
+
     is_usual = x is threads is None and missing == "drop"
     if is_usual and (small := _sum_small_arrays(data, y, weights, bool(intercept), True)):
         return Moments(*small, {}, ())
+    from gramfit.design.choosing import choose
+    from gramfit.gathering import gather
+
     source, design, notes = choose(data, y, x, weights=weights, intercept=intercept)
     if not design.terms and not design.responses:
         raise GramfitError("there are no columns to sum")
@@ -110,7 +118,7 @@ def _sum_small_arrays(
         return None
     n_responses = len(design.responses)
     width = len(design.terms) + n_responses
-    if width >= WIDE or width * len(x) > SMALL_ARRAY:
+    if not is_one_task(len(x), width, width if cross_responses else len(design.terms)):
         return None
     try:
         columns = [x, y] if n_responses else [x]

@@ -11,7 +11,6 @@ from gramfit.design.names import counted, listed
 from gramfit.errors import GramfitError, warn
 from gramfit.figures import NONE_MISSING, Figures
 from gramfit.frozen import json_ready
-from gramfit.prediction import predict
 from gramfit.remarks import MAX_CONDITION, describe_dropped
 from gramfit.solution import solve
 
@@ -68,7 +67,9 @@ class Model(Figures):
             weights: The precision of each new observation, for a prediction interval: a column's
                 name, an array or one number. By default, a weighted model's own column.
         """
-        return predict(self, data, interval, level, weights)
+        import gramfit.prediction  # quicker than "from", which would add a third to a small call
+
+        return gramfit.prediction.predict(self, data, interval, level, weights)
 
     def anova(self) -> Anova:
         """The sequential (type I) analysis of variance: what each term adds to those before it."""

@@ -7,14 +7,18 @@ count, so a result has the same bits on any number of threads.
 import math
 import operator
 import os
-import threading
+from _thread import RLock, allocate_lock
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
+from contextvars import ContextVar
 from itertools import pairwise
-from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from gramfit.errors import GramfitError
+
+# queue and threading take longer to import than a small fit to run, so they load when needed.
+if TYPE_CHECKING:
+    from queue import SimpleQueue
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -66,7 +70,9 @@ def ordered_map(
     if threads == 1:
         yield from map(work, tasks)
         return
-    waiting: SimpleQueue[_Job | None] = SimpleQueue()
+    import queue
+
+    waiting: SimpleQueue[_Job | None] = queue.SimpleQueue()
     unfinished: deque[_Job] = deque()
     remaining = iter(tasks)
     n_helpers = 0
@@ -104,7 +110,7 @@ def checkpoint() -> None:
 
     On the main thread, Python raises for Ctrl-C merely by running it.
     """
-    job = getattr(_this_helper, "job", None)
+    job = _helpers_job.get()
     if job is not None and job.is_cancelled:
         raise InterruptedError("nobody is waiting for this result")
 
@@ -125,8 +131,8 @@ class _Job:
         self.result: Any = None
         self.error: BaseException | None = None
         self.is_cancelled = False
-        self.claim = threading.Lock()
-        self.pending = threading.Lock()
+        self.claim = RLock()
+        self.pending = allocate_lock()
         self.pending.acquire()
 
     def run(self) -> None:
@@ -141,7 +147,8 @@ class _Job:
 
     def cancel(self) -> None:
         self.is_cancelled = True
-        if self.claim.acquire(blocking=False):
+        # The claim may be this thread's own, if Ctrl-C came just as it began to run the job.
+        if self.claim.acquire(blocking=False) and self.pending.locked():
             self.pending.release()
 
     def wait(self) -> None:
@@ -169,9 +176,11 @@ def _raise(error: Exception) -> None:
 
 
 def _take(waiting: "SimpleQueue[_Job | None]") -> _Job | None:
+    import queue
+
     try:
         return waiting.get_nowait()
-    except Empty:
+    except queue.Empty:
         return None
 
 
@@ -189,7 +198,10 @@ class _Helpers:
         try:
             inbox = self.idle.pop()
         except IndexError:
-            inbox = SimpleQueue()
+            import queue
+            import threading
+
+            inbox = queue.SimpleQueue()
             threading.Thread(target=self._live, args=(inbox,), name="gramfit", daemon=True).start()
         inbox.put(waiting)
 
@@ -197,12 +209,13 @@ class _Helpers:
         while True:
             waiting = inbox.get()
             while (job := waiting.get()) is not None:
-                _this_helper.job = job
+                _helpers_job.set(job)
                 job.run()
-            _this_helper.job = None
+            _helpers_job.set(None)
             self.idle.append(inbox)
 
 
-_helpers, _this_helper = _Helpers(), threading.local()
+_helpers = _Helpers()
+_helpers_job: ContextVar[_Job | None] = ContextVar("job", default=None)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_helpers.forget)  # a child has none of these threads

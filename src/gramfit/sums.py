@@ -22,6 +22,10 @@ if TYPE_CHECKING:
 WIDE = 256
 # Multiply-adds in one thread's slice of a wide block.
 MAX_SLICE_WORK = 1.2e10
+# A wide block of fewer rows is not cut into slices.
+MIN_SLICED_ROWS = 1024
+# Rows × columns², from which a second thread gains more than it costs to wake.
+MIN_SHARED_WORK = 3e7
 
 
 class BadValue(Exception):
@@ -210,7 +214,17 @@ def plan(n_columns: int, n_viewed_rows: int | None, threads: int) -> tuple[int, 
         return min(8 * n_columns, 2 * n_columns + 4096), threads, 1
     if n_columns >= WIDE:
         return 65536, 1, threads
-    return max(n_viewed_rows // count_tasks(n_viewed_rows * n_columns), 192 * n_columns), threads, 1
+    n_rows = max(n_viewed_rows // count_tasks(n_viewed_rows * n_columns), 192 * n_columns)
+    if n_viewed_rows * n_columns**2 >= MIN_SHARED_WORK:
+        n_rows = min(n_rows, max(n_viewed_rows // 2, 8 * n_columns))
+    return n_rows, threads, 1
+
+
+def is_one_task(n_rows: int, n_columns: int, n_regressors: int) -> bool:
+    """Whether arrays are so small that `plan` and `accumulate` would give threads no share."""
+    if n_columns >= WIDE:
+        return n_rows < MIN_SLICED_ROWS and n_regressors < WIDE
+    return n_rows * n_columns < 2**19 and n_rows * n_columns * n_columns < MIN_SHARED_WORK
 
 
 def accumulate(
@@ -255,7 +269,7 @@ def _slices(whole: gram.Accumulator, most_work: float) -> list[slice]:
     """An even number of runs of rows, each long enough to pay for a table of its own."""
     n_rows = len(whole.columns[0])
     most_rows = min(max(4096, 3 * whole.height), 2 * most_work / (whole.height * whole.width))
-    count = 2 * math.ceil(n_rows / (2 * max(most_rows, 512))) if n_rows >= 1024 else 1
+    count = 2 * math.ceil(n_rows / (2 * max(most_rows, 512))) if n_rows >= MIN_SLICED_ROWS else 1
     return even_slices(0, n_rows, count)
 
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from gramfit.design.terms import MAX_COLUMNS, Design, Factor, Term, coarsest
-from gramfit.sources.columns import REAL_KINDS
+
+REAL_KINDS = "fiub"  # as in `sources`, which a small fit does not load
 
 
 def design_of_arrays(x: Any, y: Any, weights: Any, intercept: bool) -> Design | None:

@@ -70,6 +70,8 @@ class ArrayColumn(Column):
         if self.values.dtype.kind == "O":
             return _kind_of_objects(self.values, self.mask)
         kind = KIND_OF_DTYPE[self.values.dtype.kind]
+        if self.mask is None and self.n_rows and (first := self.values[0]) == first:
+            return kind
         return kind if has_values(self._read, self.n_rows) else "empty"
 
     def _read(self, rows: slice) -> Masked:
@@ -137,6 +139,8 @@ def not_numbers(name: str, holds: str) -> GramfitError:
 
 def array_column(name: str, values: NDArray[Any]) -> Column:
     """The column for a 1-D array, which may be masked."""
+    if type(values) is np.ndarray and values.dtype.kind in REAL_KINDS:
+        return ArrayColumn(name, values)
     kind = values.dtype.kind
     unit = np.datetime_data(values.dtype)[0] if kind in "mM" else None
     has_no_days = unit in ("ps", "fs", "as") or (kind == "m" and unit in ("Y", "M"))

@@ -115,8 +115,14 @@ class ColumnMatcher:
     def __init__(self, request: Request, fields: Sequence[Field]) -> None:
         self.request, self.fields = request, fields
         self.kinds: dict[str, Kind] = {}
+        self._latest: tuple[Sequence[Field], Request] | None = None
 
     def request_for(self, fields: Sequence[Field], place: str) -> Request:
+        if self._latest is None or self._latest[0] != fields:
+            self._latest = list(fields), self._match(fields, place)
+        return self._latest[1]
+
+    def _match(self, fields: Sequence[Field], place: str) -> Request:
         numbers, labels, min_rows = self.request
         positions = {field.name: position for position, field in enumerate(fields)}
 
