@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from gramfit.design.terms import MAX_COLUMNS, Design, Factor, Term, coarsest
-
-REAL_KINDS = "fiub"  # as in `sources`, which a small fit does not load
+from gramfit.dtypes import REAL_KINDS
 
 
 def design_of_arrays(x: Any, y: Any, weights: Any, intercept: bool) -> Design | None:

@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gramfit._core.arrow import Chunks
+from gramfit.dtypes import FLOAT64, REAL_KINDS
 from gramfit.sources.columns import (
-    FLOAT64,
     KIND_OF_DTYPE,
-    REAL_KINDS,
     ArrayColumn,
     Column,
     UnreadableColumn,

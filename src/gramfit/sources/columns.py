@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gramfit.dtypes import FLOAT64, REAL_KINDS
 from gramfit.errors import GramfitError, RowError
 from gramfit.sources.protocol import Field, Kind
 
@@ -21,8 +22,6 @@ if TYPE_CHECKING:
     # Values, and which of them are missing if any may be.
     Masked = tuple[NDArray[Any], NDArray[np.bool_] | None]
 
-FLOAT64 = np.dtype(np.float64)
-REAL_KINDS = "fiub"
 KIND_OF_DTYPE: dict[str, Kind] = {
     **dict.fromkeys(REAL_KINDS + "m", "number"),
     **dict.fromkeys("UST", "text"),
