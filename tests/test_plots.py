@@ -219,7 +219,7 @@ def test_korean_names_have_glyphs_or_a_warning():
 
 
 def test_dates_are_shown_as_dates():
-    data = {"day": np.datetime64("2020-01-01") + 30 * np.arange(60), "y": Y}
+    data = {"day": np.datetime64("2020-01-01") + np.timedelta64(30, "D") * np.arange(60), "y": Y}
     figure = gramfit.fit(data, "y", ["day"]).plot(data)
     assert "2022" in [label.get_text() for label in figure.axes[0].get_xticklabels()]
 

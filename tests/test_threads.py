@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -57,17 +56,19 @@ def test_a_forked_child_can_fit():
 
 @pytest.mark.parametrize("p", [2, 400])
 def test_ctrl_c_stops_a_fit_that_would_take_hours(p):
-    x, y = np.broadcast_to(1.0, (10**10, p)), np.broadcast_to(2.0, 10**10)
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    timer = threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT])
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            timer.start()
-            gramfit.fit(x, y, threads=2)
-    finally:
-        timer.cancel()
-        signal.signal(signal.SIGINT, previous)
-    assert gramfit.fit([1, 2, 3], [5, 7, 9]).coef.tolist() == [3, 2]
+    # In a process of its own: Python drops an interrupt that lands in another test's finaliser.
+    program = f"""if True:
+        import os, signal, threading, numpy as np
+        from gramfit import fit
+        x, y = np.broadcast_to(1.0, (10**10, {p})), np.broadcast_to(2.0, 10**10)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
+            fit(x, y, threads=2)
+        except KeyboardInterrupt:
+            print(fit([1, 2, 3], [5, 7, 9]).coef.tolist())
+    """
+    assert subprocess.check_output([sys.executable, "-c", program], timeout=120) == b"[3.0, 2.0]\n"
 
 
 @pytest.mark.parametrize("exact", [False, True])

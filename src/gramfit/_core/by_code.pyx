@@ -39,7 +39,7 @@ def number_cells(list codes):
     cells = first_rows = None
     for column in codes:
         n_cells = 1 if cells is None else len(first_rows)
-        cells, first_rows = subdivide(cells, n_cells, np.require(column, np.int32, "CA"))
+        cells, first_rows = subdivide(cells, n_cells, np.require(column, np.int32, ["C", "A"]))
     return cells, first_rows
 
 

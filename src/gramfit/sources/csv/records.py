@@ -132,7 +132,7 @@ class Records:
                 'if quotes are ordinary text in this file, pass quote="" (--quote)',
             )
         if self.stop - self.start > MAX_RECORD_BYTES:
-            edges = np.append(self.ends[self.breaks], self.stop).astype(np.int64)
+            edges = np.append(self.ends[self.breaks], np.int64(self.stop))
             if len(too_long := np.flatnonzero(np.diff(edges) > MAX_RECORD_BYTES + 1)):
                 raise TextError(
                     edges[too_long[0]] + 1,
