@@ -145,9 +145,9 @@ def _array_table(array: NDArray[Any], role: str | None) -> Table:
 
 def _dict_table(data: Mapping[Any, Any]) -> Table:
     """Columns by name. A single value stands for a column that repeats it."""
-    shapes = {v.shape if type(v) is np.ndarray else () for v in data.values()}
-    if len(shapes) == 1 and len(shape := shapes.pop()) == 1:  # nothing to convert or to align
-        return Table.of_columns([array_column(str(key), v) for key, v in data.items()], shape[0])
+    lengths = {len(v) if type(v) is np.ndarray and v.ndim == 1 else 0 for v in data.values()}
+    if len(lengths) == 1 and (n_rows := lengths.pop()):  # nothing to convert or to align
+        return Table.of_columns([array_column(str(key), v) for key, v in data.items()], n_rows)
     columns = {key: _named_column(str(key), v) for key, v in data.items() if not _is_scalar(v)}
     first = next(iter(columns), None)
     n_rows = columns[first].n_rows if columns else min(len(data), 1)
