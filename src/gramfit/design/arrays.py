@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from gramfit.design.terms import MAX_COLUMNS, Design, Factor, Term, coarsest
+from gramfit.design.terms import MAX_COLUMNS, MAX_PRODUCTS, Design, Factor, Term, coarsest
 from gramfit.dtypes import REAL_KINDS
+
+# The design for more responses is too large to keep, and the source may yet refuse them.
+MAX_RESPONSES_KEPT = 100_000
 
 
 def design_of_arrays(x: Any, y: Any, weights: Any, intercept: bool) -> Design | None:
@@ -28,7 +32,7 @@ def design_of_arrays(x: Any, y: Any, weights: Any, intercept: bool) -> Design | 
     return _design(x_shape[1:], x.dtype, y_shape[1:], y.dtype, weights is not None, intercept)
 
 
-@lru_cache(maxsize=32)
+@lru_cache(maxsize=16)
 def _design(
     x_row: tuple[int, ...],
     x_type: np.dtype[Any],
@@ -39,9 +43,12 @@ def _design(
 ) -> Design | None:
     """`x_row` and `y_row` are the shapes of one row; `y_row` is None without a y."""
     for row, dtype in [(x_row, x_type), (y_row or (), y_type)]:
-        if dtype.kind not in REAL_KINDS or len(row) > 1 or row == (0,) or row > (MAX_COLUMNS,):
+        if dtype.kind not in REAL_KINDS or len(row) > 1 or row == (0,):
             return None
-    regressors = _factors([f"x{i}" for i in range(x_row[0] if x_row else 1)], x_type)
+    n_columns, n_ys = math.prod(x_row), math.prod(y_row or ())
+    if n_columns > MAX_COLUMNS or n_ys > MAX_RESPONSES_KEPT or n_columns * n_ys > MAX_PRODUCTS:
+        return None
+    regressors = _factors([f"x{i}" for i in range(n_columns)], x_type)
     flat = y_row == ()
     responses = _factors([f"y{i}" for i in range(y_row[0])] if y_row else ["y"] * flat, y_type)
     terms = tuple(Term([factor]) for factor in regressors)
