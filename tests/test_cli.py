@@ -277,7 +277,8 @@ def test_ctrl_c_ends_quietly(run):
         child.stdin.write(b"x,y\n" + b"1,2\n2,3\n" * 100_000)  # returns once the child is reading
         child.stdin.flush()
         child.send_signal(signal.SIGINT)
-        assert (*child.communicate(), child.returncode) == (b"", b"", 130)
+        assert child.wait(timeout=60) == 130  # with its input still open
+        assert child.communicate() == (b"", b"")
 
 
 def test_a_plain_fit_loads_no_heavy_package(run):

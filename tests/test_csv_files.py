@@ -9,6 +9,7 @@ import os
 import pickle
 import sys
 import threading
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -157,6 +158,18 @@ def test_limits(monkeypatch):
     with tiny_buffers(), pytest.raises(GramfitError, match="line 502: the record is longer"):
         read(gramfit.csv(endless))
     assert endless.data.tell() < 20_000
+
+
+@pytest.mark.parametrize(("above", "line"), [(b"", 1), (b"x,y\n", 2)])
+def test_an_endless_line_is_refused_in_little_memory(above, line, saved):
+    path = saved(above + b"1," * 12_000_000)
+    tracemalloc.start()
+    try:
+        with pytest.raises(GramfitError, match=f"line {line}: the record is longer"):
+            gramfit.csv(path)
+        assert tracemalloc.get_traced_memory()[1] < 4 * records.MAX_RECORD_BYTES
+    finally:
+        tracemalloc.stop()
 
 
 def written(source, names=("half",), out=None):

@@ -72,6 +72,9 @@ NOTED = {
     "source with a year": (f"x,y\n{ROWS}Source: IMF, April, 2016\n", "IMF"),
     "padded source": (f"x,y\n{ROWS}From the annual report,\n,\n", "annual"),
     "several notes": (f"x,y\n{ROWS}" + "see below\n" * 9, "9 lines below"),
+    "counted rows": ("x,y\n1,1,1.5\n2,2,-2\n3,4,1234.5\n", "first column names the rows"),
+    "numbered rows": ("x y\n7 1 1.5\n2 2 -2\n9 4 1234.5\n", "first column names the rows"),
+    "a month below": (f"x,y\n{ROWS}\nMarch 2024\n", "March"),
     "per cent": ("x,y\n1%,1.5\n2 %,-2\n4%,1234.5\n", "without its %"),
     "dollars": ('x,y\n1,$1.5\n2,-$2\n4,"$1,234.50"\n', "without its $"),
     "won": ('x,y\n1,₩1.5\n2,₩-2\n4,"₩1,234.5"\n', "without its ₩"),
@@ -119,6 +122,19 @@ REFUSED = {
     "totals first": ("t,x,y\nTotal,4,6\na,1,2\nb,3,4\n", "line 2: 'Total,4,6' is the total"),
     "bare totals": (f"x,y\n{MANY}20100,401\n", "line 202: '20100,401' is the total"),
     "bare totals first": (f"x,y\n20100,401\n{MANY}", "line 2: '20100,401' is the total"),
+    "means": ("t,x,y\na,1,2\nb,3,4\nAverage,2,3\n", "line 4: 'Average,2,3' sums up.*footer="),
+    "totals over means": ("t,x\na,1\nb,3\nTotal,4\nMean,2\nn,2\n", "line 4: 'Total,4' sums up"),
+    "totals in Dutch": ("t,x\na,1\nb,3\nTotaal,4\n", "line 4: 'Totaal,4' is the total"),
+    "last row typed with a space": ("x,y\n1,2\n3,4\n\n5 6\n", "line 5: 1 field"),
+    "last row with semicolons": ("t,x,y\na,1,2\nb,3,4\nCharlie;5;6\n", "line 4: 1 field"),
+    "last row with a point": ("x,y\n1,2\n3,4\n5.5.6\n", "line 4: 1 field"),
+    "last row in words": ("x,y\n1,2\n3,4\nabout 5,\n", "line 4: 'about 5'"),
+    "first row with a semicolon": ("1;2\n3,4\n5,6\n7,9\n", "line 1: '1;2' could be a row.*skip="),
+    "rows like details": ("a,1,\nb,2,\n\nd,4,5\ne,5,6\n", "line 1: 'a,1' could be a row"),
+    "a dash is no name": ("a,1,-\nb,2,3\nc,4,5\n", "line 1: '-' in column 'x2'"),
+    "dashes after a gap": ("t,x,y\n\na,-,-\nb,5,6\nc,7,8\n", "line 3: '-' in column 'x'"),
+    "bare thousands": ("price,area\n1,200,30\n2,500,60\n4,800,90\n", "line 2: 3 fields"),
+    "fractions are no row names": ("x y\n1.5 2 7\n4.2 5 1\n", "line 2: 3 fields"),
     "label in a numeric column": (f"x,y\n{MANY}Total,401\n", "line 202: 'Total'.*totals="),
 }
 
@@ -237,7 +253,16 @@ def test_totals_are_dropped_on_request(row, is_first):
     assert any("row of totals" in note for note in source.notes)
 
 
+def test_dropping_one_row_of_totals_hides_no_other_summary():
+    rows = "t,x\nTotal SA,1\nb,3\n"
+    assert read(opened(f"{rows}Total,4\n", totals="drop")) == {"x": [1, 3]}
+    with pytest.raises(GramfitError, match="line 4: 'Mean,2'"):
+        read(opened(f"{rows}Mean,2\nTotal,4\n", totals="drop"))
+    assert read(opened(f"{rows}Mean,2\nTotal,4\n", footer=2)) == {"x": [1, 3]}
+
+
 def test_what_is_not_a_row_of_totals():
+    assert read(opened("t,year,x\ngood,2020,9\npoor,2021,1\naverage,2022,6"))["x"] == [9, 1, 6]
     assert read(opened(f"x,y\n{MANY}20100,401\n", totals="keep"))["x"][-1] == 20100
     assert len(read(opened(f"x,y\n{MANY}", totals="drop"))["x"]) == 200
     assert read(opened("x,y\n1,2\n2,4\n3,6\n"))["y"] == [2, 4, 6]

@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from gramfit._core.csv_numbers import PATTERNED_DATE
 from gramfit.sources.csv.columns import Column
-from gramfit.sources.csv.lines import NUMBERS, Line, lines_of
+from gramfit.sources.csv.lines import NUMBERS, Line, is_mistyped_row, lines_of
 from gramfit.sources.csv.records import Records
 
 MAX_FOOTER_LINES = 100
@@ -43,6 +43,8 @@ def _is_note(records: Records, line: Line, columns: Sequence[Column]) -> bool:
     if line.has_value:  # only a date, such as that of an export, and set off from the table
         is_set_off = line.follows_gap and starts_with_text and line.width < least
         return is_set_off and not set(line.kinds) & set(NUMBERS)
+    if is_mistyped_row(records, line, among_rows=not line.follows_gap):
+        return False
     if not has_width:
         return line.width < least or starts_with_text
     # A spreadsheet pads a note to the table's width, or its own separators make it that wide.

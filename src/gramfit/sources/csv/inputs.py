@@ -174,15 +174,17 @@ class _Stored(io.RawIOBase):
     """Shows a file's first bytes without seeking, counts what is read, and never closes it."""
 
     def __init__(self, file: Any) -> None:
-        self.file, self.count, self.magic = file, 0, b""
-        while len(self.magic) < MAGIC_BYTES and (more := file.read(MAGIC_BYTES - len(self.magic))):
+        # A buffered `read` loops in C until it has enough, and misses a Ctrl-C between two turns.
+        self.fetch = file.read1 if isinstance(file, io.BufferedReader) else file.read
+        self.count, self.magic = 0, b""
+        while len(self.magic) < MAGIC_BYTES and (more := self.fetch(MAGIC_BYTES - len(self.magic))):
             self.magic += more
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, view: Any) -> int:
-        data = self.magic[self.count : self.count + len(view)] or self.file.read(len(view))
+        data = self.magic[self.count : self.count + len(view)] or self.fetch(len(view))
         view[: len(data)] = data
         self.count += len(data)
         return len(data)

@@ -20,6 +20,7 @@ from gramfit.sources.csv.lines import (
     Line,
     Table,
     find_table,
+    is_mistyped_row,
     lines_of,
     skipped_note,
 )
@@ -28,6 +29,7 @@ from gramfit.sources.csv.records import (
     MAX_COLUMNS,
     MAX_RECORD_BYTES,
     NO_QUOTE,
+    TOO_LONG,
     Dialect,
     Records,
     TextError,
@@ -86,11 +88,16 @@ class _NoRows(GramfitError):
 
 
 def read_layout(source: Input, options: Options) -> Layout:
-    size = HEAD_BYTES
+    size, n_examined = HEAD_BYTES, 0
     while True:
         head = source.head(size)
         _refuse_other_formats(source.name, head)
-        is_whole, size = len(head) < size, min(4 * size, size + MAX_RECORD_BYTES // 2)
+        is_whole, size = len(head) < size, min(4 * size, size + MAX_RECORD_BYTES // 4)
+        last_line = max(head.rfind(b"\n"), head.rfind(b"\r")) + 1
+        if len(head) - last_line > MAX_RECORD_BYTES:
+            raise GramfitError(f"{source.name}, line {1 + count_newlines(head)}: {TOO_LONG}")
+        if last_line <= n_examined and not is_whole:
+            continue  # no more lines have ended, and indexing a long one takes much memory
         n_lines = max(head.count(b"\n"), head.count(b"\r")) - head.count(b"\n#")
         if is_whole or n_lines >= LINES_EXAMINED // 2 or len(head) >= WIDE_HEAD_BYTES:
             try:
@@ -98,6 +105,7 @@ def read_layout(source: Input, options: Options) -> Layout:
             except _NoRows as error:
                 if is_whole or len(head) > 2 * MAX_RECORD_BYTES:
                     raise GramfitError(str(error)) from None
+                n_examined = last_line
 
 
 def _refuse_other_formats(name: str, head: bytes) -> None:
@@ -211,6 +219,7 @@ class _Head:
         header = header or self._header_above(first_row)
         if header is None and not wanted:
             self._refuse_numbered_header(first_row)
+            self._refuse_rows_above(first_row)
             return None, first_row
         header = header or first_row
         for line in table.after(header):
@@ -244,8 +253,30 @@ class _Head:
         return [records.written(header.first + column) for column in range(header.width)]
 
     def _has_row_names(self, header: Line) -> bool:
+        """Whether a field more than the header has is a row's name, and not a stray separator."""
+        records = self.records
         rows = [line for line in self.table.after(header) if line.width == self.table.width]
-        return len({self.records.written(line.first) for line in rows}) == len(rows)
+        names = [records.written(line.first).strip() for line in rows]
+        if len(set(names)) < len(names):
+            return False
+        if any(line.kinds[0] in "td" for line in rows) or any(b'"' in name for name in names):
+            return True
+        self.notes.append("the header is one name short, so the first column names the rows")
+        if records.dialect.sep != ord(","):
+            return all(name.isdigit() for name in names)
+        # The comma may stand inside a number, as in 1,200, unless the rows are counted.
+        counts = [b"%d" % count for count in range(len(names) + 1)]
+        return names in (counts[:-1], counts[1:])
+
+    def _refuse_rows_above(self, first_row: Line) -> None:
+        """Without a header, nothing shows that lines like rows are above the table."""
+        for line in self.table.lines[: self.table.lines.index(first_row)]:
+            if self.table.is_row(line) or is_mistyped_row(self.records, line, among_rows=False):
+                raise TextError(
+                    self.records.position(line.first),
+                    f"{excerpt(line.text(self.records))} could be a row or a note; "
+                    "count the lines above the table in skip= (--skip)",
+                )
 
     def _refuse_numbered_header(self, line: Line) -> None:
         """A first row of 0, 1, 2... or of years may be names or data."""

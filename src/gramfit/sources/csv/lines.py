@@ -25,8 +25,10 @@ _HAS_VALUE = re.compile(f"[{VALUES}]").search
 _IS_VALUE = np.isin(np.arange(256), list(VALUES.encode()))
 # Not a spreadsheet's #N/A or #DIV/0!, nor a column called "#" or "# of rooms".
 _COMMENT = re.compile(rb'[ \t]*"?#(?![A-Z][A-Z/0]+[!?]|N/A|"?[,;|\t]| of )')
+_IS_NO_NAME = re.compile(r"[-–—*]+|#[A-Z/0]+[!?]").fullmatch  # these stand in for numbers
 _TOTALS = (
-    r"(?i)\W*((grand |sub)?total[es]?\b.*|.*\btotals?|sum|summe|gesamt|insgesamt|somme|all|overall"
+    r"(?i)\W*((grand |sub)?total[est]?\b.*|.*\btotals?|sum( of .*)?|all|overall"
+    r"|summe|gesamt|insgesamt|somme|summ?a|totaal|итого|всего"
     r"|(합|총|소|누)? *계|총 *합 *계?|전 *체|전 *국|合 *[計计]|[総總总] *[計计]|計)\W*"
 )
 
@@ -89,6 +91,13 @@ def line_at(records: Records, first: int | np.integer[Any]) -> Line:
 
 def is_totals_label(text: str) -> bool:
     return len(text) < 100 and re.fullmatch(_TOTALS, text) is not None
+
+
+def is_mistyped_row(records: Records, line: Line, among_rows: bool) -> bool:
+    """Whether a line is mostly numbers, as a row typed with another separator is."""
+    words = re.findall(r'[^\s,;|"]+', line.text(records))
+    n_numbers = sum(bool(re.fullmatch(r"[-+]?[\d.]*\d\w{0,2}", word)) for word in words)
+    return not line.is_comment and 2 * n_numbers + among_rows > len(words) > (not among_rows)
 
 
 def skipped_note(records: Records, lines: list[Line], where: str) -> str:
@@ -180,6 +189,16 @@ class Table:
         kinds = "_" * self.lacks_corner(line) + line.kinds
         return sum(kinds[column] in wanted for column in self.numeric if column < len(kinds))
 
+    def _n_names(self, line: Line) -> int:
+        """How many of a line's cells could name a numeric column."""
+        shift = self.lacks_corner(line)
+        return sum(
+            line.kinds[column - shift] == "t"
+            and not _IS_NO_NAME(self.records.cell(line.first + column - shift))
+            for column in self.numeric
+            if shift <= column < line.width + shift
+        )
+
     def _first_full_line(self) -> Line | None:
         full = (line for line in self.lines if self.fits(line) and not self._is_title(line))
         return next((line for line in full if not line.is_comment), None)
@@ -196,7 +215,7 @@ class Table:
                 continue
             if header and has_values and not self._is_detail(header, i, i - 1):
                 break
-            if self.fits(line) and self.count(line, "t") and not self._is_title(line):
+            if self.fits(line) and self._n_names(line) and not self._is_title(line):
                 # A second line of text is a row of units unless the first was no header.
                 if header is None or self._gives_way(header, line):
                     header = line
@@ -231,7 +250,7 @@ class Table:
             return False
         return any(
             self.fits(later)
-            and self.count(later, "t") == len(self.numeric)
+            and self._n_names(later) == len(self.numeric)
             and later.n_filled >= self.reach
             and (later.follows_gap or later.n_filled > 2 or self._is_label(line))
             and following.has_value

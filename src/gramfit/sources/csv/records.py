@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 MAX_RECORD_BYTES = 16 << 20
 MAX_COLUMNS = 100_000
+TOO_LONG = f"the record is longer than the limit of {MAX_RECORD_BYTES >> 20} MiB"
 
 GROWTH = 1.125  # chunks vary a little in size, and should share one buffer
 
@@ -135,9 +136,7 @@ class Records:
             edges = np.append(self.ends[self.breaks], np.int64(self.stop))
             if len(too_long := np.flatnonzero(np.diff(edges) > MAX_RECORD_BYTES + 1)):
                 raise TextError(
-                    edges[too_long[0]] + 1,
-                    f"the record is longer than the limit of {MAX_RECORD_BYTES >> 20} MiB; "
-                    "look for a quote that is never closed",
+                    edges[too_long[0]] + 1, f"{TOO_LONG}; look for a quote that is never closed"
                 )
 
 

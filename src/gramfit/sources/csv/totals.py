@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -18,13 +19,17 @@ if TYPE_CHECKING:
 
 
 MIN_ROWS_WITHOUT_LABEL = 10
+MAX_SUMMARY_ROWS = 4  # such as a total, with a mean and a count under it
 FIRST, LAST = 0, -1
+
+_MEANS = r"(?i)\W*(means?|averages?|avg|mittelwert|durchschnitt|moyenne|promedio|평 *균|平 *均)\W*"
 
 
 class _Row(NamedTuple):
     line: int
     text: str
-    is_labelled: bool
+    is_labelled: bool  # as a total
+    is_called_mean: bool
     values: Floats  # in the used numeric columns
 
     def is_total_of(self, sums: Floats, n_rows: int) -> bool:
@@ -39,6 +44,13 @@ class _Row(NamedTuple):
             return n_rows >= 2
         return n_rows >= MIN_ROWS_WITHOUT_LABEL and bool(agrees.all())
 
+    def is_mean_of(self, sums: Floats, n_rows: int) -> bool:
+        if not self.is_called_mean or n_rows < 2:
+            return False
+        given = np.isfinite(self.values)
+        agrees = np.isclose(sums / n_rows, self.values, rtol=5e-3, atol=5e-3)
+        return bool(given.any() and agrees[given].all())
+
     def is_total_among(self, sums: Floats, n_rows: int) -> bool:
         """The same, for sums that include this row."""
         return self.is_total_of(sums - np.nan_to_num(self.values), n_rows - 1)
@@ -51,6 +63,7 @@ class Totals:
         self, name: str, values: Values, choice: str | None, note: Callable[[str], None]
     ) -> None:
         self.name, self.values, self.choice, self.note = name, values, choice, note
+        self.may_drop = choice == "drop"  # one row at most
         self.summed = values.forms >= 0  # not dates
         self.sums: Floats = np.zeros(len(values.fields))
         self.n_rows = 0
@@ -64,19 +77,18 @@ class Totals:
 
     def drop_labelled(self, records: Records, line: int, is_last: bool) -> None:
         """These go before they are converted, as the label may stand in a numeric column."""
-        for end, is_here in (FIRST, not self.n_rows), (LAST, is_last):
-            if self.choice == "drop" and is_here and len(records.rows):
+        for end, is_here in (LAST, is_last), (FIRST, not self.n_rows):
+            if self.may_drop and is_here and len(records.rows):
                 row = self._row(records, line, end)
                 if row.is_labelled:
                     self._drop(records, row, end)
-                    self.choice = "keep"
 
     @np.errstate(all="ignore")
     def drop_by_sum(self, records: Records, line: int, is_last: bool, sums: Floats) -> bool:
         """Refuse or drop a row of totals, given this chunk's sums. Return whether a row went."""
         if self.choice == "keep":
             return False
-        is_first, drops = not self.n_rows, self.choice == "drop"
+        is_first, drops = not self.n_rows, self.may_drop
         total, n_rows = (self.sums + sums)[self.summed], self.n_rows + len(records.rows)
         if is_first and len(records.rows):
             self.first = self._row(records, line, FIRST)
@@ -101,21 +113,38 @@ class Totals:
                 if not drops:
                     raise self._error(last)
                 return self._drop(records, last, LAST)
+            self._refuse_summary(records, line, total, n_rows)
         return False
+
+    def _refuse_summary(self, records: Records, line: int, total: Floats, n_rows: int) -> None:
+        """A labelled row of means, or of totals with more figures under it."""
+        for count in range(1, min(MAX_SUMMARY_ROWS, len(records.rows)) + 1):
+            row = self._row(records, line, -count)
+            total, n_rows = total - np.nan_to_num(row.values), n_rows - 1
+            if row.is_mean_of(total, n_rows) or (
+                row.is_labelled and row.is_total_of(total, n_rows)
+            ):
+                raise GramfitError(
+                    f"{self.name}, line {row.line}: {row.text} sums up the rows above it; count "
+                    f"the lines from here on in footer= (--footer), or pass "
+                    f"{option('totals', 'keep')}"
+                )
 
     def _row(self, records: Records, first_line: int, end: int) -> _Row:
         line, values = line_at(records, records.rows[end]), self.values
-        texts = (records.cell(line.first + c) for c, kind in enumerate(line.kinds) if kind == "t")
+        texts = [records.cell(line.first + c) for c, kind in enumerate(line.kinds) if kind == "t"]
         fields = values.fields[self.summed].tolist()
         return _Row(
             first_line + records.newlines_before(records.position(line.first)),
             excerpt(line.text(records)),
             any(map(is_totals_label, texts)),
+            len(texts) == 1 and re.fullmatch(_MEANS, texts[0]) is not None,
             np.array([values.value(f, records.written(line.first + f)) for f in fields], float),
         )
 
     def _drop(self, records: Records, row: _Row, end: int) -> bool:
         records.rows = records.rows[1:] if end == FIRST else records.rows[:-1]
+        self.may_drop = False
         self.note(f"left out the row of totals on line {row.line}: {row.text}")
         return True
 
