@@ -204,3 +204,17 @@ def test_nist_univariate(shared, name):
     assert digits(np.sqrt(moments.cov[0, 0]), deviation) == 15
     assert_near_certified(moments.mean, float(total / n), re.search(r"ybar: +(\S+)", text)[1], 13)
     assert_near_certified(np.sqrt(moments.cov), deviation, re.search(r" s: +(\S+)", text)[1], 13)
+
+
+@pytest.mark.kernel
+def test_a_wide_solve_keeps_its_digits_near_the_limit_of_conditioning():
+    random = np.random.default_rng(0)
+    shared = random.integers(-(10**6), 10**6, (600, 1))
+    x = (shared + random.integers(-9, 10, (600, 150))).astype(float)
+    slopes = random.integers(1, 9, 150)
+    # Each row stands twice, with opposite residuals, so these are the exact coefficients.
+    y = np.concatenate([5 + x @ slopes + 1000, 5 + x @ slopes - 1000])
+    model = gramfit.fit(np.vstack([x, x]), y)
+    assert 1e7 < model._solution.condition < 1e8
+    np.testing.assert_allclose(model.slopes, slopes, rtol=1e-13)
+    assert model.rss == pytest.approx(1200 * 1000**2, rel=1e-9)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import gramfit
-from gramfit.parallel import ordered_map, thread_count
+from gramfit.parallel import _Job, ordered_map, thread_count
 from gramfit.sums import accumulate
 
 
@@ -148,3 +148,10 @@ def test_a_small_fit_loads_neither_threads_nor_sources():
         assert not {"queue", "threading", "gramfit.sources"} & (set(sys.modules) - before)
     """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_job_that_ctrl_c_left_claimed_can_be_cancelled():
+    job = _Job(abs, 1)
+    job.claim.acquire()  # as `run` does, an instant before it can clean up
+    job.cancel()
+    assert not job.pending.locked()

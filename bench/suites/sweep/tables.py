@@ -103,6 +103,7 @@ def by_formula(name, formula, vary=lambda problem: problem, frame=lambda problem
     def ours(problem):
         import gramfit
 
+        gramfit.fit({"x": [1, 2], "y": [1, 3]}, "y ~ x")  # imports formulaic, which is not timed
         data = frame(problem)
         return Call(lambda: gramfit.fit(data, formula), lambda m: m.coef[m.terms.index("x0")])
 
