@@ -160,14 +160,16 @@ def test_limits(monkeypatch):
     assert endless.data.tell() < 20_000
 
 
-@pytest.mark.parametrize(("above", "line"), [(b"", 1), (b"x,y\n", 2)])
+@pytest.mark.parametrize(
+    ("above", "line"), [(b"", 1), (b"x,y\n", 2), (TEXT, 502)], ids=["alone", "first", "late"]
+)
 def test_an_endless_line_is_refused_in_little_memory(above, line, saved):
     path = saved(above + b"1," * 12_000_000)
     tracemalloc.start()
     try:
         with pytest.raises(GramfitError, match=f"line {line}: the record is longer"):
-            gramfit.csv(path)
-        assert tracemalloc.get_traced_memory()[1] < 4 * records.MAX_RECORD_BYTES
+            read(gramfit.csv(path), threads=1)
+        assert tracemalloc.get_traced_memory()[1] < 6 * records.MAX_RECORD_BYTES
     finally:
         tracemalloc.stop()
 

@@ -279,6 +279,21 @@ def test_names_are_trimmed_and_matched():
         gramfit.fit(source, "net rent", ["x"])
 
 
+@pytest.mark.parametrize(
+    ("head", "skip"),
+    [("Size,Price\nx,y\n", 1), ("Title\nx,y\n\nm,kg\n", 1), ("a,b\nc,d\nX,Y\n", 2)],
+)
+def test_a_name_in_another_row_of_the_header_is_pointed_out(head, skip):
+    with pytest.raises(GramfitError, match=f"no column 'y'; .* line {skip + 1} .* skip={skip} "):
+        gramfit.fit(opened(head + ROWS), "y")
+
+
+def test_levels_in_full_width_letters_are_warned_of():
+    with pytest.warns(gramfit.GramfitWarning, match="character width.*'A', 'Ａ'"):
+        model = gramfit.fit(opened("g,y\nA,1\nＡ,2\nb,3\nb,5\n"), "y", "g")
+    assert len(model.coef) == 3
+
+
 def test_levels():
     decomposed = unicodedata.normalize("NFD", "é")
     text = f't,n,d\n é ,1,2020-01-02\n"{decomposed}",1.0,2020-01-02T03:04\n"a""b",2.5,\n'

@@ -23,10 +23,11 @@ import numpy as np
 
 from gramfit._core import by_code
 from gramfit.design import Design, Reader, Rows, Term
-from gramfit.design.names import fold, listed
+from gramfit.design.names import listed
 from gramfit.design.terms import check_size, level_name
 from gramfit.errors import GramfitError, warn
 from gramfit.sources.levels import Level, sort_key
+from gramfit.sources.protocol import fold
 from gramfit.sums import BadValue, Sums, accumulate, plan, times_power_of_two
 
 if TYPE_CHECKING:

@@ -153,7 +153,7 @@ def convert(
         Spelling(quote, decimal, missing, date_pattern),
         <double*>cnp.PyArray_DATA(markers), len(markers),
     )
-    cdef Py_ssize_t n_columns = len(fields), c, first, count, i
+    cdef Py_ssize_t n_columns = len(fields), c, first, count, _
     cdef const uint8_t* ahead
     cdef Py_ssize_t n_tiles = n_columns * (cells.n_rows // TILE + 1) or 1
     cdef Py_ssize_t lines_per_tile = min(cells.ends[len(ends) - 1] // 64 // n_tiles + 1, 32)
@@ -174,7 +174,7 @@ def convert(
             count = min(<Py_ssize_t>TILE, cells.n_rows - first)
             ahead = cells.text + cells.ends[cells.rows[first + count - 1]]
             for c in range(n_columns):
-                for i in range(lines_per_tile):  # the next rows' text, a share with each column
+                for _ in range(lines_per_tile):  # the next rows' text, a share with each column
                     prefetch_near(ahead)
                     ahead += 64
                 read_rows(tile, &cells, columns + c, first, count)

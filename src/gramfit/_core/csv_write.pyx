@@ -59,7 +59,7 @@ cdef inline char* put_fields(
 ) noexcept nogil:
     """Copy a row's fields, each followed by the separator."""
     cdef const uint32_t* ends = rows.ends + first
-    cdef Py_ssize_t field, i
+    cdef Py_ssize_t field, i, _
     if rows.order:
         for i in range(rows.n_fields):
             field = rows.order[i]
@@ -70,7 +70,7 @@ cdef inline char* put_fields(
     while field < rows.n_fields and rows.text[ends[field]] not in b"\r\n":
         field += 1
     out = put(out, rows.text + ends[0] + 1, ends[field] - ends[0] - 1)
-    for i in range(field, rows.n_fields + 1):  # blank fields at the end may have been left off
+    for _ in range(field, rows.n_fields + 1):  # blank fields at the end may have been left off
         out = put(out, &sep, 1)
     return out
 

@@ -167,7 +167,7 @@ class _Chooser:
     def __init__(self, source: Source) -> None:
         self.source, self.fields = source, source.fields
         self.n_own = len(self.fields) - sum(map(len, source.extra_fields.values()))
-        self.names = Names([field.name for field in self.fields[: self.n_own]])
+        self.names = Names([field.name for field in self.fields[: self.n_own]], source=source)
         self.taken = set(self.names.names)
         self.notes: list[str] = []
 

@@ -1,9 +1,9 @@
 """Finding a column by the name that a user typed."""
 
-import unicodedata
 from collections.abc import Callable, Container, Sequence
 
 from gramfit.errors import GramfitError
+from gramfit.sources.protocol import Source, fold
 
 NAMES_LISTED = 12
 
@@ -11,8 +11,10 @@ NAMES_LISTED = 12
 class Names:
     """Positions by name: the exact name, else the one that differs in case, spacing or form."""
 
-    def __init__(self, names: Sequence[str], noun: str = "column") -> None:
-        self.names, self.noun = names, noun
+    def __init__(
+        self, names: Sequence[str], noun: str = "column", source: Source | None = None
+    ) -> None:
+        self.names, self.noun, self.source = names, noun, source
         self._exact = dict(zip(names, range(len(names)), strict=True))
         self._folded: dict[str, list[int]] = {}
 
@@ -48,15 +50,13 @@ class Names:
     def _nearest(self, name: str) -> str:
         from difflib import get_close_matches
 
+        if self.source and (cause := self.source.explain_absence(name)):
+            return cause
         if any("\ufffd" in known for known in self.names):
             return "some names could not be decoded, so give the file's encoding= (--encoding)"
         if close := get_close_matches(fold(name), self._folded):
             return f"nearest: {listed([self.names[self._folded[key][0]] for key in close])}"
         return f"the {self.noun}s are {listed(self.names)}" if self.names else "there are none"
-
-
-def fold(name: str) -> str:
-    return "".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def unused_name(name: str, taken: Container[str]) -> str:

@@ -109,7 +109,7 @@ class Reader:
             where[design.weights] = extras["weights"][0]
 
         n_own = len(source.fields) - sum(map(len, extras.values()))
-        own = Names([field.name for field in source.fields[:n_own]])
+        own = Names([field.name for field in source.fields[:n_own]], source=source)
         wanted = [n for n in dict.fromkeys(self.numbers + design.categories) if n not in where]
         if not source.named:
             by_name = design.unnamed_width == n_own or not wanted

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
@@ -90,6 +91,10 @@ class Source(ABC):
     def look_for_values(self, positions: Iterable[int]) -> None:  # noqa: B027
         """Read on, if possible, to learn the kinds of those fields whose first rows are empty."""
 
+    def explain_absence(self, name: str) -> str:
+        """Why no field has this name, if the source can tell."""
+        return ""
+
     def is_view(self, request: Request) -> bool:
         """Whether these blocks would only point into the data, so that their size costs nothing."""
         return False
@@ -104,6 +109,11 @@ class PartitionedSource(Source):
 
         `work` and its results must pickle.
         """
+
+
+def fold(name: str) -> str:
+    """A name without its case, spacing and normal form."""
+    return "".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def read_twice() -> GramfitError:

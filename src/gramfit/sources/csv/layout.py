@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import codecs
 import re
-import unicodedata
-from itertools import islice, pairwise
+from itertools import islice, pairwise, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from gramfit.errors import GramfitError
 from gramfit.sources.csv.columns import UNDECIDED, Column, judge_columns, proven_decimal
 from gramfit.sources.csv.inputs import Input
 from gramfit.sources.csv.lines import (
+    DETAIL_LINES,
     LINES_EXAMINED,
     NUMBERS,
     Line,
@@ -36,6 +36,7 @@ from gramfit.sources.csv.records import (
     count_newlines,
     excerpt,
 )
+from gramfit.sources.protocol import fold
 
 HEAD_BYTES = 1 << 16
 WIDE_HEAD_BYTES = 1 << 18  # the head grows to this in search of enough lines
@@ -81,6 +82,7 @@ class Layout(NamedTuple):
     row_bytes: int  # a row's usual length
     is_whole: bool  # whether the head was all of the file
     notes: list[str]
+    other_names: dict[str, int]  # folded, from lines that might have been the header, with the line
 
 
 class _NoRows(GramfitError):
@@ -92,7 +94,8 @@ def read_layout(source: Input, options: Options) -> Layout:
     while True:
         head = source.head(size)
         _refuse_other_formats(source.name, head)
-        is_whole, size = len(head) < size, min(4 * size, size + MAX_RECORD_BYTES // 4)
+        is_whole = len(head) < size
+        size = min(4 * size, size + MAX_RECORD_BYTES // 4)
         last_line = max(head.rfind(b"\n"), head.rfind(b"\r")) + 1
         if len(head) - last_line > MAX_RECORD_BYTES:
             raise GramfitError(f"{source.name}, line {1 + count_newlines(head)}: {TOO_LONG}")
@@ -120,11 +123,6 @@ def _refuse_other_formats(name: str, head: bytes) -> None:
         )
 
 
-def folded(name: str) -> str:
-    """A name without its case, spacing and normal form."""
-    return "".join(unicodedata.normalize("NFKC", name).casefold().split())
-
-
 class _Head:
     def __init__(self, name: str, head: bytes, is_whole: bool, options: Options) -> None:
         self.name, self.head, self.is_whole, self.options = name, head, is_whole, options
@@ -149,7 +147,8 @@ class _Head:
         try:
             return self._layout()
         except TextError as error:
-            raise GramfitError(f"{self._place(error.position)}: {error.problem}") from None
+            line = self._line_number(error.position)
+            raise GramfitError(f"{self.name}, line {line}: {error.problem}") from None
 
     def _layout(self) -> Layout:
         table, records = self.table, self.records
@@ -193,6 +192,7 @@ class _Head:
             (records.stop - start) // max(n_rows, 1) + 1,
             self.is_whole,
             self.notes,
+            self._other_names(header, first_row),
         )
 
     def _header_and_first_row(self) -> tuple[Line | None, Line]:
@@ -303,6 +303,17 @@ class _Head:
         if skipped := [line for line in above if line is not header]:
             self.notes.append(skipped_note(self.records, skipped, "above"))
 
+    def _other_names(self, header: Line | None, first_row: Line) -> dict[str, int]:
+        table, records = self.table, self.records
+        start = table.lines.index(first_row)
+        below = takewhile(lambda line: not line.has_value, table.lines[start : start + 2])
+        names: dict[str, int] = {}
+        for line in [*table.lines[:start][-DETAIL_LINES:], *(below if table.numeric else ())]:
+            if line is not header and table.fits(line):
+                number = self._line_number(records.position(line.first))
+                names |= dict.fromkeys(map(fold, line.texts(records)), number)
+        return names
+
     def _judge_columns(
         self, names: list[str], first_row: Line, widths: tuple[int, int, int]
     ) -> tuple[list[Column], int]:
@@ -327,7 +338,7 @@ class _Head:
         found: list[int] = []
         for wanted in getattr(self.options, option_name):
             matches = [c for c, name in enumerate(names) if name == wanted]
-            matches = matches or [c for c, n in enumerate(names) if folded(n) == folded(wanted)]
+            matches = matches or [c for c, n in enumerate(names) if fold(n) == fold(wanted)]
             if not matches:
                 raise GramfitError(f"{option_name} names {wanted!r}, not a column of {self.name}")
             found += matches
@@ -336,5 +347,5 @@ class _Head:
     def _in_head(self, position: int) -> int:
         return self.offset + position - MARGIN - 1
 
-    def _place(self, position: int) -> str:
-        return f"{self.name}, line {1 + count_newlines(self.head[: self._in_head(position)])}"
+    def _line_number(self, position: int) -> int:
+        return 1 + count_newlines(self.head[: self._in_head(position)])

@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice, pairwise
+from itertools import compress, islice, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,6 +38,7 @@ class Line(NamedTuple):
 
     first: int  # the place in `Records.ends` of the line break before it
     kinds: str
+    has_value: bool
     is_comment: bool
     follows_gap: bool
 
@@ -54,9 +55,9 @@ class Line(NamedTuple):
     def n_filled(self) -> int:
         return self.width - self.kinds.count("_")
 
-    @property
-    def has_value(self) -> bool:
-        return _HAS_VALUE(self.kinds) is not None
+    def texts(self, records: Records) -> list[str]:
+        """The cells that hold no value."""
+        return [records.cell(self.first + c) for c, kind in enumerate(self.kinds) if kind == "t"]
 
     def text(self, records: Records) -> str:
         start, stop = records.position(self.first), records.ends[self.first + self.reach]
@@ -78,7 +79,7 @@ def lines_of(records: Records, first_line: int = 0) -> Iterator[Line]:
             ]
             if kinds.strip("_"):
                 is_comment = _COMMENT.match(text, before + 1, end + 1) is not None
-                yield Line(first, kinds, is_comment, follows_gap)
+                yield Line(first, kinds, _HAS_VALUE(kinds) is not None, is_comment, follows_gap)
                 follows_gap = False
             elif bytes(text[before : end + 1]) != b"\r\n":
                 follows_gap = True
@@ -96,8 +97,10 @@ def is_totals_label(text: str) -> bool:
 def is_mistyped_row(records: Records, line: Line, among_rows: bool) -> bool:
     """Whether a line is mostly numbers, as a row typed with another separator is."""
     words = re.findall(r'[^\s,;|"]+', line.text(records))
+    if line.is_comment or (len(words) == 1 and not among_rows):  # such as a year, as a title
+        return False
     n_numbers = sum(bool(re.fullmatch(r"[-+]?[\d.]*\d\w{0,2}", word)) for word in words)
-    return not line.is_comment and 2 * n_numbers + among_rows > len(words) > (not among_rows)
+    return 2 * n_numbers > len(words) or (among_rows and 2 * n_numbers == len(words) > 0)
 
 
 def skipped_note(records: Records, lines: list[Line], where: str) -> str:
@@ -134,15 +137,16 @@ class Table:
     def _usual_width(self) -> int:
         """Lines that hold values vote; titles and the header only break ties."""
         lines = [line for line in self.lines if not line.is_comment] or self.lines
-        votes = Counter(line.width for line in lines if line.has_value)
-        others = Counter(line.width for line in lines if not line.has_value)
+        widths = [line.width for line in lines]
+        votes = Counter(compress(widths, [line.has_value for line in lines]))
+        others = Counter(widths) - votes
         if (
             not any(line.has_value for line in lines[-DETAIL_LINES:])
             and len(lines) > 4 * votes.total()
         ):
             votes = others  # a table of text
-        widths = [line.width for line in lines if line.width > 1]
-        return max(widths, key=lambda width: (votes[width], others[width]), default=1)
+        wide = [width for width in dict.fromkeys(widths) if width > 1]
+        return max(wide, key=lambda width: (votes[width], others[width]), default=1)
 
     def _after_details(self) -> int:
         """Narrow lines, such as "Updated,2024-06-28", that a blank line sets off from the table."""
@@ -228,7 +232,8 @@ class Table:
     def _gives_way(self, earlier: Line, later: Line) -> bool:
         if self.count(later, VALUES) > self.count(earlier, VALUES):
             return False
-        if earlier.n_filled == later.n_filled and self._names(earlier) & self._names(later):
+        repeated = set(earlier.texts(self.records)) & set(later.texts(self.records))
+        if earlier.n_filled == later.n_filled and repeated:
             return False  # the header again, over a second table
         between = self.lines[self.lines.index(earlier) + 1 : self.lines.index(later) + 1]
         return (
@@ -237,9 +242,6 @@ class Table:
             or (earlier.n_filled <= 2 and (earlier.has_value or len(between) > 1))
             or earlier.n_filled < later.n_filled - (earlier.kinds[0] == "_")
         )
-
-    def _names(self, line: Line) -> set[str]:
-        return {self.records.cell(line.first + c) for c, k in enumerate(line.kinds) if k == "t"}
 
     def _is_label(self, line: Line) -> bool:
         return re.search(r":(\s|$)", self.records.cell(line.first)) is not None

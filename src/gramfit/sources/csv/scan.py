@@ -27,7 +27,15 @@ from gramfit.sources.csv.columns import UNDECIDED
 from gramfit.sources.csv.footer import footer_of
 from gramfit.sources.csv.inputs import Chunk, Input
 from gramfit.sources.csv.lines import line_at, lines_of, skipped_note
-from gramfit.sources.csv.records import Dialect, Records, TextError, count_newlines, excerpt
+from gramfit.sources.csv.records import (
+    MAX_RECORD_BYTES,
+    TOO_LONG,
+    Dialect,
+    Records,
+    TextError,
+    count_newlines,
+    excerpt,
+)
 from gramfit.sources.csv.totals import Totals
 from gramfit.sources.csv.values import Values
 from gramfit.sources.protocol import Block
@@ -108,6 +116,8 @@ class Scan:
             closing(ordered_map(self._attempt, chunks, min(threads, MAX_THREADS))) as attempts,
         ):
             for chunk, outcome in attempts:
+                if len(self.tail) > inputs.PIECE_BYTES and self._only_lengthens_tail(chunk):
+                    continue
                 if not outcome or outcome.n_carried != len(self.tail) or not self.totals.n_rows:
                     outcome = self._read_in_order(chunk)
                 self.tail = outcome.tail
@@ -116,6 +126,17 @@ class Scan:
                 if outcome.n_rows:
                     yield outcome.result, chunk.progress
                 del outcome
+
+    def _only_lengthens_tail(self, chunk: Chunk) -> bool:
+        """Carry over a chunk that lies within one line, as indexing that takes much memory."""
+        text = bytearray(chunk.size)
+        chunk.fill(memoryview(text))
+        if chunk.is_last or b"\n" in text or b"\r" in text:
+            return False
+        self.tail += text
+        if len(self.tail) > MAX_RECORD_BYTES + 1:
+            raise GramfitError(f"{self.source.name}, line {self.line + 1}: {TOO_LONG}")
+        return True
 
     def _pieces_per_chunk(self, min_rows: int) -> int:
         row_bytes, piece = self.layout.row_bytes, inputs.PIECE_BYTES

@@ -14,12 +14,12 @@ from gramfit.errors import GramfitError
 from gramfit.parallel import thread_count
 from gramfit.sources.csv.columns import UNDECIDED, Column, judge_columns
 from gramfit.sources.csv.inputs import Input
-from gramfit.sources.csv.layout import Layout, folded, read_layout
+from gramfit.sources.csv.layout import Layout, read_layout
 from gramfit.sources.csv.options import Options, option
 from gramfit.sources.csv.records import Records, excerpt
 from gramfit.sources.csv.scan import Scan, Workspace
 from gramfit.sources.csv.values import Values
-from gramfit.sources.protocol import Block, Field, Request, Source
+from gramfit.sources.protocol import Block, Field, Request, Source, fold
 
 Result = TypeVar("Result")
 File = str | os.PathLike[str] | IO[Any]
@@ -93,6 +93,15 @@ class CsvSource(Source):
 
     def __repr__(self) -> str:
         return f"gramfit.csv({[source.name for source in self.inputs]})"
+
+    def explain_absence(self, name: str) -> str:
+        line = self.layouts[0].other_names.get(fold(name))
+        if line is None:
+            return ""
+        return (
+            f"it stands on line {line} of {self.inputs[0].name}, which was not taken for the "
+            f"header; to take the names from that line, pass {option('skip', line - 1)}"
+        )
 
     def look_for_values(self, positions: Iterable[int]) -> None:
         empty = [field for field in positions if self.fields[field].kind == "empty"]
@@ -205,8 +214,8 @@ def _places(wanted: list[Column], columns: list[Column]) -> list[int | None]:
     near: dict[str, list[int]] = {}
     for place, column in enumerate(columns):
         exact.setdefault(column.name, []).append(place)
-        near.setdefault(folded(column.name), []).append(place)
-    found = [exact.get(column.name) or near.get(folded(column.name), []) for column in wanted]
+        near.setdefault(fold(column.name), []).append(place)
+    found = [exact.get(column.name) or near.get(fold(column.name), []) for column in wanted]
     return [places[0] if len(places) == 1 else None for places in found]
 
 

@@ -118,7 +118,11 @@ class Totals:
 
     def _refuse_summary(self, records: Records, line: int, total: Floats, n_rows: int) -> None:
         """A labelled row of means, or of totals with more figures under it."""
-        for count in range(1, min(MAX_SUMMARY_ROWS, len(records.rows)) + 1):
+        closing = records.rows[-MAX_SUMMARY_ROWS:]
+        texts = {text for row in closing for text in line_at(records, row).texts(records)}
+        if not any(is_totals_label(text) or re.fullmatch(_MEANS, text) for text in texts):
+            return
+        for count in range(1, len(closing) + 1):
             row = self._row(records, line, -count)
             total, n_rows = total - np.nan_to_num(row.values), n_rows - 1
             if row.is_mean_of(total, n_rows) or (
@@ -132,7 +136,7 @@ class Totals:
 
     def _row(self, records: Records, first_line: int, end: int) -> _Row:
         line, values = line_at(records, records.rows[end]), self.values
-        texts = [records.cell(line.first + c) for c, kind in enumerate(line.kinds) if kind == "t"]
+        texts = line.texts(records)
         fields = values.fields[self.summed].tolist()
         return _Row(
             first_line + records.newlines_before(records.position(line.first)),
