@@ -117,6 +117,29 @@ def test_several_files_are_one_table(saved):
         read(lacking, ["y"])
 
 
+def test_a_decimal_mark_does_not_pass_between_commas_and_semicolons(saved):
+    german, english = saved("x;y\n1;5,5\n", "de.csv"), saved("x,y\n1,5.5\n", "en.csv")
+    assert read(gramfit.csv([german, saved('x,y\n3,"1,200"\n')]))["y"] == [5.5, 1200]
+    doubtful = saved("x;y\n3;1,200\n")
+    assert read(gramfit.csv([german, doubtful]))["y"] == [5.5, 1.2]
+    with pytest.raises(GramfitError, match=r"line 2: '1,200'.*decimal="):
+        read(gramfit.csv([english, doubtful]))
+
+
+def test_files_without_headers_must_be_equally_wide(saved):
+    with pytest.raises(GramfitError, match=r"b.csv has 3 columns and .* has 2"):
+        gramfit.csv([saved("1,5\n2,7\n"), saved("3,9,1\n4,1,2\n", "b.csv")])
+
+
+def test_a_long_record_within_the_limit():
+    text = "x,t\r\n" + "1,a\r\n" * 200 + f'2,"{"b," * 500}"\r\n' + "3,c\r\n" * 200
+    with tiny_buffers():
+        table = read(opened(text), ["x"], ["t"])
+        assert (table["x"], table["t"][200]) == ([1] * 200 + [2] + [3] * 200, "b," * 500)
+        with pytest.raises(GramfitError, match="line 403: 'no'"):
+            read(opened(text + "no,4\r\n"))
+
+
 def test_a_fault_in_a_row_is_given_its_file_and_line(saved):
     def work(block):
         if len(found := np.flatnonzero(block.numbers[0][:, 0] == 300)):

@@ -124,6 +124,8 @@ REFUSED = {
     "bare totals first": (f"x,y\n20100,401\n{MANY}", "line 2: '20100,401' is the total"),
     "means": ("t,x,y\na,1,2\nb,3,4\nAverage,2,3\n", "line 4: 'Average,2,3' sums up.*footer="),
     "totals over means": ("t,x\na,1\nb,3\nTotal,4\nMean,2\nn,2\n", "line 4: 'Total,4' sums up"),
+    "totals at both ends": ("t,x\nTotal,4\na,1\nb,3\nTotal,4\n", "line 5: 'Total,4' sums up"),
+    "joined files": (f"x,y\n{MANY}x,y\n{MANY}", "line 202: 'x' in column 'x' repeats the header"),
     "totals in Dutch": ("t,x\na,1\nb,3\nTotaal,4\n", "line 4: 'Totaal,4' is the total"),
     "last row typed with a space": ("x,y\n1,2\n3,4\n\n5 6\n", "line 5: 1 field"),
     "last row with semicolons": ("t,x,y\na,1,2\nb,3,4\nCharlie;5;6\n", "line 4: 1 field"),

@@ -77,6 +77,13 @@ class CsvSource(Source):
     def __init__(self, inputs: list[Input], options: Options) -> None:
         self.inputs, self.options = inputs, options
         layouts = [read_layout(source, options) for source in inputs]
+        for source, layout in zip(inputs, layouts, strict=True):
+            width, first_width = len(layout.columns), len(layouts[0].columns)
+            if layout.header is None and width != first_width:
+                raise GramfitError(
+                    f"{source.name} has {width} columns and {inputs[0].name} has {first_width}, "
+                    "and there is no header to match them by"
+                )
         # For each file, where each of the first file's columns is in it.
         self.places = [_places(layouts[0].columns, layout.columns) for layout in layouts]
         self.layouts = _reconciled(layouts, self.places)
@@ -232,6 +239,14 @@ def _reconciled(layouts: list[Layout], places: list[list[int | None]]) -> list[L
             column = columns[place]
             if first and (column.kind != first.kind or column.kind == "number"):
                 columns[place] = first._replace(name=column.name)
-    proven = {layout.decimal for layout in layouts} - {UNDECIDED}
-    shared = proven.pop() if len(proven) == 1 else UNDECIDED
-    return [layout._replace(decimal=layout.decimal or shared) for layout in layouts]
+    proofs = {(layout.dialect.sep, layout.decimal) for layout in layouts if layout.decimal}
+    return [
+        layout._replace(decimal=layout.decimal or _shared_decimal(layout.dialect.sep, proofs))
+        for layout in layouts
+    ]
+
+
+def _shared_decimal(sep: int, proofs: set[tuple[int, int]]) -> int:
+    """The mark that other files prove. Commas and semicolons each suggest a country of origin."""
+    marks = {mark for other_sep, mark in proofs if other_sep == sep or sep not in b",;"}
+    return marks.pop() if len(marks) == 1 else UNDECIDED

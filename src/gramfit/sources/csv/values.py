@@ -191,6 +191,8 @@ class Values:
             problem = (
                 f"is not a number; to leave out a row of totals, pass {option('totals', 'drop')}"
             )
+        elif text == column.name:
+            problem = "repeats the header; give files one by one instead of joining them"
         elif column.kind == "date":
             given = self.options.date_format
             problem = (
@@ -201,7 +203,8 @@ class Values:
                 f"or read the column as categories with {option('text', column.name)}"
             )
         elif chr(kinds[0]) in "td":
-            problem = f"is not a number; if it means missing, pass na={excerpt(text)} (--na); "
+            problem = "is not a number; correct it, or if it means missing, "
+            problem += f"pass na={excerpt(text)} (--na); "
             if line_at(records, first).has_value:
                 problem += f"if the column holds categories, {option('text', column.name)}"
             else:
