@@ -271,6 +271,21 @@ def test_a_closed_pipe_ends_quietly(run):
         assert (child.communicate()[1], child.returncode) == (b"", 141)
 
 
+def test_two_dashes_can_mark_a_missing_value(tmp_path, capsys):
+    (path := tmp_path / "dashes.csv").write_text("x,y\n1,5\n2,7\n--,1\n3,9\n-9,0\n")
+    assert main(["fit", str(path), "-y", "y", "--na", "-9", "--na=--", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["coef"] == [3, 2]
+
+
+def test_a_key_is_not_written_as_a_formula(tmp_path, capsys):
+    keys = ["=1+1", "@SUM(A1)", "@home", "-"]
+    rows = "".join(f"{key},{x},{x * x}\n" for key in keys for x in range(3))
+    (path := tmp_path / "keys.csv").write_text(f"g,x,y\n{rows}")
+    assert main(["fit", str(path), "-y", "y", "--by", "g", "-o", "-"]) == 0
+    written = {line.split(",")[0] for line in capsys.readouterr().out.splitlines()}
+    assert written == {"g", "'=1+1", "'@SUM(A1)", "@home", "-"}
+
+
 def test_ctrl_c_ends_quietly(run):
     default = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
     with start("fit - -y y", **default) as child:

@@ -51,6 +51,7 @@ SAME = {
 ROWS = "1,1.5\n2,-2\n4,1234.5\n"
 NOTED = {
     "title": (f"Monthly figures\nx,y\n{ROWS}", "Monthly figures"),
+    "double spacing": (f"Figures, 2024\nx,y\n{ROWS}".replace("\n", "\r\r\n"), "2024"),
     "padded title": (f"Figures,\n,\nx,y\n{ROWS}", "Figures"),
     "title with a comma": (f"Figures, by month\n\nx,y\n{ROWS}", "by month"),
     "title with a year": (f"Figures, 2024\nx,y\n{ROWS}", "2024"),
@@ -135,6 +136,7 @@ REFUSED = {
     "rows like details": ("a,1,\nb,2,\n\nd,4,5\ne,5,6\n", "line 1: 'a,1' could be a row"),
     "a dash is no name": ("a,1,-\nb,2,3\nc,4,5\n", "line 1: '-' in column 'x2'"),
     "dashes after a gap": ("t,x,y\n\na,-,-\nb,5,6\nc,7,8\n", "line 3: '-' in column 'x'"),
+    "double spacing": ("t,x\r\r\na,1\r\r\nb,no\r\r\nc,5\r\r\nd,5\r\r\n", "'no' in column 'x'"),
     "bare thousands": ("price,area\n1,200,30\n2,500,60\n4,800,90\n", "line 2: 3 fields"),
     "fractions are no row names": ("x y\n1.5 2 7\n4.2 5 1\n", "line 2: 3 fields"),
     "label in a numeric column": (f"x,y\n{MANY}Total,401\n", "line 202: 'Total'.*totals="),
@@ -201,6 +203,7 @@ def test_options_and_other_tables(text, options, expected):
     [
         *({"sep": sep} for sep in ("", "ab", "1", "\n", "é", 3)),
         *({"header": 0}, {"decimal": ";"}, {"skip": -1}, {"totals": "yes"}, {"quote": "x"}),
+        {"na": "-9,-8"},
         *({"encoding": "hex"}, {"encoding": "klingon"}, {"date_format": "dd/mm"}, {"text": "z"}),
     ],
 )

@@ -36,6 +36,12 @@ class _Parser(argparse.ArgumentParser):
         raise GramfitError(f"{message}; see {self.prog} --help")
 
 
+class _AddMarkers(argparse.Action):
+    def __call__(self, _: Any, namespace: Any, markers: Any, __: Any = None) -> None:
+        # argparse takes the value out of --na=--, though two dashes are a common marker.
+        namespace.na = [*(namespace.na or ()), *(markers or ["--"])]
+
+
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     return build_parser().parse_args(argv)
 
@@ -157,7 +163,7 @@ def _add_reading(parser: argparse.ArgumentParser) -> None:
     add("--skip", type=int, metavar="N", help="the number of lines above the table")
     add("--footer", type=int, metavar="N", help="the number of lines below the table")
     add("--encoding", help="the file's encoding, such as cp949 (default: utf-8)")
-    add("--na", action="extend", nargs="+", metavar="TEXT", help="more markers of a missing value")
+    add("--na", action=_AddMarkers, nargs="+", metavar="TEXT", help="more missing-value markers")
     add("--text", **_COLUMNS, help="columns to read as categories")
     add("--numeric", **_COLUMNS, help="columns to read as numbers")
     add("--date-format", metavar="PATTERN", help="how dates are written, such as %%d/%%m/%%Y")

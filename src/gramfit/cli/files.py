@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import re
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
 IMAGE_FORMATS = ("png", "svg", "pdf", "jpg", "jpeg", "webp")
 DOTS_PER_INCH = 150
 VALUES_PER_TASK = 1 << 16
+
+_FORMULA = re.compile(r"\s*(=.|[-+@].*[(|!])", re.DOTALL)
 
 
 def open_data(arguments: Namespace) -> Source:
@@ -61,7 +64,7 @@ def write_table(columns: Mapping[str, Any], path: str | None, threads: int | Non
 
     def line(cells: Iterable[Any]) -> bytes:
         text = io.StringIO()
-        csv.writer(text).writerow(cells)
+        csv.writer(text).writerow(map(_as_text, cells))
         return text.getvalue().removesuffix("\r\n").encode(errors="backslashreplace")
 
     def text_of(rows: slice) -> bytes:
@@ -77,6 +80,11 @@ def write_table(columns: Mapping[str, Any], path: str | None, threads: int | Non
     with output(path) as out:
         out.write(line(columns) + b"\n")
         out.writelines(ordered_map(text_of, tasks, thread_count(threads)))
+
+
+def _as_text(cell: Any) -> Any:
+    """An apostrophe keeps a spreadsheet from running a name or a key as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
 def prepare_image(path: str) -> None:

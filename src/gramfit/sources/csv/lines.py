@@ -121,6 +121,9 @@ class Table:
             n_examined += 0 if line.is_comment else 1 if line.has_value else 1 / 8
             if n_examined >= LINES_EXAMINED:
                 break
+        # Double spacing, as from CR CR LF line ends, sets no row off from those above it.
+        if len(self.lines) > 2 and all(line.follows_gap for line in self.lines[1:]):
+            self.lines = [line._replace(follows_gap=False) for line in self.lines]
         self.width = self._usual_width()
         self.body = [line for line in self.lines if line.width == self.width]
         with_values = [line for line in self.body if line.has_value][-DETAIL_LINES:]

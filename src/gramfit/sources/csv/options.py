@@ -1,6 +1,7 @@
 """The reading options, checked. `gramfit.csv` documents them."""
 
 import codecs
+import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -52,6 +53,8 @@ class Options(NamedTuple):
         na = _texts(self.na)
         if any(len(marker.encode(errors="replace")) > MAX_MARKER_BYTES for marker in na):
             raise _refusal("na", self.na, f"markers of at most {MAX_MARKER_BYTES} bytes")
+        if any(re.fullmatch(r"-?[\d.]+(, ?-[\d.]+)+", marker) for marker in na):
+            raise _refusal("na", self.na, "separate markers, as in [-9, -8] (--na -9 -8)")
         return self._replace(
             sep=sep, encoding=encoding, na=na, text=_texts(self.text), numeric=_texts(self.numeric)
         )

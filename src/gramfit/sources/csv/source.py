@@ -103,7 +103,7 @@ class CsvSource(Source):
 
     def explain_absence(self, name: str) -> str:
         line = self.layouts[0].other_names.get(fold(name))
-        if line is None:
+        if line is None or self.options.header is False:
             return ""
         return (
             f"it stands on line {line} of {self.inputs[0].name}, which was not taken for the "

@@ -122,7 +122,8 @@ class Totals:
         texts = {text for row in closing for text in line_at(records, row).texts(records)}
         if not any(is_totals_label(text) or re.fullmatch(_MEANS, text) for text in texts):
             return
-        if self.first and self.first.is_total_of(total / 3, n_rows):  # totals at both ends
+        # With a row of totals at each end, everything has been counted three times.
+        if self.first and self.first.is_total_of(total / 3, n_rows):
             total, n_rows = total - np.nan_to_num(self.first.values), n_rows - 1
         for count in range(1, len(closing) + 1):
             row = self._row(records, line, -count)
