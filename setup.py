@@ -47,7 +47,12 @@ def translate():
         Extension(f"gramfit._core.{source.stem}", [str(source)])
         for source in sorted(CORE.glob("*.pyx"))
     ]
-    return cythonize(modules, build_dir=str(GENERATED), compiler_directives=DIRECTIVES)
+    return cythonize(
+        modules,
+        build_dir=str(GENERATED),
+        include_path=["src", str(CORE)],
+        compiler_directives=DIRECTIVES,
+    )
 
 
 def compile_as(module, name, flags):

@@ -99,6 +99,8 @@ def test_moments_stay_accurate_when_one_response_is_fitted_on_another():
     second = first + 1e-7 * noise
     moments = gramfit.moments({"x": x, "first": first, "second": second}, ["first", "second"])
     assert_promise_kept(moments.fit(["first"], y="second"), first[:, None], second)
+    moments = gramfit.moments(x, np.column_stack([first, second]))
+    assert_promise_kept(moments.fit(["y0"], y="y1"), first[:, None], second)
 
 
 def late_changes():

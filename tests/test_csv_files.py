@@ -16,12 +16,13 @@ import pytest
 from csv_tools import opened, read, tiny_buffers
 
 import gramfit
-from gramfit import GramfitError, progress
+from gramfit import GramfitError
 from gramfit.errors import RowError
 from gramfit.sources import open_source
 from gramfit.sources.csv import records
 from gramfit.sources.csv.writing import write_with
 from gramfit.sources.protocol import Request
+from gramfit.support import progress
 
 TABLE = {"x": list(range(500)), "y": [i * i % 11 / 4 for i in range(500)]}
 TEXT = ("x,y\n" + "".join(f"{x},{y}\n" for x, y in zip(*TABLE.values(), strict=True))).encode()

@@ -1,5 +1,6 @@
 import os
 import signal
+from contextlib import contextmanager
 
 import dask
 import dask.array as da
@@ -115,6 +116,14 @@ def client():
         Client(cluster, set_as_default=False) as client,
     ):
         yield client
+        client.wait_for_workers(2, timeout=120)  # closing while one restarts can hang Dask
+
+
+@contextmanager
+def on_cluster(client):
+    # By name: a worker that restarts is sent the configuration, and a client cannot be pickled.
+    with client.as_current(), dask.config.set(scheduler="distributed"):
+        yield
 
 
 def generated(n_rows, n_columns):
@@ -141,7 +150,7 @@ def test_the_bytes_moved_grow_with_columns_not_rows(client):
 
     def bytes_moved(n_rows, n_columns):
         before = sent_so_far()
-        with dask.config.set(scheduler=client):
+        with on_cluster(client):
             assert gramfit.fit(generated(n_rows, n_columns), "x0").n == n_rows
         return sent_so_far() - before
 
@@ -161,7 +170,7 @@ def test_a_worker_killed_during_the_fit(client, tmp_path):
         return block
 
     rows = generated(12_000, 4)
-    with dask.config.set(scheduler=client):
+    with on_cluster(client):
         model = gramfit.fit(rows.map_blocks(die_once, meta=np.empty((0, 0))), "x3")
     assert (tmp_path / "died").exists()
     assert_same(model, gramfit.fit(rows.compute(), "x3"))

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from gramfit import GramfitError
-from gramfit.files import replacing
+from gramfit.support.files import replacing
 
 
 def test_a_failure_leaves_the_old_file_and_no_draft(tmp_path):

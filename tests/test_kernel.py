@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from gramfit.solution import solve
-from gramfit.sums import BadValue, accumulate
+from gramfit.models.solution import solve
+from gramfit.summing.sums import BadValue, accumulate
 
 pytestmark = pytest.mark.kernel
 

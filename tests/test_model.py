@@ -7,7 +7,8 @@ import pytest
 from oracle import ExactFit, digits
 
 import gramfit
-from gramfit import GramfitError, GramfitWarning, prediction
+from gramfit import GramfitError, GramfitWarning
+from gramfit.models import prediction
 
 RNG = np.random.default_rng(0)
 X, Y, W = RNG.normal(size=(30, 3)), RNG.normal(size=(30, 2)), RNG.uniform(1, 2, 30)

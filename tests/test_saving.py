@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import gramfit
-from gramfit import GramfitError, saving
+from gramfit import GramfitError
+from gramfit.models import saving
 
 KEPT = Path(__file__).parent / "saved"
 DATA = {

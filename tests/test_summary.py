@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import gramfit
-from gramfit.report.tables import Report, Table, abridged, number, p_value
+from gramfit.support.tables import Report, Table, abridged, number, p_value
 
 Y = [3, 1, 4, 2, 7, 5, 9, 8]
 K = list(range(8))

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import gramfit
-from gramfit.parallel import _Job, ordered_map, thread_count
-from gramfit.sums import accumulate
+from gramfit.summing.sums import accumulate
+from gramfit.support.parallel import _Job, ordered_map, thread_count
 
 
 def problem(n, p, seed=0):

@@ -10,9 +10,9 @@ if TYPE_CHECKING:
     from gramfit.linalg import lstsq
     from gramfit.many.grouped import GroupedFit, fit_by
     from gramfit.many.rolling import RollingFit, fit_rolling
-    from gramfit.model import Model
-    from gramfit.moment_table import Moments
-    from gramfit.saving import load
+    from gramfit.models.model import Model
+    from gramfit.models.moments import Moments
+    from gramfit.models.saving import load
     from gramfit.sources.csv import csv
 
 __version__ = "0.1.0"
@@ -36,14 +36,14 @@ __all__ = [
 # Each name is imported from its module on first use, which keeps `import gramfit` quick.
 _MODULE_OF = {
     "GroupedFit": "many.grouped",
-    "Model": "model",
-    "Moments": "moment_table",
+    "Model": "models.model",
+    "Moments": "models.moments",
     "RollingFit": "many.rolling",
     "csv": "sources.csv",
     "fit": "fitting",
     "fit_by": "many.grouped",
     "fit_rolling": "many.rolling",
-    "load": "saving",
+    "load": "models.saving",
     "lstsq": "linalg",
     "moments": "fitting",
 }

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 from gramfit.design.arrays import design_of_arrays
 from gramfit.errors import GramfitError
-from gramfit.model import Model, check_ridge, solved
-from gramfit.sums import BadValue, Sums, accumulate, is_one_task
+from gramfit.models.model import Model, check_ridge, solved
+from gramfit.summing.sums import BadValue, Sums, accumulate, is_one_task
 
 # Sources and the general pass load on first use: a fit of small arrays needs neither.
 if TYPE_CHECKING:
     from gramfit.design import Design
-    from gramfit.moment_table import Moments
+    from gramfit.models.moments import Moments
 
 
 def fit(
@@ -61,8 +61,9 @@ def fit(
     if is_usual and (small := _sum_small_arrays(data, y, weights, bool(intercept), False)):
         return solved(small[0], small[1], ridge)
     from gramfit.design.choosing import choose
-    from gramfit.gathering import gather
-    from gramfit.moment_table import coded, warn_of_dropped
+    from gramfit.models.moments import warn_of_dropped
+    from gramfit.summing.gathering import gather
+    from gramfit.summing.named import coded
 
     labels = None if cluster is None else {"cluster": cluster}
     source, design, notes = choose(data, y, x, weights=weights, intercept=intercept, labels=labels)
@@ -93,13 +94,13 @@ def moments(
 
     The arguments are those of `fit`. Without `y`, the columns are only summed, as for correlations.
     """
-    from gramfit.moment_table import Moments, warn_of_dropped
+    from gramfit.models.moments import Moments, warn_of_dropped
 
     is_usual = x is threads is None and missing == "drop"
     if is_usual and (small := _sum_small_arrays(data, y, weights, bool(intercept), True)):
         return Moments(*small, {}, ())
     from gramfit.design.choosing import choose
-    from gramfit.gathering import gather
+    from gramfit.summing.gathering import gather
 
     source, design, notes = choose(data, y, x, weights=weights, intercept=intercept)
     if not design.terms and not design.responses:
@@ -122,7 +123,8 @@ def _sum_small_arrays(
         return None
     try:
         columns = [x, y] if n_responses else [x]
-        sums = accumulate(columns, weights, n_responses, False, 1, cross_responses)
+        judged = 0 if cross_responses else n_responses  # as in `gather`
+        sums = accumulate(columns, weights, judged, False, 1, cross_responses)
     except BadValue:
         return None
     return None if sums.n_dropped else (design, sums)

@@ -9,14 +9,14 @@ import numpy as np
 
 from gramfit._core import groups
 from gramfit.errors import GramfitError
-from gramfit.parallel import even_slices, ordered_map, thread_count
-from gramfit.solution import solve
-from gramfit.sums import BadValue, Sums, accumulate, merged, plan
+from gramfit.models.solution import solve
+from gramfit.summing.sums import BadValue, Sums, accumulate, merged, plan
+from gramfit.support.parallel import even_slices, ordered_map, thread_count
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
-    from gramfit.array_types import Floats
+    from gramfit.support.array_types import Floats
 
     Array = NDArray[Any]
     # The solution, the residual sums of squares, the rank and the singular values.

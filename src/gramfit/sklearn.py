@@ -10,8 +10,8 @@ import numpy as np
 from gramfit.design.names import counted
 from gramfit.errors import GramfitError, import_extra
 from gramfit.fitting import moments
-from gramfit.model import check_ridge
-from gramfit.moment_table import Moments
+from gramfit.models.model import check_ridge
+from gramfit.models.moments import Moments
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -9,13 +9,13 @@ import numpy as np
 from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int32_t, uint64_t
 
-include "arrays.pxi"
+include "common/arrays.pxi"
 
 from gramfit._core.vector cimport vproduct_error as real_product_error, vsqrt as real_sqrt
 
 ctypedef vec real
 
-include "double_double.pxi"
+include "common/double_double.pxi"
 
 cdef uint64_t GOLDEN_RATIO = 0x9E3779B97F4A7C15
 

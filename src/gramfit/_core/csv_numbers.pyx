@@ -12,9 +12,9 @@ import numpy as np
 
 cnp.import_array()
 
-include "csv_tile.pxi"
-include "csv_cell.pxi"
-include "csv_date.pxi"
+include "cells/csv_tile.pxi"
+include "cells/csv_cell.pxi"
+include "cells/csv_date.pxi"
 
 # A column's form is the place of its unit in UNITS, or one of these.
 cdef enum:

@@ -4,15 +4,15 @@ A chunk of rows is summed in plain float64. If its own conditioning shows that t
 matter, it is summed again, compensated, while it is still in memory.
 """
 
-include "arrays.pxi"
-include "pack.pxi"
-include "table.pxi"
-include "tiles.pxi"
-include "rules.pxi"
-include "cholesky.pxi"
-include "screen.pxi"
-include "plain_pass.pxi"
-include "exact_pass.pxi"
+include "common/arrays.pxi"
+include "common/pack.pxi"
+include "one_fit/table.pxi"
+include "one_fit/tiles.pxi"
+include "common/rules.pxi"
+include "one_fit/cholesky.pxi"
+include "one_fit/screen.pxi"
+include "one_fit/plain_pass.pxi"
+include "one_fit/exact_pass.pxi"
 
 cdef enum:
     CHUNK_ROWS = 65536  # bounds the length of a plain sum, and so its rounding

@@ -4,11 +4,11 @@ A block's rows are sorted by group, and its groups by size, so that lanes finish
 depends on its neighbours, so the numbering of the groups changes no bit of any result.
 """
 
-include "lanes.pxi"
-include "staging.pxi"
-include "lane_sums.pxi"
-include "lane_solver.pxi"
-include "jacobi.pxi"
+include "many_fits/lanes.pxi"
+include "many_fits/staging.pxi"
+include "many_fits/lane_sums.pxi"
+include "many_fits/lane_solver.pxi"
+include "many_fits/jacobi.pxi"
 
 cdef enum:
     CHECKPOINT_VALUES = 1 << 22  # of records written between two calls of a checkpoint

@@ -5,16 +5,16 @@ Predictions, residuals and whitened rows are all this map, with different matric
 
 cimport cython
 
-include "arrays.pxi"
-include "pack.pxi"
-include "lookahead.pxi"
-include "direct.pxi"
+include "common/arrays.pxi"
+include "common/pack.pxi"
+include "common/lookahead.pxi"
+include "one_fit/direct.pxi"
 
 from gramfit._core.vector cimport vproduct_error as real_product_error, vsqrt as real_sqrt
 
 ctypedef vec real
 
-include "double_double.pxi"
+include "common/double_double.pxi"
 
 cdef extern from *:
     enum:

@@ -6,13 +6,13 @@ is in the table's scaled units, except `coef`.
 
 from libc.math cimport NAN, fabs
 
-include "arrays.pxi"
-include "pack.pxi"
-include "table.pxi"
-include "tiles.pxi"
-include "rules.pxi"
-include "cholesky.pxi"
-include "elimination.pxi"
+include "common/arrays.pxi"
+include "common/pack.pxi"
+include "one_fit/table.pxi"
+include "one_fit/tiles.pxi"
+include "common/rules.pxi"
+include "one_fit/cholesky.pxi"
+include "one_fit/elimination.pxi"
 
 cdef enum:
     MAX_ALWAYS_EXACT = 32  # regressors; up to here double-double costs microseconds
@@ -250,7 +250,7 @@ def solve(
 
     `factor`, if given, is the plain factor that accumulation left; `spread`, if given, runs steps
     on threads. Returns (coef, slopes, squares, factor, means, condition), as
-    gramfit.solution.Solution describes them.
+    gramfit.models.solution.Solution describes them.
     """
     cdef Table moments = table_of(entries, exponents)
     cdef Py_ssize_t width = moments.width - 1, p = width - n_responses, r

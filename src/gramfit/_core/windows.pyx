@@ -9,9 +9,9 @@ Windows are summed and solved in float64, shifted by a point of their own. Those
 solver's test are done again in double-double.
 """
 
-include "lanes.pxi"
-include "staging.pxi"
-include "lane_solver.pxi"
+include "many_fits/lanes.pxi"
+include "many_fits/staging.pxi"
+include "many_fits/lane_solver.pxi"
 
 cdef struct Roller:
     Stager stager

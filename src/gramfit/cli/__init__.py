@@ -27,8 +27,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         terminal.tolerate_any_text()
         arguments = parse(argv)
         # NumPy and the rest load here, where Ctrl-C is handled and --help does not wait for them.
-        from gramfit import progress
         from gramfit.cli import commands, fitting
+        from gramfit.support import progress
 
         run = fitting.fit if arguments.command == "fit" else getattr(commands, arguments.command)
         # A bar would be drawn over rows that are streaming to the same terminal.

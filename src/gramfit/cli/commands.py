@@ -10,9 +10,9 @@ from gramfit.cli.files import open_data, output, refuse_overwriting
 from gramfit.cli.terminal import Remarks, print_json
 from gramfit.design.names import unused_name
 from gramfit.errors import GramfitError
-from gramfit.frozen import json_ready
-from gramfit.parallel import thread_count
-from gramfit.prediction import Predictor
+from gramfit.models.prediction import Predictor
+from gramfit.support.frozen import json_ready
+from gramfit.support.parallel import thread_count
 
 if TYPE_CHECKING:
     from argparse import Namespace

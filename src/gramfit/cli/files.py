@@ -15,9 +15,9 @@ import numpy as np
 import gramfit
 from gramfit.cli.arguments import READING_OPTIONS, given
 from gramfit.errors import GramfitError, import_extra
-from gramfit.files import replacing
-from gramfit.parallel import ordered_map, thread_count
 from gramfit.sources import open_source
+from gramfit.support.files import replacing
+from gramfit.support.parallel import ordered_map, thread_count
 
 if TYPE_CHECKING:
     from argparse import Namespace

@@ -12,13 +12,13 @@ from gramfit.cli import files
 from gramfit.cli.arguments import EXPANDING, given
 from gramfit.cli.terminal import Remarks, print_json
 from gramfit.errors import GramfitError, GramfitWarning
-from gramfit.frozen import json_ready
+from gramfit.support.frozen import json_ready
 
 if TYPE_CHECKING:
     from argparse import Namespace
 
-    from gramfit.model import Model
-    from gramfit.moment_table import Moments
+    from gramfit.models.model import Model
+    from gramfit.models.moments import Moments
     from gramfit.sources.protocol import Source
 
 _ERRORS = ("se", "cluster", "lags")

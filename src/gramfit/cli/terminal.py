@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from gramfit.errors import GramfitWarning
-from gramfit.report.tables import printable
+from gramfit.support.tables import printable
 
 # How our own symbols are spelled on a terminal that lacks them. Anything else is escaped.
 _SPELLINGS = dict(

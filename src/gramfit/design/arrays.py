@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gramfit.design.terms import MAX_COLUMNS, MAX_PRODUCTS, Design, Factor, Term, coarsest
-from gramfit.dtypes import REAL_KINDS
+from gramfit.support.dtypes import REAL_KINDS
 
 # The design for more responses is too large to keep, and the source may yet refuse them.
 MAX_RESPONSES_KEPT = 100_000

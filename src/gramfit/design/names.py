@@ -3,7 +3,8 @@
 from collections.abc import Callable, Container, Sequence
 
 from gramfit.errors import GramfitError
-from gramfit.sources.protocol import Source, fold
+from gramfit.sources.protocol import Source
+from gramfit.support.spelling import fold
 
 NAMES_LISTED = 12
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from gramfit.design.expressions import Expression, columns_of
 from gramfit.design.names import listed
-from gramfit.dtypes import FLOAT64
 from gramfit.errors import GramfitError
+from gramfit.support.dtypes import FLOAT64
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gramfit._core import by_code
-from gramfit.categories import as_doubles
 from gramfit.design.rows import columns_in
 from gramfit.inference.residuals import Residuals, SecondPass, Several
 from gramfit.inference.scores import products_of, root_of
-from gramfit.sums import Sums, merged
+from gramfit.summing.categories import as_doubles
+from gramfit.summing.sums import Sums, merged
 
 if TYPE_CHECKING:
-    from gramfit.array_types import Codes, Floats
+    from gramfit.support.array_types import Codes, Floats
 
 
 # Long blocks, because each costs as much to merge as it has clusters.

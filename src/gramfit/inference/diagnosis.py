@@ -13,16 +13,16 @@ from gramfit.errors import GramfitError
 from gramfit.inference.residuals import OtherRows, Residuals, SecondPass, influence_of, leverage_of
 from gramfit.inference.results import Result, of_response, shaped
 from gramfit.inference.screening import lost_columns, screened_by
-from gramfit.parallel import thread_count
-from gramfit.report.tables import Table, number, p_value
-from gramfit.solution import solve
-from gramfit.sums import Sums, accumulate
+from gramfit.models.solution import solve
+from gramfit.summing.sums import Sums, accumulate
+from gramfit.support.parallel import thread_count
+from gramfit.support.tables import Table, number, p_value
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from gramfit.array_types import Floats
-    from gramfit.model import Model
+    from gramfit.models.model import Model
+    from gramfit.support.array_types import Floats
 
 
 ROWS_SHOWN = 10

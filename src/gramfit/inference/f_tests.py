@@ -11,14 +11,14 @@ from scipy.special import fdtrc
 from gramfit.design.names import listed
 from gramfit.errors import GramfitError
 from gramfit.inference.results import Result, errors_of, of_response, shaped
-from gramfit.report.tables import Table, abridged, number, p_value
+from gramfit.support.tables import Table, abridged, number, p_value
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from gramfit.array_types import Floats
-    from gramfit.figures import Figures
-    from gramfit.model import Model
+    from gramfit.models.figures import Figures
+    from gramfit.models.model import Model
+    from gramfit.support.array_types import Floats
 
 
 # A direction in which the robust error is below this share of the largest has none: it is rounding.

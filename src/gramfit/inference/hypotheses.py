@@ -17,7 +17,7 @@ from gramfit.design import Design, Names
 from gramfit.errors import GramfitError
 
 if TYPE_CHECKING:
-    from gramfit.array_types import Floats
+    from gramfit.support.array_types import Floats
 
 
 NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"

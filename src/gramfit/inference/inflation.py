@@ -9,14 +9,14 @@ import numpy as np
 
 from gramfit._core import solver
 from gramfit.inference.results import Result
-from gramfit.report.tables import Table
-from gramfit.solution import solve
+from gramfit.models.solution import solve
+from gramfit.support.tables import Table
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from gramfit.array_types import Floats
-    from gramfit.model import Model
+    from gramfit.models.model import Model
+    from gramfit.support.array_types import Floats
 
 
 @dataclass(frozen=True, eq=False, repr=False)

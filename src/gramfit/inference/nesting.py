@@ -10,7 +10,7 @@ from gramfit.design import Term
 from gramfit.design.names import listed
 from gramfit.design.terms import variables_of
 from gramfit.errors import GramfitError
-from gramfit.model import Model
+from gramfit.models.model import Model
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

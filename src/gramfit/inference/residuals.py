@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 import numpy as np
 
 from gramfit.design import Reader, Rows
-from gramfit.prediction import Lookup
-from gramfit.solution import MAX_PLAIN_CANCELLATION
-from gramfit.sums import BadValue
+from gramfit.models.prediction import Lookup
+from gramfit.models.solution import MAX_PLAIN_CANCELLATION
+from gramfit.summing.sums import BadValue
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from gramfit.array_types import Floats
-    from gramfit.model import Model
+    from gramfit.models.model import Model
     from gramfit.sources.protocol import Block
+    from gramfit.support.array_types import Floats
 
 
 # A leverage this close to 1 is 1: the row is fitted exactly, whatever its response.

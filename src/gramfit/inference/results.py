@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gramfit.frozen import json_ready, read_only
+from gramfit.support.frozen import json_ready, read_only
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from gramfit.model import Model
-    from gramfit.report.tables import Report, Table
+    from gramfit.models.model import Model
+    from gramfit.support.tables import Report, Table
 
 
 class Result(ABC):
@@ -40,7 +40,7 @@ class Result(ABC):
         return [(field.name, getattr(self, field.name)) for field in fields(self)]  # type: ignore[arg-type]
 
     def _report(self) -> Report:
-        from gramfit.report.tables import Report
+        from gramfit.support.tables import Report
 
         return Report(*self._parts())
 

@@ -12,16 +12,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gramfit.categories import Layout, Part, Total
 from gramfit.inference.residuals import Several
 from gramfit.inference.scores import root_of
-from gramfit.moment_table import coded
-from gramfit.solution import MAX_PLAIN_CANCELLATION, Solution
-from gramfit.sums import Sums, accumulate, plan
+from gramfit.models.solution import MAX_PLAIN_CANCELLATION, Solution
+from gramfit.summing.categories import Layout, Part, Total
+from gramfit.summing.named import coded
+from gramfit.summing.sums import Sums, accumulate, plan
 
 if TYPE_CHECKING:
-    from gramfit.array_types import Floats
     from gramfit.inference.residuals import Residuals, SecondPass
+    from gramfit.support.array_types import Floats
 
 
 def can_reweight(second: SecondPass) -> bool:

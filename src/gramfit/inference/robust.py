@@ -12,16 +12,17 @@ import numpy as np
 from gramfit.design import Design, Reader
 from gramfit.design.names import counted
 from gramfit.errors import GramfitError, warn
-from gramfit.gathering import Gathered, gather, refuses_missing
 from gramfit.inference.clusters import cluster_roots
 from gramfit.inference.residuals import OtherRows, SecondPass
 from gramfit.inference.reweighting import can_reweight, reweighted_roots
-from gramfit.inference.sandwich import KINDS, Sandwich
 from gramfit.inference.scores import score_roots
 from gramfit.inference.screening import Screened, screened_by
-from gramfit.model import Model
-from gramfit.parallel import thread_count
+from gramfit.models.model import Model
+from gramfit.models.sandwich import KINDS, Sandwich
 from gramfit.sources.protocol import PartitionedSource
+from gramfit.summing.gathering import gather, refuses_missing
+from gramfit.summing.named import NamedSums
+from gramfit.support.parallel import thread_count
 
 if TYPE_CHECKING:
     from gramfit.sources.protocol import Source
@@ -44,7 +45,9 @@ class RobustFit:
         if not getattr(data, "seekable", bool)() if is_file else isinstance(data, Iterator):
             raise self._single_use()
 
-    def gather(self, source: Source, design: Design, missing: str, threads: int | None) -> Gathered:
+    def gather(
+        self, source: Source, design: Design, missing: str, threads: int | None
+    ) -> NamedSums:
         """The first pass, which leaves out the rows that have no cluster."""
         if self.se != "classic" and isinstance(source, PartitionedSource):
             raise GramfitError(
@@ -56,11 +59,12 @@ class RobustFit:
             return gather(source, design, missing, threads)
         clustered = screened_by(source, "cluster", self._cluster, refuses_missing(missing))
         self._clustered = clustered
-        design, sums, counts = gather(clustered, design, missing, threads)
+        design, sums, found = gather(clustered, design, missing, threads)
+        counts = dict(found)
         if clustered.n_missing:
             counts[Reader(design, source).numbers[0]] -= clustered.n_hidden
             counts[clustered.name] = clustered.n_missing
-        return Gathered(design, sums, {name: count for name, count in counts.items() if count})
+        return NamedSums(design, sums, {name: count for name, count in counts.items() if count})
 
     def finish(self, model: Model, source: Source, threads: int | None) -> Model:
         """The second pass: the model, with its errors."""

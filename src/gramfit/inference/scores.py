@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gramfit.inference.residuals import Residuals, SecondPass
-from gramfit.solution import solve
-from gramfit.sums import Sums, accumulate, plan
+from gramfit.models.solution import solve
+from gramfit.summing.sums import Sums, accumulate, plan
 
 if TYPE_CHECKING:
-    from gramfit.array_types import Floats
+    from gramfit.support.array_types import Floats
 
 
 # The scores of one block should still be in the cache when they are summed.

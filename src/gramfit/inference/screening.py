@@ -15,7 +15,7 @@ from gramfit.sources.protocol import Block, Request, Result, Source
 
 if TYPE_CHECKING:
     from gramfit.design import Reader
-    from gramfit.model import Model
+    from gramfit.models.model import Model
 
 
 class Screened(Source):

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from gramfit.design import Design, choose
 from gramfit.design.names import listed
-from gramfit.dtypes import FLOAT64
 from gramfit.errors import GramfitError
-from gramfit.gathering import gather
 from gramfit.many.stack import Figures
+from gramfit.summing.gathering import gather
+from gramfit.support.dtypes import FLOAT64
 
 if TYPE_CHECKING:
     from gramfit.sources.protocol import Source

@@ -10,20 +10,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gramfit.categories import warn_of_case
 from gramfit.design import Reader, Rows, label_positions, open_with
 from gramfit.design.names import counted, listed
 from gramfit.errors import GramfitError, RowError, warn
-from gramfit.frozen import json_ready
 from gramfit.many.binding import new_figures
 from gramfit.many.grouping import GroupedSums, sum_groups
 from gramfit.many.keys import Key, KeyCoder, as_keys, keys_of, spellings
 from gramfit.many.results import Fits, describe_aliased, describe_worst_condition
-from gramfit.model import Model
-from gramfit.parallel import thread_count
-from gramfit.remarks import describe_dropped
-from gramfit.solution import solve
+from gramfit.models.model import Model
+from gramfit.models.remarks import describe_dropped
+from gramfit.models.solution import solve
 from gramfit.sources.levels import level_of
+from gramfit.summing.categories import warn_of_case
+from gramfit.support.frozen import json_ready
+from gramfit.support.parallel import thread_count
 
 if TYPE_CHECKING:
     import os
@@ -31,10 +31,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from numpy.typing import NDArray
 
-    from gramfit.array_types import Floats
     from gramfit.many.stack import Figures
-    from gramfit.report.tables import Report
     from gramfit.sources.protocol import Block, Source
+    from gramfit.support.array_types import Floats
+    from gramfit.support.tables import Report
 
 
 KEYS_NAMED = 5

@@ -13,19 +13,19 @@ import numpy as np
 from gramfit.design import Design, Reader, Rows, label_positions
 from gramfit.design.names import listed
 from gramfit.errors import GramfitError, missing_value
-from gramfit.gathering import refuses_missing
 from gramfit.many.binding import bind
 from gramfit.many.keys import KeyCoder, as_keys, key_names, key_order, spellings
 from gramfit.many.stack import MAX_LANE_WIDTH, SumsStack, record_size, sum_by_code
-from gramfit.parallel import thread_count
 from gramfit.sources.protocol import Block, PartitionedSource, Request, Source
-from gramfit.sums import BadValue
+from gramfit.summing.gathering import refuses_missing
+from gramfit.summing.sums import BadValue
+from gramfit.support.parallel import thread_count
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from gramfit.array_types import Integers
     from gramfit.sources.levels import Level
+    from gramfit.support.array_types import Integers
 
 
 MAX_GROUPS = 4_000_000

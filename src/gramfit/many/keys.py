@@ -15,8 +15,8 @@ from gramfit.sources.levels import Level, Levels, sorted_order
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from gramfit.array_types import Codes
     from gramfit.sources.protocol import Source
+    from gramfit.support.array_types import Codes
 
 
 # One level, or with several key columns a tuple of them.

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gramfit.design.names import counted, listed, unused_name
-from gramfit.frozen import Frozen, json_ready, read_only
-from gramfit.remarks import describe_condition
+from gramfit.models.remarks import describe_condition
+from gramfit.support.frozen import Frozen, json_ready, read_only
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from gramfit.array_types import Floats, Integers
     from gramfit.design import Design
     from gramfit.many.stack import Figures
+    from gramfit.support.array_types import Floats, Integers
 
 
 _REPORTED = (

@@ -11,7 +11,7 @@ from gramfit.many.binding import new_figures
 from gramfit.many.grouped import GroupedFit
 from gramfit.many.grouping import GroupedSums
 from gramfit.many.stack import N_USED, SumsStack, record_size
-from gramfit.saving import (
+from gramfit.models.saving import (
     Json,
     decode_array,
     decode_design,

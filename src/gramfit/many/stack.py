@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gramfit._core import groups
-from gramfit.parallel import checkpoint, ordered_map
-from gramfit.solution import Solution, roundings_of, solve
-from gramfit.sums import BadValue, Sums, accumulate
+from gramfit.models.solution import Solution, roundings_of, solve
+from gramfit.summing.sums import BadValue, Sums, accumulate
+from gramfit.support.parallel import checkpoint, ordered_map
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from gramfit.array_types import Floats, Integers
+    from gramfit.support.array_types import Floats, Integers
 
 
 # Past this width a vector of tables falls out of the cache, and one fit is work enough by itself.

@@ -8,9 +8,9 @@ import numpy as np
 
 from gramfit._core import windows
 from gramfit.many.stack import MAX_LANE_WIDTH, TABLE, Figures, SumsStack, sliced, sum_runs, width_of
-from gramfit.parallel import ordered_map
-from gramfit.solution import roundings_of
-from gramfit.sums import BadValue, Sums, accumulate
+from gramfit.models.solution import roundings_of
+from gramfit.summing.sums import BadValue, Sums, accumulate
+from gramfit.support.parallel import ordered_map
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -12,13 +12,13 @@ import numpy as np
 from gramfit.design.names import counted, listed
 from gramfit.design.terms import variables_of
 from gramfit.errors import GramfitError
-from gramfit.quadratic import Quadratic
+from gramfit.models.quadratic import Quadratic
 from gramfit.report.summary import of_response
-from gramfit.report.tables import DIGITS, number
 from gramfit.report.typeset import Equations, Explanation, Math, Matrix, Name, Prose, subscripted
+from gramfit.support.tables import DIGITS, number
 
 if TYPE_CHECKING:
-    from gramfit.model import Model
+    from gramfit.models.model import Model
 
     Parts = list[Prose | Equations]
 

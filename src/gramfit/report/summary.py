@@ -8,12 +8,12 @@ import numpy as np
 
 from gramfit.design.names import Names, counted, listed
 from gramfit.errors import GramfitError
-from gramfit.report.tables import Report, Table, abridged, number, p_value, percent
+from gramfit.support.tables import Report, Table, abridged, number, p_value, percent
 
 if TYPE_CHECKING:
     from gramfit.many.grouped import GroupedFit
-    from gramfit.model import Model
-    from gramfit.moment_table import Moments
+    from gramfit.models.model import Model
+    from gramfit.models.moments import Moments
 
 
 def summarise(model: Model, level: float, notes: bool) -> Report:

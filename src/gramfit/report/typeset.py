@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from gramfit.report.tables import Table, printable
+from gramfit.support.tables import Table, printable
 
 INDENT = "    "
 # About as many characters of mathematics as fit across a printed page.

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gramfit.dtypes import REAL_KINDS
 from gramfit.errors import GramfitError
 from gramfit.sources.columns import UnreadableColumn, array_column, mask_of
 from gramfit.sources.protocol import Field
 from gramfit.sources.table import Table, check_shape, numbered_fields
+from gramfit.support.dtypes import REAL_KINDS
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gramfit._core.arrow import Chunks
-from gramfit.dtypes import FLOAT64, REAL_KINDS
 from gramfit.sources.columns import (
     KIND_OF_DTYPE,
     ArrayColumn,
@@ -22,6 +21,7 @@ from gramfit.sources.columns import (
     recoder,
 )
 from gramfit.sources.protocol import Field
+from gramfit.support.dtypes import FLOAT64, REAL_KINDS
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gramfit.dtypes import FLOAT64, REAL_KINDS
 from gramfit.errors import GramfitError, RowError
 from gramfit.sources.protocol import Field, Kind
+from gramfit.support.dtypes import FLOAT64, REAL_KINDS
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -9,10 +9,10 @@ from functools import partial
 from typing import Any
 
 from gramfit.errors import GramfitError, import_extra
-from gramfit.parallel import ordered_map
 from gramfit.sources.arrow import arrow_table
 from gramfit.sources.protocol import Block, Request, Result, Source
 from gramfit.sources.streams import ColumnMatcher, OpenEnded
+from gramfit.support.parallel import ordered_map
 
 pyarrow = import_extra("pyarrow", "parquet")
 parquet = import_extra("pyarrow.parquet", "parquet")

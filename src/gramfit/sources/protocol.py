@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
@@ -109,11 +108,6 @@ class PartitionedSource(Source):
 
         `work` and its results must pickle.
         """
-
-
-def fold(name: str) -> str:
-    """A name without its case, spacing and normal form."""
-    return "".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def read_twice() -> GramfitError:

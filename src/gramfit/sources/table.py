@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gramfit.errors import GramfitError, RowError
-from gramfit.parallel import even_slices, ordered_map
 from gramfit.sources.columns import ArrayColumn, Column
 from gramfit.sources.protocol import Block, Field, Request, Result, Source
+from gramfit.support.parallel import even_slices, ordered_map
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gramfit.errors import GramfitError, import_extra, warn
-from gramfit.report.tables import printable, width
+from gramfit.support.tables import printable, width
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,20 +7,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gramfit.errors import GramfitError
-from gramfit.quadratic import Quadratic
+from gramfit.models.quadratic import Quadratic
 from gramfit.report.plots import canvas
 from gramfit.report.plots.canvas import BLUE, GREY, VERMILION, short
 from gramfit.report.summary import of_response
-from gramfit.report.tables import number
+from gramfit.support.tables import number
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from gramfit.array_types import Floats
-    from gramfit.descent import Descent
-    from gramfit.model import Model
+    from gramfit.models.descent import Descent
+    from gramfit.models.model import Model
     from gramfit.report.plots.subject import Subject
+    from gramfit.support.array_types import Floats
 
 
 N_CONTOURS = 9

@@ -6,20 +6,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gramfit.quadratic import Quadratic
+from gramfit.models.quadratic import Quadratic
 from gramfit.report.plots import canvas
 from gramfit.report.plots.canvas import BLUE, GREY, short
 from gramfit.report.summary import of_response
-from gramfit.report.tables import number, percent, width
+from gramfit.support.tables import number, percent, width
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
     from numpy.typing import NDArray
 
-    from gramfit.array_types import Floats
-    from gramfit.model import Model
+    from gramfit.models.model import Model
     from gramfit.report.plots.subject import Subject
+    from gramfit.support.array_types import Floats
 
 
 MAX_BARS = 40

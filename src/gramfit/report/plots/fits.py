@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gramfit.errors import GramfitError
-from gramfit.quadratic import Quadratic
+from gramfit.models.quadratic import Quadratic
 from gramfit.report.plots import canvas
 from gramfit.report.plots.canvas import COLOURS, GREY, VERMILION, short
 from gramfit.report.plots.sampling import Means, Sample
 from gramfit.report.summary import of_response
-from gramfit.report.tables import number, percent, width
+from gramfit.support.tables import number, percent, width
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from gramfit.array_types import Floats
     from gramfit.report.plots.subject import Subject
+    from gramfit.support.array_types import Floats
 
 
 MAX_TITLE_WIDTH = 64

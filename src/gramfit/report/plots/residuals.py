@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from numpy.typing import NDArray
 
-    from gramfit.array_types import Floats
     from gramfit.report.plots.sampling import Points
     from gramfit.report.plots.subject import Subject
+    from gramfit.support.array_types import Floats
 
 
 # Each panel's title, and the names of its axes.

@@ -16,16 +16,16 @@ from gramfit.design.terms import variables_of
 from gramfit.errors import GramfitError, RowError
 from gramfit.inference.residuals import Residuals, SecondPass, influence_of, leverage_of
 from gramfit.inference.screening import lost_columns, screened_by
-from gramfit.parallel import thread_count
 from gramfit.sources.levels import Levels
 from gramfit.sources.protocol import Block
-from gramfit.sums import BadValue
+from gramfit.summing.sums import BadValue
+from gramfit.support.parallel import thread_count
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from gramfit.array_types import Floats
     from gramfit.report.plots.subject import Subject
+    from gramfit.support.array_types import Floats
 
     Positions = NDArray[np.intp]
     # Equally long columns, by name: "row", "y", "fitted", "weight", and "x0" and "x1" for the first

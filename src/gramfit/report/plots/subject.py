@@ -19,7 +19,7 @@ from gramfit.report.summary import response_position
 if TYPE_CHECKING:
     from gramfit.design import Design
     from gramfit.many.grouped import GroupedFit
-    from gramfit.model import Model
+    from gramfit.models.model import Model
     from gramfit.sources.levels import Level
     from gramfit.sources.protocol import Source
 

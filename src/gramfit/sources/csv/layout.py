@@ -36,7 +36,7 @@ from gramfit.sources.csv.records import (
     count_newlines,
     excerpt,
 )
-from gramfit.sources.protocol import fold
+from gramfit.support.spelling import fold
 
 HEAD_BYTES = 1 << 16
 WIDE_HEAD_BYTES = 1 << 18  # the head grows to this in search of enough lines

@@ -21,7 +21,6 @@ import numpy as np
 
 from gramfit._core.csv_split import MARGIN
 from gramfit.errors import GramfitError, RowError
-from gramfit.parallel import ordered_map
 from gramfit.sources.csv import inputs
 from gramfit.sources.csv.columns import UNDECIDED
 from gramfit.sources.csv.footer import footer_of
@@ -39,6 +38,7 @@ from gramfit.sources.csv.records import (
 from gramfit.sources.csv.totals import Totals
 from gramfit.sources.csv.values import Values
 from gramfit.sources.protocol import Block
+from gramfit.support.parallel import ordered_map
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

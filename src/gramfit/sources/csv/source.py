@@ -8,10 +8,8 @@ from contextlib import closing
 from functools import partial
 from typing import IO, Any, Literal, TypeVar
 
-from gramfit import progress
 from gramfit._core.csv_numbers import UNITS
 from gramfit.errors import GramfitError
-from gramfit.parallel import thread_count
 from gramfit.sources.csv.columns import UNDECIDED, Column, judge_columns
 from gramfit.sources.csv.inputs import Input
 from gramfit.sources.csv.layout import Layout, read_layout
@@ -19,7 +17,10 @@ from gramfit.sources.csv.options import Options, option
 from gramfit.sources.csv.records import Records, excerpt
 from gramfit.sources.csv.scan import Scan, Workspace
 from gramfit.sources.csv.values import Values
-from gramfit.sources.protocol import Block, Field, Request, Source, fold
+from gramfit.sources.protocol import Block, Field, Request, Source
+from gramfit.support import progress
+from gramfit.support.parallel import thread_count
+from gramfit.support.spelling import fold
 
 Result = TypeVar("Result")
 File = str | os.PathLike[str] | IO[Any]

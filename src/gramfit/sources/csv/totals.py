@@ -15,7 +15,7 @@ from gramfit.sources.csv.records import Records, excerpt
 from gramfit.sources.csv.values import Values
 
 if TYPE_CHECKING:
-    from gramfit.array_types import Floats
+    from gramfit.support.array_types import Floats
 
 
 MIN_ROWS_WITHOUT_LABEL = 10

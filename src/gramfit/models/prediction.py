@@ -11,16 +11,16 @@ import numpy as np
 from gramfit.design import Reader, Rows, label_positions, open_with
 from gramfit.design.names import unused_name
 from gramfit.errors import GramfitError
-from gramfit.parallel import count_tasks, even_slices, spread, thread_count
 from gramfit.sources.arrays import is_pandas, is_record
-from gramfit.sums import BadValue
+from gramfit.summing.sums import BadValue
+from gramfit.support.parallel import count_tasks, even_slices, spread, thread_count
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from gramfit.array_types import Floats
-    from gramfit.model import Model
+    from gramfit.models.model import Model
     from gramfit.sources.protocol import Block, Source
+    from gramfit.support.array_types import Floats
 
 
 # Looking coefficients up adds them in float64, which loses up to this factor in accuracy.

@@ -1,9 +1,9 @@
-# The table of moments, as gramfit.sums.Sums describes it: centring one, and merging two.
+# The table of moments, as gramfit.summing.sums.Sums describes it: centring one, and merging two.
 # Needs arrays.pxi.
 
 from libc.math cimport ldexp
 
-include "scalar.pxi"
+include "common/scalar.pxi"
 
 cdef struct Table:
     double* hi

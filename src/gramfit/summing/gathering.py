@@ -4,45 +4,38 @@ from __future__ import annotations
 
 from collections import Counter
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from gramfit.design import Design, Reader, Rows
 from gramfit.design.terms import check_size
 from gramfit.errors import GramfitError
-from gramfit.parallel import thread_count
 from gramfit.sources.protocol import PartitionedSource
-from gramfit.sums import BadValue, Sums, accumulate, merged, plan
+from gramfit.summing.named import NamedSums
+from gramfit.summing.sums import BadValue, Sums, accumulate, merged, plan
+from gramfit.support.parallel import thread_count
 
 if TYPE_CHECKING:
-    from gramfit.moment_table import Moments
     from gramfit.sources.protocol import Source
-
-
-class Gathered(NamedTuple):
-    # The design, now with its levels.
-    design: Design
-    # The sums of `design.all_columns`, then of the responses.
-    sums: Sums
-    # How many values were missing, for each data column that lacked any.
-    missing: dict[str, int]
 
 
 def gather(
     source: Source, design: Design, missing: str, threads: int | None, cross_responses: bool = False
-) -> Gathered:
+) -> NamedSums:
     """Read the source once. `cross_responses` keeps the responses' products with each other."""
     refuse = refuses_missing(missing)
     if cross_responses or design.categories:
         check_size([*design.terms, *design.response_terms], {})
     if isinstance(source, PartitionedSource):
-        work = partial(_moments_of_part, design, missing, threads)
-        total = source.sum_partitions(work, design.data_columns)
-        return Gathered(total._design, total._sums, total.missing)
+        # The cluster already gives each core a task, so a part takes one thread by default.
+        work = partial(
+            gather, design=design, missing=missing, threads=threads or 1, cross_responses=True
+        )
+        return source.sum_partitions(work, design.data_columns)
     reader = Reader(design, source)
     if design.categories:
-        from gramfit.categories import gather_by_code
+        from gramfit.summing.categories import gather_by_code
 
-        return Gathered(*gather_by_code(reader, refuse, thread_count(threads)))
+        return NamedSums(*gather_by_code(reader, refuse, thread_count(threads)))
 
     width = len(design.terms) + len(design.responses)
     # Any column of moments may later be a regressor, so all must pass that stricter test.
@@ -78,14 +71,7 @@ def gather(
         return part[0]
 
     sums = merged(map(tally, reader.scan(sum_block, across, min_rows)))
-    return Gathered(design, sums or Sums.of_no_rows(width), reader.in_order(counts))
-
-
-def _moments_of_part(design: Design, missing: str, threads: int | None, part: Source) -> Moments:
-    from gramfit.moment_table import Moments
-
-    # The cluster already gives each core a task, so a part takes one thread unless told otherwise.
-    return Moments(*gather(part, design, missing, threads or 1, cross_responses=True), notes=())
+    return NamedSums(design, sums or Sums.of_no_rows(width), reader.in_order(counts))
 
 
 def refuses_missing(missing: str) -> bool:

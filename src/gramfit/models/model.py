@@ -9,24 +9,24 @@ from typing import TYPE_CHECKING, Any
 
 from gramfit.design.names import counted, listed
 from gramfit.errors import GramfitError, warn
-from gramfit.figures import NONE_MISSING, Figures
-from gramfit.frozen import json_ready
-from gramfit.remarks import MAX_CONDITION, describe_dropped
-from gramfit.solution import solve
+from gramfit.models.figures import NONE_MISSING, Figures
+from gramfit.models.remarks import MAX_CONDITION, describe_dropped
+from gramfit.models.solution import solve
+from gramfit.support.frozen import json_ready
 
 if TYPE_CHECKING:
     import os
 
     from matplotlib.figure import Figure
 
-    from gramfit.array_types import Floats
     from gramfit.design import Design
     from gramfit.inference.diagnosis import Diagnosis
     from gramfit.inference.f_tests import Anova, Comparison, FTest
     from gramfit.inference.inflation import Inflation
-    from gramfit.report.tables import Report
     from gramfit.report.typeset import Explanation
-    from gramfit.sums import Sums
+    from gramfit.summing.sums import Sums
+    from gramfit.support.array_types import Floats
+    from gramfit.support.tables import Report
 
 
 _REPORTED = (
@@ -67,9 +67,9 @@ class Model(Figures):
             weights: The precision of each new observation, for a prediction interval: a column's
                 name, an array or one number. By default, a weighted model's own column.
         """
-        import gramfit.prediction  # quicker than "from", which would add a third to a small call
+        import gramfit.models.prediction  # "from" would add a third to a small call
 
-        return gramfit.prediction.predict(self, data, interval, level, weights)
+        return gramfit.models.prediction.predict(self, data, interval, level, weights)
 
     def anova(self) -> Anova:
         """The sequential (type I) analysis of variance: what each term adds to those before it."""
@@ -162,7 +162,7 @@ class Model(Figures):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON, from which `gramfit.load` restores it bit for bit."""
-        from gramfit.saving import save
+        from gramfit.models.saving import save
 
         save(self, path)
 

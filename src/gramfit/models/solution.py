@@ -10,14 +10,14 @@ import numpy as np
 
 from gramfit._core import solver
 from gramfit.errors import GramfitError
-from gramfit.parallel import spread
-from gramfit.sums import WIDE, BadValue, Sums, times_power_of_two
+from gramfit.summing.sums import WIDE, BadValue, Sums, times_power_of_two
+from gramfit.support.parallel import spread
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from gramfit._core.rows import AffineMap
-    from gramfit.array_types import Floats
+    from gramfit.support.array_types import Floats
 
 
 # The relative rounding of a stored value, by the size of its float type. Others count as float64.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
@@ -13,18 +13,18 @@ import numpy as np
 from gramfit.design import Design, Names, Term
 from gramfit.design.choosing import as_names, check_distinct
 from gramfit.design.names import counted, listed
-from gramfit.design.terms import Column, check_size, coarsest
 from gramfit.errors import GramfitError, warn
-from gramfit.frozen import Frozen, read_only
-from gramfit.model import Model, check_ridge, solved
-from gramfit.remarks import describe_dropped
+from gramfit.models.model import Model, check_ridge, solved
+from gramfit.models.remarks import describe_dropped
+from gramfit.summing.named import NamedSums, coded
+from gramfit.support.frozen import Frozen, read_only
 
 if TYPE_CHECKING:
     import os
 
-    from gramfit.array_types import Floats
-    from gramfit.descent import Descent
-    from gramfit.sums import Sums
+    from gramfit.models.descent import Descent
+    from gramfit.summing.sums import Sums
+    from gramfit.support.array_types import Floats
 
 
 class Moments(Frozen):
@@ -100,18 +100,9 @@ class Moments(Frozen):
     def __add__(self, other: Moments) -> Moments:
         if not isinstance(other, Moments):
             return NotImplemented
-        first, second = (self, other) if self.n or not other.n else (other, self)
-        design, ours, theirs = first._design, first._sums, second._sums
-        if design != second._design:
-            _check_alike(design, second._design, compare_kinds=second.n > 0)
-            design = _joined(design, second._design) if second.n else design
-            ours = _select(ours, first._design, design, design.all_columns)
-            theirs = _select(theirs, second._design, design, design.all_columns)
-        missing = dict(self._missing)
-        for name, count in other._missing.items():
-            missing[name] = missing.get(name, 0) + count
+        total = self._named_sums + other._named_sums
         notes = tuple(dict.fromkeys(self._notes + other._notes))
-        return Moments(design, ours + theirs, missing, notes)
+        return Moments(*total, notes)
 
     def __radd__(self, other: int) -> Moments:
         """Lets the built-in `sum` start from 0."""
@@ -153,7 +144,7 @@ class Moments(Frozen):
             step: The step size, on standardised columns; by default one that never overshoots.
             tolerance: Stop this near to the minimum, in standardised coefficients.
         """
-        from gramfit.descent import descend
+        from gramfit.models.descent import descend
 
         design = self._sub_design(x, y, None)
         if len(design.responses) > 1:
@@ -163,9 +154,13 @@ class Moments(Frozen):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the moments as JSON, from which `gramfit.load` restores them bit for bit."""
-        from gramfit.saving import save
+        from gramfit.models.saving import save
 
         save(self, path)
+
+    @property
+    def _named_sums(self) -> NamedSums:
+        return NamedSums(self._design, self._sums, self._missing)
 
     def _sub_design(self, x: Any, y: Any, intercept: bool | None) -> Design:
         whole = self._design
@@ -199,61 +194,6 @@ class Moments(Frozen):
         )
 
 
-def coded(sums: Sums, whole: Design, design: Design) -> Sums:
-    """From the sums of `whole.all_columns`, those that a fit of `design` solves."""
-    if design is whole and not design.categories:
-        return sums
-    return _select(sums, whole, design, design.columns)
-
-
 def warn_of_dropped(sums: Sums, missing: Mapping[str, int]) -> None:
     if sums.n_dropped:
         warn(describe_dropped(sums.n_dropped, missing))
-
-
-def _select(sums: Sums, whole: Design, design: Design, columns: Sequence[Column]) -> Sums:
-    """The sums of these columns and the responses of `design`; zeros where `whole` lacks one."""
-    position = {key: at for at, key in enumerate(whole.keys(whole.all_columns))}
-    wanted = [position.get(key, -1) for key in design.keys(columns)]
-    return sums if wanted == list(range(len(position))) else sums.take(wanted)
-
-
-def _check_alike(first: Design, second: Design, compare_kinds: bool) -> None:
-    """In a part with no rows, a column may have had no values to show whether it is text."""
-
-    def refuse(difference: str) -> GramfitError:
-        return GramfitError(f"these moments cannot be added: {difference}")
-
-    for role, left, right in [
-        ("responses", first.response_terms, second.response_terms),
-        ("columns", first.terms, second.terms),
-    ]:
-        ours, theirs = ({frozenset(f.name for f in t): t for t in side} for side in (left, right))
-        if odd := [
-            term.name for key, term in (ours | theirs).items() if (key in ours) != (key in theirs)
-        ]:
-            raise refuse(f"their {role} differ, for only one has {listed(odd)}")
-        for key, term in ours.items():
-            if compare_kinds and term.key != theirs[key].key:
-                raise refuse(f"{term.name!r} holds text in one and numbers in the other")
-    if (first.weights is None) != (second.weights is None):
-        raise refuse("only one has weights")
-    if first.intercept != second.intercept:
-        raise refuse("only one has an intercept")
-
-
-def _joined(first: Design, second: Design) -> Design:
-    """The first design, with the levels of both and the coarser type of each factor."""
-    theirs = {f.name: f for term in (*second.terms, second.responses) for f in term}
-
-    def joined(factors: Sequence[Any]) -> Term:
-        return Term(f._replace(dtype=coarsest([f, theirs[f.name]])) for f in factors)
-
-    levels = {}
-    for name, found in first.levels.items():
-        from gramfit.categories import distinct_levels
-
-        levels[name] = distinct_levels([*found, *second.levels[name]])
-    check_size(first.terms, {name: len(found) for name, found in levels.items()})
-    terms, responses = tuple(map(joined, first.terms)), tuple(joined(first.responses))
-    return replace(first, terms=terms, responses=responses, levels=levels)

@@ -6,4 +6,4 @@ from gramfit._core.vector cimport product_error as real_product_error
 
 ctypedef double real
 
-include "double_double.pxi"
+include "common/double_double.pxi"

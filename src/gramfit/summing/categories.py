@@ -27,13 +27,13 @@ from gramfit.design.names import listed
 from gramfit.design.terms import check_size, level_name
 from gramfit.errors import GramfitError, warn
 from gramfit.sources.levels import Level, sort_key
-from gramfit.sources.protocol import fold
-from gramfit.sums import BadValue, Sums, accumulate, plan, times_power_of_two
+from gramfit.summing.sums import BadValue, Sums, accumulate, plan, times_power_of_two
+from gramfit.support.spelling import fold
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from gramfit.array_types import Codes, Floats
+    from gramfit.support.array_types import Codes, Floats
 
 
 ONE = Term()
@@ -81,7 +81,7 @@ class Part(NamedTuple):
 def gather_by_code(
     reader: Reader, refuse_missing: bool, threads: int
 ) -> tuple[Design, Sums, dict[str, int]]:
-    """Read the source once; the result is a `gathering.Gathered`."""
+    """Read the source once; the result is a `NamedSums`."""
     layout = Layout(reader.design)
     min_rows = max(reader.request.min_rows, plan(len(layout.values), None, threads)[0])
     total = Total(layout)

@@ -1,18 +1,18 @@
 # Many small fits side by side, one in each lane of a vector: their tables of moments, and merging.
 #
-# A table is that of gramfit.sums.Sums without the scaling, and packed: column j starts at
+# A table is that of gramfit.summing.sums.Sums without the scaling, and packed: column j starts at
 # column_at(j) and holds its mean, its cross-products with the columns before it, and its square.
 # Column 0 is the total weight. In memory, a fit's table is part of its record.
 
-include "arrays.pxi"
-include "pack.pxi"
+include "common/arrays.pxi"
+include "common/pack.pxi"
 
 from gramfit._core.vector cimport vproduct_error as real_product_error, vsqrt as real_sqrt
 
 ctypedef vec real
 
-include "double_double.pxi"
-include "rules.pxi"
+include "common/double_double.pxi"
+include "common/rules.pxi"
 
 ctypedef const double* Reading
 ctypedef double* Writing

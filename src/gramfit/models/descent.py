@@ -10,16 +10,16 @@ import numpy as np
 
 from gramfit.design.names import counted
 from gramfit.errors import GramfitError, warn
-from gramfit.frozen import Frozen, json_ready, read_only
-from gramfit.quadratic import Quadratic
-from gramfit.report.tables import Report, Table, number
+from gramfit.models.quadratic import Quadratic
+from gramfit.support.frozen import Frozen, json_ready, read_only
+from gramfit.support.tables import Report, Table, number
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from gramfit.array_types import Floats
-    from gramfit.model import Model
+    from gramfit.models.model import Model
+    from gramfit.support.array_types import Floats
 
 
 # The default step, as a share of the longest that converges. Below a half it never overshoots.

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from gramfit.sums import times_power_of_two
+from gramfit.summing.sums import times_power_of_two
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from gramfit.array_types import Floats
-    from gramfit.model import Model
+    from gramfit.models.model import Model
+    from gramfit.support.array_types import Floats
 
 
 class Quadratic(NamedTuple):

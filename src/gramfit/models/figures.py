@@ -13,16 +13,16 @@ import numpy as np
 
 from gramfit.design.names import counted, listed
 from gramfit.errors import GramfitError
-from gramfit.frozen import Frozen, read_only
-from gramfit.remarks import describe_condition, describe_dropped
-from gramfit.solution import Solution, lengths
+from gramfit.models.remarks import describe_condition, describe_dropped
+from gramfit.models.solution import Solution, lengths
+from gramfit.support.frozen import Frozen, read_only
 
 if TYPE_CHECKING:
-    from gramfit.array_types import Floats
     from gramfit.design import Design
-    from gramfit.inference.sandwich import Sandwich
+    from gramfit.models.sandwich import Sandwich
     from gramfit.sources.levels import Level
-    from gramfit.sums import Sums
+    from gramfit.summing.sums import Sums
+    from gramfit.support.array_types import Floats
 
 
 NONE_MISSING: Mapping[str, int] = MappingProxyType({})

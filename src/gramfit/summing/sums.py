@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gramfit._core import gram
-from gramfit.parallel import checkpoint, count_tasks, even_slices, ordered_map, spread
+from gramfit.support.parallel import checkpoint, count_tasks, even_slices, ordered_map, spread
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from gramfit.array_types import Floats, Integers
+    from gramfit.support.array_types import Floats, Integers
 
 
 # From this many columns on, threads share one block instead of taking a block each.

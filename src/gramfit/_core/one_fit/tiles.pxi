@@ -3,7 +3,7 @@
 # A tile keeps one vector of running sums per pair in registers, runs down the rows, and adds its
 # lanes up at the end. Only the upper triangle is computed. Needs pack.pxi and table.pxi.
 
-include "lookahead.pxi"
+include "common/lookahead.pxi"
 
 cdef extern from *:
     # The largest squares whose sums and operands fit in the registers.
