@@ -231,7 +231,8 @@ cdef class Chunks:
 
     cdef void append(self, const ArrowArray *array, int64_t first, int64_t length) noexcept:
         if length:
-            self.runs[self.n_runs], self.starts[self.n_runs] = Run(array, first, length), self.n_rows
+            self.runs[self.n_runs] = Run(array, first, length)
+            self.starts[self.n_runs] = self.n_rows
             self.n_runs += 1
             self.n_rows += length
 

@@ -1,7 +1,7 @@
 """Double-double sums by cell, where a cell is a combination of level codes.
 
 A row adds to its own cell alone, so it costs the same however many cells there are. Cells are
-numbered as they appear and rows are added in order, so the sums owe nothing to how levels are coded.
+numbered as they appear and rows are added in order, so the sums owe nothing to the codes.
 """
 
 import numpy as np
@@ -171,7 +171,9 @@ cdef inline dd load_pair(const double* hi, Py_ssize_t to_low, Py_ssize_t left) n
     return dd_of(vload_first(hi, count), vload_first(hi + to_low, count))
 
 
-cdef inline void store_pair(double* hi, Py_ssize_t to_low, dd value, Py_ssize_t left) noexcept nogil:
+cdef inline void store_pair(
+    double* hi, Py_ssize_t to_low, dd value, Py_ssize_t left
+) noexcept nogil:
     cdef int count = min(left, <Py_ssize_t> LANES)
     vstore_first(hi, value.hi, count)
     vstore_first(hi + to_low, value.lo, count)
@@ -198,7 +200,7 @@ def merge_by_cell(cnp.ndarray cells, Py_ssize_t n_cells, cnp.ndarray parts):
 
 
 def centre_from(cnp.ndarray table, Py_ssize_t first):
-    """Finish a square table of `Sums` whose columns from `first` on hold totals and raw products."""
+    """Finish a square `Sums` table whose columns from `first` on hold totals and raw products."""
     cdef Py_ssize_t width = table.shape[2], plane = width * width, i, j
     cdef double* hi = doubles(table)
     totals_array = table[:, 0].copy()
@@ -224,15 +226,16 @@ def move_origin(cnp.ndarray sums, Py_ssize_t totals_at, cnp.ndarray old, cnp.nda
 
     `sums` is as `sum_by_cell` gives it, with the sums of a column of ones at `totals_at`.
     """
-    cdef Py_ssize_t width = sums.shape[2], row, j
+    cdef Py_ssize_t width = sums.shape[2], _, j
     cdef const double* olds = <const double*> vector_of(old, cnp.NPY_FLOAT64, width)
     cdef const double* news = <const double*> vector_of(new, cnp.NPY_FLOAT64, width)
     cdef double* hi = doubles(sums)
-    cdef dd total, step
-    for row in range(sums.shape[0]):
+    cdef dd total, step, moved
+    for _ in range(sums.shape[0]):
         total = dd_of(vsplat(hi[totals_at]), vsplat(hi[width + totals_at]))
         for j in range(width):
             if olds[j] != news[j]:
                 step = two_sum(vsplat(olds[j]), vsplat(-news[j]))
-                store_pair(hi + j, width, dd_add_product(load_pair(hi + j, width, 1), total, step), 1)
+                moved = dd_add_product(load_pair(hi + j, width, 1), total, step)
+                store_pair(hi + j, width, moved, 1)
         hi += 2 * width

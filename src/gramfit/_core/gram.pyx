@@ -154,7 +154,8 @@ cdef class Accumulator:
         columns = [piece[rows] for piece in self.columns]
         weights = None if self.weights is None else self.weights[rows]
         n_responses = self.width - 1 - self.n_regressors
-        return Accumulator(columns, weights, n_responses, self.height == self.width, self.checkpoint)
+        cross_responses = self.height == self.width
+        return Accumulator(columns, weights, n_responses, cross_responses, self.checkpoint)
 
     def choose_shift(self):
         shift = new_zeros(1, self.width)

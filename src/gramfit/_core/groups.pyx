@@ -14,7 +14,9 @@ cdef enum:
     CHECKPOINT_VALUES = 1 << 22  # of records written between two calls of a checkpoint
 
 
-cdef tuple sort_rows(const int32_t* codes, Py_ssize_t n_rows, Py_ssize_t many_rows, int32_t* places):
+cdef tuple sort_rows(
+    const int32_t* codes, Py_ssize_t n_rows, Py_ssize_t many_rows, int32_t* places
+):
     """Order the groups by size, up to `many_rows`, and give each row its place; code -1 goes last.
 
     Returns the groups' codes, the edges of their rows, and how many have fewer than `many_rows`.
@@ -72,7 +74,9 @@ def size_of_record(Py_ssize_t width):
     return record_size(width)
 
 
-def sum_by_code(list columns, weights, cnp.ndarray codes, Py_ssize_t many_rows, list space, checkpoint):
+def sum_by_code(
+    list columns, weights, cnp.ndarray codes, Py_ssize_t many_rows, list space, checkpoint
+):
     """Sort the rows by their int32 codes, and sum each group that has fewer than `many_rows`.
 
     Returns (the groups' codes, the edges of their rows, the rows as staging.pxi describes them, the
@@ -84,13 +88,17 @@ def sum_by_code(list columns, weights, cnp.ndarray codes, Py_ssize_t many_rows, 
     cdef Summer summer
     keep_alive = []
     open_stager(&stager, columns, weights, keep_alive)
-    cdef Py_ssize_t n_rows = stager.columns.n_rows, size = record_size(stager.width), first = 0, n_small
-    if cnp.PyArray_TYPE(codes) != cnp.NPY_INT32 or not cnp.PyArray_ISCARRAY_RO(codes) or codes.size != n_rows:
+    cdef Py_ssize_t n_rows = stager.columns.n_rows, size = record_size(stager.width)
+    cdef Py_ssize_t first = 0, n_small
+    if (cnp.PyArray_TYPE(codes) != cnp.NPY_INT32 or not cnp.PyArray_ISCARRAY_RO(codes)
+            or codes.size != n_rows):
         raise ValueError("expected a contiguous int32 code for each row")
     if n_rows >> 31 or many_rows < 1:
         raise ValueError("too many rows for one call")
     cdef int32_t* places = <int32_t*> scratch(keep_alive, n_rows // 2 + 1)
-    found, bounds, n_small = sort_rows(<const int32_t*> cnp.PyArray_DATA(codes), n_rows, many_rows, places)
+    found, bounds, n_small = sort_rows(
+        <const int32_t*> cnp.PyArray_DATA(codes), n_rows, many_rows, places
+    )
     staged = aligned_rows(space, n_rows, stager.row_size)
     cdef double* rows = doubles(staged)
     with nogil:
@@ -108,7 +116,10 @@ def sum_by_code(list columns, weights, cnp.ndarray codes, Py_ssize_t many_rows, 
         stop = min(first + CHECKPOINT_VALUES // size, n_small)
         with nogil:
             while first < stop:
-                sum_lanes(&summer, rows, edges + first, min(n_small - first, <Py_ssize_t> LANES), out + first * size)
+                sum_lanes(
+                    &summer, rows, edges + first, min(n_small - first, <Py_ssize_t> LANES),
+                    out + first * size,
+                )
                 first += LANES
     return found, bounds, staged, records, stager.saw_missing
 
@@ -136,12 +147,18 @@ def sum_runs(list columns, weights, Py_ssize_t length, cnp.ndarray records):
             for lane in range(LANES + 1):
                 edges[lane] = min(lane * length, n_rows - start)
             stage_rows(&stager, start, start + edges[<int> LANES], NULL, rows)
-            sum_lanes(&summer, rows, edges, min(count - first, <Py_ssize_t> LANES), out + first * summer.record_size)
+            sum_lanes(
+                &summer, rows, edges, min(count - first, <Py_ssize_t> LANES),
+                out + first * summer.record_size,
+            )
             first += LANES
     return None if stager.saw_bad_value else stager.saw_missing
 
 
-def merge(cnp.ndarray totals, cnp.ndarray targets, cnp.ndarray parts, cnp.ndarray sources, Py_ssize_t width):
+def merge(
+    cnp.ndarray totals, cnp.ndarray targets, cnp.ndarray parts, cnp.ndarray sources,
+    Py_ssize_t width,
+):
     """Add parts[sources] to totals[targets]. No target may stand twice."""
     cdef double* total_data = records_of(totals, width)
     cdef const double* part_data = records_of(parts, width)
@@ -163,7 +180,8 @@ def merge(cnp.ndarray totals, cnp.ndarray targets, cnp.ndarray parts, cnp.ndarra
         while first < count:
             for lane in range(LANES):
                 at = min(first + lane, count - 1)
-                total_lanes[lane], part_lanes[lane] = total_data + target[at] * size, part_data + source[at] * size
+                total_lanes[lane] = total_data + target[at] * size
+                part_lanes[lane] = part_data + source[at] * size
                 at = min(at + LANES, count - 1)
                 for line in range(size // DOUBLES_PER_LINE):
                     prefetch(total_data + target[at] * size + line * DOUBLES_PER_LINE)
@@ -224,7 +242,8 @@ def singular_values(cnp.ndarray factors):
     """(count, p), largest first, of the triangles in `factors`, which is (p, p or more, count)."""
     if factors.ndim != 3 or factors.shape[1] < factors.shape[0]:
         raise ValueError("expected a stack of triangles along the last axis")
-    cdef Py_ssize_t p = factors.shape[0], width = factors.shape[1], count = factors.shape[2], first = 0, i, j
+    cdef Py_ssize_t p = factors.shape[0], width = factors.shape[1], count = factors.shape[2]
+    cdef Py_ssize_t first = 0, i, j
     cdef const double* data = doubles(factors)
     result = new_zeros(2, count, p)
     cdef double* out = doubles(result)

@@ -3,7 +3,7 @@
 The rows are cut into steps of equal length, and a lane takes the windows that end within one step.
 Each of them is the sum of three parts that hold only its own rows:
 
-    the head, summed backwards | the core: whole steps, given as a record | the tail, summed forwards
+    the head, summed backwards | the core: whole steps, as a record | the tail, summed forwards
 
 Windows are summed and solved in float64, shifted by a point of their own. Those that fail the
 solver's test are done again in double-double.
@@ -40,10 +40,13 @@ cdef struct Roller:
     bint saw_extreme
 
 
-cdef void stage_padded(Stager* stager, Py_ssize_t start, Py_ssize_t stop, double* out) noexcept nogil:
+cdef void stage_padded(
+    Stager* stager, Py_ssize_t start, Py_ssize_t stop, double* out
+) noexcept nogil:
     """As `stage_rows`, with zeros for rows before the first and after the last."""
     cdef Py_ssize_t size = stager.row_size
-    cdef Py_ssize_t first = min(max(start, 0), stop), last = max(first, min(stop, stager.columns.n_rows))
+    cdef Py_ssize_t first = min(max(start, 0), stop)
+    cdef Py_ssize_t last = max(first, min(stop, stager.columns.n_rows))
     memset(out, 0, (first - start) * size * sizeof(double))
     stage_rows(stager, first, last, NULL, out + (first - start) * size)
     memset(out + (last - start) * size, 0, (stop - last) * size * sizeof(double))
@@ -115,7 +118,9 @@ cdef inline void add_plain_row(
     out[at] = table[at] + vand(vless(vsplat(0), weight), vsplat(1))
 
 
-cdef inline void join_plain(Roller* roller, const vec* head, dd* out, Py_ssize_t width) noexcept nogil:
+cdef inline void join_plain(
+    Roller* roller, const vec* head, dd* out, Py_ssize_t width
+) noexcept nogil:
     """The sum of `head` and the tail, centred if there is an intercept, as the solver's table."""
     cdef const vec* tail = roller.tail
     cdef vec* gaps = roller.row
@@ -143,7 +148,10 @@ cdef inline bint roll_plain(Roller* roller, Py_ssize_t p, Py_ssize_t width) noex
     choose_shift(roller)
     plain_core(roller, heads + last * size)
     for i in reversed(range(roller.head_rows)):
-        add_plain_row(roller, roller.heads, i, heads + min(i + 1, last) * size, heads + min(i, last) * size, width)
+        add_plain_row(
+            roller, roller.heads, i,
+            heads + min(i + 1, last) * size, heads + min(i, last) * size, width,
+        )
     memset(roller.tail, 0, size * sizeof(vec))
     for i in range(roller.step):
         add_plain_row(roller, roller.tails, i, roller.tail, roller.tail, width)
@@ -151,7 +159,10 @@ cdef inline bint roll_plain(Roller* roller, Py_ssize_t p, Py_ssize_t width) noex
         join_plain(roller, heads, table, width)
         n_used = heads[count_at] + roller.tail[count_at]
         wanted = is_wanted(roller, i, n_used)
-        solve_lanes(False, &roller.solver, table, n_used, wanted, roller.figures + i * roller.solver.n_figures, p, width)
+        solve_lanes(
+            False, &roller.solver, table, n_used, wanted,
+            roller.figures + i * roller.solver.n_figures, p, width,
+        )
         fine = vor(plain_suffices(&roller.solver, table, p, width), vnot(wanted))
         roller.is_doubtful[i] = not vall(vand(fine, vequal(table[0].hi, table[0].hi)))
         if roller.is_doubtful[i]:
@@ -174,7 +185,9 @@ cdef bint roll_plain_any_width(Roller* roller) noexcept nogil:
     return roll_plain(roller, p, width)
 
 
-cdef void add_exact_row(Roller* roller, const double** rows, Py_ssize_t i, const vec* record, vec* out) noexcept nogil:
+cdef void add_exact_row(
+    Roller* roller, const double** rows, Py_ssize_t i, const vec* record, vec* out
+) noexcept nogil:
     cdef Py_ssize_t size = roller.stager.row_size, j
     gather(rows, i * size, size, roller.row)
     roller.row[0] = weight_of(roller.row)
@@ -198,12 +211,16 @@ cdef void roll_exactly(Roller* roller) noexcept nogil:
         stop -= 1
     memcpy(heads + last * size, roller.core, size * sizeof(vec))
     for i in reversed(range(first, roller.head_rows)):
-        add_exact_row(roller, roller.heads, i, heads + min(i + 1, last) * size, heads + min(i, last) * size)
+        add_exact_row(
+            roller, roller.heads, i, heads + min(i + 1, last) * size, heads + min(i, last) * size
+        )
     memset(roller.tail, 0, size * sizeof(vec))
     for i in range(stop):
         add_exact_row(roller, roller.tails, i, roller.tail, roller.tail)
         if roller.is_doubtful[i]:
-            memcpy(roller.whole, heads + (i if roller.head_rows else last) * size, size * sizeof(vec))
+            memcpy(
+                roller.whole, heads + (i if roller.head_rows else last) * size, size * sizeof(vec)
+            )
             merge_records(roller.whole, roller.tail, width, roller.point)
             mark_underflow(&roller.stager, table_in(roller.whole))
             is_extreme = vnot(vequal(roller.whole[TABLE], roller.whole[TABLE]))
@@ -240,8 +257,9 @@ cdef void write_figures(const Roller* roller, Py_ssize_t first_row, double* out)
 
 
 cdef int allocate(Roller* roller, list keep_alive) except -1:
-    cdef Py_ssize_t width = roller.stager.width, row_size = roller.stager.row_size, step = roller.step
-    cdef Py_ssize_t size = record_size(width), n_figures = round_up(step, LANES) * roller.solver.n_figures
+    cdef Py_ssize_t width = roller.stager.width, row_size = roller.stager.row_size
+    cdef Py_ssize_t step = roller.step, size = record_size(width)
+    cdef Py_ssize_t n_figures = round_up(step, LANES) * roller.solver.n_figures
     cdef double[<int> LANES] first_rows
     cdef int lane
     roller.head_stage = scratch(keep_alive, (2 * LANES * step + roller.head_rows) * row_size)
@@ -265,7 +283,8 @@ cdef int allocate(Roller* roller, list keep_alive) except -1:
 
 
 def roll(
-    list columns, weights, bint intercept, cnp.ndarray roundings, Py_ssize_t window, Py_ssize_t step,
+    list columns, weights, bint intercept, cnp.ndarray roundings,
+    Py_ssize_t window, Py_ssize_t step,
     cnp.ndarray cores, Py_ssize_t first_fitted, Py_ssize_t min_rows, cnp.ndarray figures,
     Py_ssize_t first_step, Py_ssize_t stop_step,
 ):
@@ -282,7 +301,8 @@ def roll(
     open_solver(&roller.solver, width, intercept, roundings, keep_alive)
     if step < 1 or 0 != window < step or first_step < 0 or (stop_step - 1) * step >= n_rows:
         raise ValueError("the steps do not match the rows")
-    if figures.size != roller.solver.n_figures * n_rows or (cores is not None and cores.shape[0] < stop_step):
+    if (figures.size != roller.solver.n_figures * n_rows
+            or (cores is not None and cores.shape[0] < stop_step)):
         raise ValueError("the figures or the cores do not match the rows")
     cdef const double* core_data = NULL if cores is None else records_of(cores, width)
     cdef double* out = doubles(figures)
@@ -296,7 +316,10 @@ def roll(
             row, start = first_step * step, first_step * step - window + 1
             stage_padded(&roller.stager, row, row + LANES * step, roller.tail_stage)
             if roller.head_rows:
-                stage_padded(&roller.stager, start, start + (LANES - 1) * step + roller.head_rows, roller.head_stage)
+                stage_padded(
+                    &roller.stager, start, start + (LANES - 1) * step + roller.head_rows,
+                    roller.head_stage,
+                )
             if core_data:
                 gather_run(core_data, first_step, stop_step, record_size(width), roller.core)
             if roller.stager.saw_tiny:
@@ -308,4 +331,5 @@ def roll(
             roller.first_rows += vsplat(LANES * step)
     if roller.stager.saw_bad_value:
         return None
-    return largest_lane(roller.worst_condition), roller.saw_aliased, roller.saw_extreme, roller.stager.saw_missing
+    condition = largest_lane(roller.worst_condition)
+    return condition, roller.saw_aliased, roller.saw_extreme, roller.stager.saw_missing

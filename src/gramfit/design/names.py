@@ -1,10 +1,15 @@
 """Finding a column by the name that a user typed."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Container, Sequence
+from typing import TYPE_CHECKING
 
 from gramfit.errors import GramfitError
-from gramfit.sources.protocol import Source
 from gramfit.support.spelling import fold
+
+if TYPE_CHECKING:
+    from gramfit.sources.protocol import Source
 
 NAMES_LISTED = 12
 

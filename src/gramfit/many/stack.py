@@ -28,7 +28,7 @@ TASK_WORK = 1 << 20
 # Gigabytes of records are copied or merged this many values at a time, so that Ctrl-C is heard.
 RUN_VALUES = 1 << 22
 
-# Positions in a record, as in _core/lanes.pxi.
+# Positions in a record, as in _core/many_fits/lanes.pxi.
 N_USED, LOG_WEIGHTS, TABLE = range(3)
 
 

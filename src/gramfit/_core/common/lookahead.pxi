@@ -1,7 +1,7 @@
 # Fetching the next rows from memory while the tiles work on these. Without it the processor
 # alternates between waiting for memory and computing, and a fit takes the sum of the two times.
 #
-# The next rows' bytes are cut into strips, each as long as one packed column. A tile that is given a
+# The next rows' bytes are cut into strips, each as long as one packed column. A tile given a
 # strip prefetches a line of it for each line of the pack that it reads.
 
 cdef enum:

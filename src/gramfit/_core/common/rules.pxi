@@ -11,7 +11,7 @@ cdef double RESIDUAL_RESOLUTION = 1e-14
 # A coefficient whose term is below this share of all the terms is the solver's error: it is 0.
 cdef double ZERO_RESOLUTION = 1e-27
 
-# Plain rounding reaches the slopes multiplied by 1 / (the least eigenvalue of XᵀX at unit diagonal),
+# Plain rounding reaches the slopes divided by the least eigenvalue of XᵀX at unit diagonal,
 # and the residual sum of squares likewise with y included. These limits keep 11 and 9 digits.
 cdef double MAX_WEAKNESS = 4e3
 cdef double MAX_WEAKNESS_WITH_RESPONSE = 1e6

@@ -13,7 +13,8 @@ cdef double MAX_COSINE = 2e-15
 
 cdef inline bint rotate_rows(vec* a, vec* b, Py_ssize_t n) noexcept nogil:
     """Make two rows orthogonal; false if they were so in every lane."""
-    cdef vec aa = vsplat(0), bb = vsplat(0), ab = vsplat(0), oblique, gap, tangent, cosine, sine, old
+    cdef vec aa = vsplat(0), bb = vsplat(0), ab = vsplat(0)
+    cdef vec oblique, gap, tangent, cosine, sine, old
     cdef Py_ssize_t j
     for j in range(n):
         aa, bb, ab = vfma(a[j], a[j], aa), vfma(b[j], b[j], bb), vfma(a[j], b[j], ab)
@@ -44,7 +45,7 @@ cdef void find_singular_values(vec* matrix, Py_ssize_t n, vec* values) noexcept 
         matrix[i] *= largest
     for _ in range(MAX_SWEEPS):
         rotated = False
-        for total in range(1, 2 * n - 2):  # pairs with one sum share no row, so they overlap in time
+        for total in range(1, 2 * n - 2):  # pairs with one sum share no row, so they overlap
             for i in range(max(0, total - n + 1), (total + 1) // 2):
                 rotated |= rotate_rows(matrix + i * n, matrix + (total - i) * n, n)
         if not rotated:
@@ -55,4 +56,6 @@ cdef void find_singular_values(vec* matrix, Py_ssize_t n, vec* values) noexcept 
             square = vfma(matrix[i * n + j], matrix[i * n + j], square)
         values[i] = vsqrt(square) * unit
         for j in range(i, 0, -1):
-            values[j - 1], values[j] = vmax(values[j], values[j - 1]), vmin(values[j], values[j - 1])
+            values[j - 1], values[j] = (
+                vmax(values[j], values[j - 1]), vmin(values[j], values[j - 1])
+            )

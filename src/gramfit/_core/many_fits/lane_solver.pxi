@@ -36,7 +36,8 @@ cdef int open_solver(
     solver.n_regressors, solver.width, solver.intercept = roundings.shape[0], width, intercept
     if solver.n_regressors > width - 2:
         raise ValueError("the table holds no response")
-    solver.n_figures = FIRST_R2 + 2 * (1 + intercept + solver.n_regressors) * (width - 1 - solver.n_regressors)
+    cdef Py_ssize_t n_responses = width - 1 - solver.n_regressors
+    solver.n_figures = FIRST_R2 + 2 * (1 + intercept + solver.n_regressors) * n_responses
     solver.roundings = doubles(roundings)
     solver.pivot_row = <dd*> vector_scratch(keep_alive, 9 * width)
     solver.totals = solver.pivot_row + width
@@ -55,15 +56,19 @@ cdef inline void copy_number(bint exact, dd* target, const dd* source) noexcept 
         target.lo = source.lo
 
 
-cdef inline void subtract_product(bint exact, dd* target, dd factor, const dd* other) noexcept nogil:
+cdef inline void subtract_product(
+    bint exact, dd* target, dd factor, const dd* other
+) noexcept nogil:
     if exact:
         target[0] = dd_sub_product(target[0], factor, other[0])
     else:
         target.hi = vfma(-factor.hi, other.hi, target.hi)
 
 
-cdef inline void prepare(bint exact, Solver* solver, dd* table, Py_ssize_t p, Py_ssize_t width) noexcept nogil:
-    """Note what the sweep will overwrite. A plain table without an intercept is uncentred already."""
+cdef inline void prepare(
+    bint exact, Solver* solver, dd* table, Py_ssize_t p, Py_ssize_t width
+) noexcept nogil:
+    """Note what the sweep will overwrite. Without an intercept, a plain table is uncentred."""
     cdef vec weight = table[0].hi, stored
     cdef Py_ssize_t j
     if exact and not solver.intercept:
@@ -74,16 +79,21 @@ cdef inline void prepare(bint exact, Solver* solver, dd* table, Py_ssize_t p, Py
     for j in range(1, width):
         copy_number(exact, solver.totals + j, table + column_at(j) + j)
         solver.means[j] = table[column_at(j)].hi
-        stored = vmax(vfma(weight * solver.means[j], solver.means[j], solver.totals[j].hi), vsplat(0))
+        stored = vfma(weight * solver.means[j], solver.means[j], solver.totals[j].hi)
+        stored = vmax(stored, vsplat(0))
         if exact:
             solver.scales[j] = vsqrt(vmax(solver.totals[j].hi, vsplat(0)))
         if j <= p and exact:
-            solver.tolerances[j] = alias_tolerance(vsplat(solver.roundings[j - 1]), vsqrt(stored), solver.scales[j])
+            solver.tolerances[j] = alias_tolerance(
+                vsplat(solver.roundings[j - 1]), vsqrt(stored), solver.scales[j]
+            )
         elif j <= p:  # squared, and without the part that only a weak matrix could feel
-            solver.tolerances[j] = vsplat(solver.roundings[j - 1] * solver.roundings[j - 1]) * stored
+            solver.tolerances[j] = vsplat(solver.roundings[j - 1] ** 2) * stored
 
 
-cdef inline vec is_independent(const Solver* solver, const dd* column, Py_ssize_t pivot) noexcept nogil:
+cdef inline vec is_independent(
+    const Solver* solver, const dd* column, Py_ssize_t pivot
+) noexcept nogil:
     cdef vec noise = solver.tolerances[pivot]
     cdef Py_ssize_t i
     for i in range(1, pivot):
@@ -124,7 +134,7 @@ cdef inline void sweep(
 
 
 cdef void read_factor_row(Solver* solver, Py_ssize_t pivot, vec scale) noexcept nogil:
-    """The pivot's row times `scale` is a row of R. The longest bounds the largest singular value."""
+    """The pivot's row times `scale` is a row of R. The longest bounds the norm of R."""
     cdef vec length = vsplat(0), entry
     cdef Py_ssize_t j
     for j in range(pivot, solver.n_regressors + 1):
@@ -146,7 +156,9 @@ cdef void clear_solver_noise(const Solver* solver, dd* column, Py_ssize_t j) noe
     for i in range(1, solver.n_regressors + 1):
         size = vabs(column[i].hi) * solver.scales[i]
         column[i] = dd_where(vless(vsplat(ZERO_RESOLUTION) * terms, size), column[i])
-    column[0] = dd_where(vless(vsplat(ZERO_RESOLUTION) * level_terms, vabs(column[0].hi)), column[0])
+    column[0] = dd_where(
+        vless(vsplat(ZERO_RESOLUTION) * level_terms, vabs(column[0].hi)), column[0]
+    )
     terms *= vsplat(RESIDUAL_RESOLUTION)
     column[j] = dd_where(vless(terms * terms, column[j].hi), column[j])
 
@@ -155,7 +167,9 @@ cdef inline vec at_most(vec a, vec b) noexcept nogil:
     return vor(vless(a, b), vequal(a, b))
 
 
-cdef inline vec plain_suffices(const Solver* solver, const dd* table, Py_ssize_t p, Py_ssize_t width) noexcept nogil:
+cdef inline vec plain_suffices(
+    const Solver* solver, const dd* table, Py_ssize_t p, Py_ssize_t width
+) noexcept nogil:
     """The test of cholesky.pxi, with the inverse's trace as the bound on its weakness."""
     cdef vec weakness = vsplat(0), aliasing = vsplat(0), size
     cdef vec suffices = vless(vsplat(0), table[0].hi)
@@ -171,7 +185,9 @@ cdef inline vec plain_suffices(const Solver* solver, const dd* table, Py_ssize_t
         column = table + column_at(j)
         size = solver.scales[j]
         # The shift may be far from this fit's responses, which then carry larger errors too.
-        suffices = vand(suffices, at_most(size * weakness, solver.totals[j].hi * vsplat(4 * MAX_WEAKNESS)))
+        suffices = vand(
+            suffices, at_most(size * weakness, solver.totals[j].hi * vsplat(4 * MAX_WEAKNESS))
+        )
         for i in range(1, p + 1):
             size = vfma(column[i].hi * solver.scales[i], column[i].hi, size)
         suffices = vand(suffices, at_most(size, column[j].hi * vsplat(MAX_WEAKNESS_WITH_RESPONSE)))
@@ -179,7 +195,8 @@ cdef inline vec plain_suffices(const Solver* solver, const dd* table, Py_ssize_t
 
 
 cdef inline void solve_lanes(
-    bint exact, Solver* solver, dd* table, vec n_used, vec wanted, vec* figures, Py_ssize_t p, Py_ssize_t width
+    bint exact, Solver* solver, dd* table, vec n_used, vec wanted, vec* figures,
+    Py_ssize_t p, Py_ssize_t width,
 ) noexcept nogil:
     """Sweep the table and write its figures: NaN, but for the count, outside the mask `wanted`."""
     cdef Py_ssize_t m = width - 1 - p, first = not solver.intercept, i, r
@@ -189,7 +206,8 @@ cdef inline void solve_lanes(
     cdef vec explained, undefined, deviation
     cdef dd* column
     prepare(exact, solver, table, p, width)
-    solver.variances[0], solver.kept[0], solver.condition = vsplat(1) / table[0].hi, wanted, vsplat(1)
+    solver.variances[0] = vsplat(1) / table[0].hi
+    solver.kept[0], solver.condition = wanted, vsplat(1)
     for i in range(1, p + 1):
         sweep(exact, solver, table, i, p, width)
         df -= vand(solver.kept[i], vsplat(1))
@@ -199,9 +217,14 @@ cdef inline void solve_lanes(
         column = table + column_at(i)
         if exact:
             clear_solver_noise(solver, column, i)
-        explained = dd_sub(solver.totals[i], column[i]).hi if exact else solver.totals[i].hi - column[i].hi
+        if exact:
+            explained = dd_sub(solver.totals[i], column[i]).hi
+        else:
+            explained = solver.totals[i].hi - column[i].hi
         figures[FIRST_R2 + r] = or_nan(unwanted, vmax(explained, vsplat(0)) / solver.totals[i].hi)
-        figures[FIRST_R2 + m + r] = or_nan(vor(unwanted, vless(df, vsplat(1))), vsqrt(column[i].hi / df))
+        figures[FIRST_R2 + m + r] = or_nan(
+            vor(unwanted, vless(df, vsplat(1))), vsqrt(column[i].hi / df)
+        )
     for i in range(first, p + 1):
         undefined = vor(unwanted, vnot(solver.kept[i]))
         deviation = or_nan(undefined, vsqrt(solver.variances[i]))
@@ -219,7 +242,10 @@ cdef inline vec or_nan(vec mask, vec value) noexcept nogil:
 
 
 cdef void solve_exactly(Solver* solver, vec* record, vec wanted, vec* figures) noexcept nogil:
-    solve_lanes(True, solver, table_in(record), record[N_USED], wanted, figures, solver.n_regressors, solver.width)
+    solve_lanes(
+        True, solver, table_in(record), record[N_USED], wanted, figures,
+        solver.n_regressors, solver.width,
+    )
 
 
 cdef inline double largest_lane(vec values) noexcept nogil:

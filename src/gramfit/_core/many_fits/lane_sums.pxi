@@ -24,7 +24,8 @@ cdef struct Summer:
 
 
 cdef int open_summer(Summer* summer, const Stager* stager, list keep_alive) except -1:
-    cdef Py_ssize_t width = stager.width, size = record_size(width), chunk_size = CHUNK_ROWS * (stager.row_size + 1)
+    cdef Py_ssize_t width = stager.width, size = record_size(width)
+    cdef Py_ssize_t chunk_size = CHUNK_ROWS * (stager.row_size + 1)
     summer.width, summer.stride, summer.record_size = width, stager.row_size + 1, size
     summer.stager = stager
     summer.values = vector_scratch(keep_alive, 2 * chunk_size + 4 * width + 2 * size)
@@ -62,7 +63,10 @@ cdef void shift_rows(Summer* summer, Py_ssize_t n_rows, vec* record) noexcept no
             value = vor(values[i * size + j], is_unused[i])  # NaN, which vmin and vmax pass over
             least, most = vmin(value, least), vmax(value, most)
         shift = vand(
-            vand(vless(vsplat(0), n_used), vless(most - least, vsplat(1.9) * vmin(vabs(least), vabs(most)))),
+            vand(
+                vless(vsplat(0), n_used),
+                vless(most - least, vsplat(1.9) * vmin(vabs(least), vabs(most))),
+            ),
             least + vsplat(0.5) * (most - least),
         )
         for i in range(n_rows):
@@ -90,7 +94,8 @@ cdef void shift_weighted_rows(Summer* summer, Py_ssize_t n_rows, vec* record) no
         n_used += vand(is_used, one)
         squares += weight
         value = dd_sqrt(dd_from(weight))
-        values[i * size], lows[i * size] = vselect(is_used, value.hi, weight), vand(is_used, value.lo)
+        values[i * size] = vselect(is_used, value.hi, weight)
+        lows[i * size] = vand(is_used, value.lo)
         weight = vselect(is_used, weight, one)
         exponents += vexponent(weight)
         mantissas *= vmantissa(weight)
@@ -101,14 +106,16 @@ cdef void shift_weighted_rows(Summer* summer, Py_ssize_t n_rows, vec* record) no
     for j in range(1, summer.width):
         squares = vsplat(0)
         for i in range(n_rows):
-            value = dd_mul(two_sum(values[i * size + j], -summer.shift[j]), dd_of(values[i * size], lows[i * size]))
+            value = two_sum(values[i * size + j], -summer.shift[j])
+            value = dd_mul(value, dd_of(values[i * size], lows[i * size]))
             values[i * size + j], lows[i * size + j] = value.hi, value.lo
             squares = vfma(value.hi, value.hi, squares)
         summer.bounds[j] = bound_of(squares)
 
 
 cdef inline void multiply_tile(
-    bint split, int count, const Summer* summer, Py_ssize_t n_rows, Py_ssize_t top, Py_ssize_t j, dd* out
+    bint split, int count, const Summer* summer, Py_ssize_t n_rows,
+    Py_ssize_t top, Py_ssize_t j, dd* out,
 ) noexcept nogil:
     """out[i] = column (top + i) · column j, by the compensated sum of `exact_tile` in tiles.pxi."""
     cdef vec[4] starts, sums, errors
@@ -140,7 +147,9 @@ cdef inline void multiply_tile(
         out[i] = two_sum(sums[i] - starts[i], errors[i])
 
 
-cdef inline void multiply_columns(bint split, const Summer* summer, Py_ssize_t n_rows, dd* table) noexcept nogil:
+cdef inline void multiply_columns(
+    bint split, const Summer* summer, Py_ssize_t n_rows, dd* table
+) noexcept nogil:
     cdef Py_ssize_t top, j
     cdef dd* out
     for j in range(summer.width):

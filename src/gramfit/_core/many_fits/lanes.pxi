@@ -60,7 +60,9 @@ cdef inline dd divisor_of(dd weight) noexcept nogil:
     return dd_of(vselect(vequal(weight.hi, vsplat(0)), vsplat(1), weight.hi), weight.lo)
 
 
-cdef inline void gather(const double** sources, Py_ssize_t offset, Py_ssize_t size, vec* out) noexcept nogil:
+cdef inline void gather(
+    const double** sources, Py_ssize_t offset, Py_ssize_t size, vec* out
+) noexcept nogil:
     """Lane l of out[i] = sources[l][offset + i]. `size` is a multiple of LANES."""
     cdef vec[<int> LANES] square
     cdef Py_ssize_t part
@@ -73,7 +75,9 @@ cdef inline void gather(const double** sources, Py_ssize_t offset, Py_ssize_t si
             out[part * LANES + lane] = square[lane]
 
 
-cdef inline void scatter(const vec* values, Py_ssize_t size, double** targets, int n_lanes) noexcept nogil:
+cdef inline void scatter(
+    const vec* values, Py_ssize_t size, double** targets, int n_lanes
+) noexcept nogil:
     """The reverse of `gather`, for the first n_lanes."""
     cdef vec[<int> LANES] square
     cdef Py_ssize_t part
@@ -98,7 +102,9 @@ cdef inline void gather_run(
     gather(sources, 0, size, out)
 
 
-cdef inline void add_outer(dd* out, const dd* table, Py_ssize_t width, dd weight, const dd* v) noexcept nogil:
+cdef inline void add_outer(
+    dd* out, const dd* table, Py_ssize_t width, dd weight, const dd* v
+) noexcept nogil:
     """out = table + weight * v[i] * v[j], in the cross-products."""
     cdef Py_ssize_t i, j, at
     cdef dd multiple

@@ -52,7 +52,9 @@ cdef inline vec weight_of(const vec* row) noexcept nogil:
 
 
 cdef inline vec is_moderate(vec size, double limit) noexcept nogil:
-    return vand(vless(size, vsplat(limit)), vor(vless(vsplat(1 / limit), size), vequal(size, vsplat(0))))
+    return vand(
+        vless(size, vsplat(limit)), vor(vless(vsplat(1 / limit), size), vequal(size, vsplat(0)))
+    )
 
 
 cdef inline void screen_rows(Stager* stager, vec* rows, Py_ssize_t stride) noexcept nogil:
@@ -82,7 +84,8 @@ cdef inline void screen_rows(Stager* stager, vec* rows, Py_ssize_t stride) noexc
 
 cdef void mark_underflow(const Stager* stager, dd* table) noexcept nogil:
     """Make the weight NaN where a column may hold nothing but tiny values."""
-    cdef vec weight = table[0].hi, least = weight * vsplat(1 / (MAX_VALUE * MAX_VALUE)), mean, stored
+    cdef vec weight = table[0].hi, least = weight * vsplat(1 / (MAX_VALUE * MAX_VALUE))
+    cdef vec mean, stored
     cdef Py_ssize_t j
     for j in range(1, stager.width):
         if stager.has_tiny[j]:
