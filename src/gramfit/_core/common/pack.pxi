@@ -265,6 +265,8 @@ cdef vec pack_staged(
     while n_rows > 0:
         batch = min(n_rows, <Py_ssize_t> STAGED_ROWS)
         if piece.row_stride == width * step:
+            for i in range(batch * piece.row_stride // CACHE_LINE):
+                prefetch(rows + 8 * ROW_PREFETCH + i * CACHE_LINE)
             convert(piece, rows, step, batch * width, staging)
         else:
             for i in range(batch):

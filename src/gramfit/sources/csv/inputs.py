@@ -167,7 +167,9 @@ def _packing(magic: bytes) -> str | None:
     """The module that unpacks a file which starts with these bytes."""
     if magic.startswith(b"BZh") and magic[4:] in (b"1AY&SY", b"\x17rE8P\x90"):
         return "bz2"
-    return "gzip" if magic[:2] == b"\x1f\x8b" else "lzma" if magic[:6] == b"\xfd7zXZ\0" else None
+    if magic.startswith(b"\x1f\x8b"):
+        return "isal.igzip"  # the interface of gzip, at over twice the speed
+    return "lzma" if magic.startswith(b"\xfd7zXZ\0") else None
 
 
 class _Stored(io.RawIOBase):
