@@ -7,9 +7,11 @@ import io
 import lzma
 import os
 import pickle
+import re
 import sys
 import threading
 import tracemalloc
+import zlib
 
 import numpy as np
 import pytest
@@ -45,6 +47,16 @@ class Pipe(io.RawIOBase):
 
     def readinto(self, view):
         return self.data.readinto(memoryview(view)[:7])
+
+
+def test_a_truncated_gzip_gives_a_line_close_to_the_break(saved):
+    packed = gzip.compress(b"x,y\n" + b"".join(b"%d,%d\n" % (i, i * i) for i in range(9000)))[
+        :20000
+    ]
+    n_whole = zlib.decompressobj(31).decompress(packed).count(b"\n")
+    with pytest.raises(GramfitError, match="cut short") as caught:
+        read(gramfit.csv(saved(packed)))
+    assert 0.97 * n_whole < int(re.search(r"line (\d+)", str(caught.value))[1]) <= n_whole + 1
 
 
 @pytest.mark.parametrize("packer", [gzip, bz2, lzma])

@@ -196,19 +196,21 @@ class _Unpacked(io.RawIOBase):
     """Counts an archive's lines, to say where one that is cut short breaks off."""
 
     def __init__(self, archive: Any, name: str) -> None:
-        self.archive, self.name, self.line = archive, name, 1
+        self.archive, self.name, self.line, self.count = archive, name, 1, 0
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, view: Any) -> int:
         try:
-            data = self.archive.read1(len(view))
+            # A read that meets the break gives nothing back, so each is a small share of the text.
+            data = self.archive.read1(min(len(view), 64 + self.count // 64))
         except EOFError as error:
             raise GramfitError(
-                f"{self.name}, line {self.line}: the archive is cut short (truncated) here"
+                f"{self.name}, line {self.line}: the archive is cut short (truncated) about here"
             ) from error
         view[: len(data)] = data
+        self.count += len(data)
         self.line += int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
         return len(data)
 
