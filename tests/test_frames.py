@@ -143,7 +143,8 @@ def chunked(draw, cells, types):
     arrow_type = draw(st.sampled_from(types))
     chunks = draw(st.lists(st.lists(st.none() | cells, max_size=30), max_size=4))
     skipped = draw(st.integers(0, 9))
-    column = pa.chunked_array([pa.array(c, arrow_type)[skipped:] for c in chunks], arrow_type)
+    arrays = [pa.array(c, arrow_type).cast(arrow_type) for c in chunks]  # old pyarrow needs both
+    column = pa.chunked_array([array[skipped:] for array in arrays], arrow_type)
     return pa.table({"c": column}), [cell for chunk in chunks for cell in chunk[skipped:]]
 
 

@@ -119,7 +119,7 @@ def test_a_bad_value_is_located(n, p, column, value):
 
 def test_finite_values_whose_differences_overflow():
     x = np.tile([1.7e308, -1.7e308, 0.0], 20_000)
-    assert solve(accumulate([x, x / 2**1000])).coef.tolist() == [[0], [2.0**-1000]]
+    assert solve(accumulate([x, x / 2.0**1000])).coef.tolist() == [[0], [2.0**-1000]]
 
 
 def test_well_conditioned_data_take_the_plain_path_and_others_do_not():

@@ -32,9 +32,13 @@ def test_attributes_are_scikit_learns(y, fit_intercept):
         kind(fit_intercept=fit_intercept).fit(X, y, WEIGHTS)
         for kind in (LinearRegression, linear_model.LinearRegression)
     )
-    assert_allclose(ours.coef_, theirs.coef_, rtol=1e-11, strict=True)
+    assert ours.coef_.shape == theirs.coef_.shape
+    assert ours.coef_.dtype == theirs.coef_.dtype
+    assert_allclose(ours.coef_, theirs.coef_, rtol=1e-11)
     assert_allclose(ours.intercept_, theirs.intercept_, rtol=1e-11)
-    assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-11, strict=True)
+    found, expected = ours.predict(X), theirs.predict(X)
+    assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+    assert_allclose(found, expected, atol=1e-11)
 
 
 def test_partial_fit_with_and_without_weights_is_one_fit():

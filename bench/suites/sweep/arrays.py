@@ -163,7 +163,7 @@ FEATURES = [
         thinning=4,
     ),
     Feature(
-        f"array, {FEW_ROWS} rows with a response for every 20 of",
+        f"array, {FEW_ROWS} rows and a response for each 20 rows of the usual size",
         fit,
         {"normal equations": normal_equations, "lstsq": lstsq},
         responses_of_few_rows,

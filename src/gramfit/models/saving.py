@@ -104,7 +104,8 @@ def encode_array(array: Any) -> Json:
 
 def decode_array(saved: Json, *shapes: tuple[int, ...], dtype: type = np.float64) -> NDArray[Any]:
     """The array, provided that it has this type and one of these shapes."""
-    shape, stored = tuple(saved["shape"]), np.dtype(dtype).newbyteorder("<")
+    shape = tuple(saved["shape"])
+    stored: np.dtype[Any] = np.dtype(dtype).newbyteorder("<")
     require(shape in shapes and saved["type"] == stored.name, "an array does not fit the terms")
     data = base64.b64decode(saved["data"], validate=True)
     return np.frombuffer(data, stored).reshape(shape).astype(dtype)

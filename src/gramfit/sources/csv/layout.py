@@ -244,7 +244,7 @@ class _Head:
         records = self.records
         if header.is_comment:
             text = records.text(
-                records.position(header.first), records.ends[header.first + header.width]
+                records.position(header.first), int(records.ends[header.first + header.width])
             )
             records = Records().load(
                 b"\n" + re.sub(rb"#+ *", b"", text, count=1) + b"\n", records.dialect

@@ -61,7 +61,7 @@ class Line(NamedTuple):
 
     def text(self, records: Records) -> str:
         start, stop = records.position(self.first), records.ends[self.first + self.reach]
-        return records.text(start, stop).decode(errors="replace").strip()
+        return records.text(start, int(stop)).decode(errors="replace").strip()
 
 
 def lines_of(records: Records, first_line: int = 0) -> Iterator[Line]:

@@ -92,14 +92,14 @@ class Records:
 
     def tail(self) -> bytes:
         """The last line break, and the unfinished record after it."""
-        return self.text(self.ends[-1], self.stop)
+        return self.text(int(self.ends[-1]), self.stop)
 
     def position(self, end: int) -> int:
         """Where the cell after one of the `ends` starts."""
         return int(self.ends[end]) + 1
 
     def written(self, end: int) -> bytes:
-        return self.text(self.position(end), self.ends[end + 1])
+        return self.text(self.position(end), int(self.ends[end + 1]))
 
     def cell(self, end: int) -> str:
         """The text of the cell after one of the `ends`, for recognising or showing it."""

@@ -183,7 +183,7 @@ class Scan:
             raise GramfitError(f"{self._place(records, error.position)}: {error.problem}") from None
         except RowError as error:
             raise error.at(
-                self._place(records, records.position(records.rows[error.row]))
+                self._place(records, records.position(int(records.rows[error.row])))
             ) from None
 
     def _convert(self, records: Records) -> tuple[Block, NDArray[np.float64]]:

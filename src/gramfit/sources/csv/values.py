@@ -78,7 +78,7 @@ class Values:
             row, place = doubtful[0]
             raise self._error(
                 records,
-                row,
+                int(row),
                 numeric[place],
                 "could have a decimal mark or a thousands separator; "
                 f"pass {option('decimal', ',')} or {option('decimal', '.')}",
@@ -106,7 +106,7 @@ class Values:
         )
         for c in [c for c in unread if self.forms[c] == PATTERNED_DATE]:  # Python has the last word
             del unread[c]
-            text, spans = records.text(0, records.stop), records.spans(self.fields[c])
+            text, spans = records.text(0, records.stop), records.spans(int(self.fields[c]))
             days = [
                 self.days_of(text[a:b]) for a, b in zip(*map(np.ndarray.tolist, spans), strict=True)
             ]
@@ -115,7 +115,7 @@ class Values:
             out[c, :n_rows] = np.array(days, np.float64)
         if unread:
             c = min(unread, key=unread.__getitem__)
-            raise self._refusal(records, unread[c], self.fields[c])
+            raise self._refusal(records, unread[c], int(self.fields[c]))
         return out[:, :n_rows].T, sums
 
     def room_for(self, n_rows: int) -> int:
