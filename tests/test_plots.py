@@ -285,5 +285,5 @@ def test_a_valley_of_two_nearly_equal_columns_stays_visible():
 
 
 def test_an_equation_in_dates_says_how_they_count():
-    data = {"day": np.datetime64("2020-01-01") + np.arange(60), "y": Y}
+    data = {"day": np.datetime64("2020-01-01") + np.arange(60).astype("m8[D]"), "y": Y}
     assert "days since 1970" in words(gramfit.fit(data, "y", "day").plot(data))
