@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from gramfit.design.arrays import design_of_arrays
 from gramfit.errors import GramfitError
 from gramfit.models.model import Model, check_ridge, solved
-from gramfit.summing.sums import BadValue, Sums, accumulate, is_one_task
+from gramfit.sums.dense import BadValue, Sums, accumulate, is_one_task
 
 # Sources and the general pass load on first use: a fit of small arrays needs neither.
 if TYPE_CHECKING:
@@ -62,8 +62,8 @@ def fit(
         return solved(small[0], small[1], ridge)
     from gramfit.design.choosing import choose
     from gramfit.models.moments import warn_of_dropped
-    from gramfit.summing.gathering import gather
-    from gramfit.summing.named import coded
+    from gramfit.sums.gathering import gather
+    from gramfit.sums.named import coded
 
     labels = None if cluster is None else {"cluster": cluster}
     source, design, notes = choose(data, y, x, weights=weights, intercept=intercept, labels=labels)
@@ -100,7 +100,7 @@ def moments(
     if is_usual and (small := _sum_small_arrays(data, y, weights, bool(intercept), True)):
         return Moments(*small, {}, ())
     from gramfit.design.choosing import choose
-    from gramfit.summing.gathering import gather
+    from gramfit.sums.gathering import gather
 
     source, design, notes = choose(data, y, x, weights=weights, intercept=intercept)
     if not design.terms and not design.responses:

@@ -9,8 +9,8 @@ import numpy as np
 
 from gramfit._core import groups
 from gramfit.errors import GramfitError
-from gramfit.models.solution import solve
-from gramfit.summing.sums import BadValue, Sums, accumulate, merged, plan
+from gramfit.estimators.solution import solve
+from gramfit.sums.dense import BadValue, Sums, accumulate, merged, plan
 from gramfit.support.parallel import even_slices, ordered_map, thread_count
 
 if TYPE_CHECKING:
@@ -157,7 +157,7 @@ def _sum_blocks(a: Array, b: Array) -> Sums:
 
 
 def _solve_stack(a: Array, b: Array, rcond: float | None) -> Answer:
-    from gramfit.many.stack import MANY_VALUES, MAX_LANE_WIDTH
+    from gramfit.estimators.stack import MANY_VALUES, MAX_LANE_WIDTH
 
     try:
         shape = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
@@ -200,7 +200,7 @@ def _solve_stack(a: Array, b: Array, rcond: float | None) -> Answer:
 
 def _solve_lanes(a: Array, b: Array, rcond: float | None) -> tuple[Answer, NDArray[np.bool_]]:
     """The answers for a 3-D stack, and which problems need NumPy to settle their rank."""
-    from gramfit.many.stack import Figures, SumsStack, sum_runs
+    from gramfit.estimators.stack import Figures, SumsStack, sum_runs
 
     (count, m, n), k = a.shape, b.shape[2]
     stack = SumsStack.zeros(1 + n + k, count)

@@ -250,7 +250,7 @@ def solve(
 
     `factor`, if given, is the plain factor that accumulation left; `spread`, if given, runs steps
     on threads. Returns (coef, slopes, squares, factor, means, condition), as
-    gramfit.models.solution.Solution describes them.
+    gramfit.estimators.solution.Solution describes them.
     """
     cdef Table moments = table_of(entries, exponents)
     cdef Py_ssize_t width = moments.width - 1, p = width - n_responses, r

@@ -10,8 +10,8 @@ from gramfit import __version__
 from gramfit.errors import GramfitError
 
 READING_OPTIONS = (
-    *("sep", "quote", "decimal", "header", "skip", "footer"),
-    *("encoding", "na", "text", "numeric", "date_format", "totals"),
+    *("sep", "quote", "decimal", "header", "skip", "footer", "rows", "comment"),
+    *("encoding", "na", "not_na", "text", "numeric", "date_format", "totals"),
 )
 PLOT_KINDS = (
     *("fit", "means", "diagnostics", "residuals", "qq", "scale", "leverage"),
@@ -162,8 +162,11 @@ def _add_reading(parser: argparse.ArgumentParser) -> None:
     add("--header", action=argparse.BooleanOptionalAction, help="whether the columns have names")
     add("--skip", type=int, metavar="N", help="the number of lines above the table")
     add("--footer", type=int, metavar="N", help="the number of lines below the table")
+    add("--rows", type=int, metavar="N", help="the number of rows in the table, if more follows it")
+    add("--comment", metavar="MARK", help="skip the lines that start with this, such as #")
     add("--encoding", help="the file's encoding, such as cp949 (default: utf-8)")
     add("--na", action=_AddMarkers, nargs="+", metavar="TEXT", help="more missing-value markers")
+    add("--not-na", action="extend", nargs="+", metavar="TEXT", help="markers that are real values")
     add("--text", **_COLUMNS, help="columns to read as categories")
     add("--numeric", **_COLUMNS, help="columns to read as numbers")
     add("--date-format", metavar="PATTERN", help="how dates are written, such as %%d/%%m/%%Y")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -20,7 +20,9 @@ from gramfit.design.terms import (
     variables_of,
 )
 from gramfit.errors import GramfitError
-from gramfit.sources import open_source
+from gramfit.sources.arguments import as_names as as_names
+from gramfit.sources.arguments import holds_names, is_single, own_columns
+from gramfit.sources.arguments import open_with as open_with
 from gramfit.sources.protocol import Field, Source
 
 # A row index that R or pandas wrote to a file, and the name that pandas then gives it.
@@ -45,7 +47,7 @@ def choose(
     labels = labels or {}
     if x is None:  # columns of the data must not turn up again among the regressors
         y = own_columns(data, y) or y
-    y_has_values = y is not None and not _holds_names(y, data)
+    y_has_values = y is not None and not holds_names(y, data)
     if y_has_values and isinstance(weights, Integral):
         raise GramfitError(
             f"weights={weights} is one number; give a weight for each row, or a column's name"
@@ -79,7 +81,7 @@ def choose(
             raise GramfitError("y has no columns")
         responses = [chooser.numeric(position, "y") for position in positions]
         terms = chooser.remaining({*positions, *reserved}) if x is None else chooser.asked(x)
-        flat = len(responses) == 1 and _is_single(y)
+        flat = len(responses) == 1 and is_single(y)
 
     check_size(terms, {}, len(responses))
     check_distinct(terms, responses)
@@ -88,33 +90,9 @@ def choose(
     return source, design, chooser.notes
 
 
-def open_with(data: Any, arguments: Mapping[str, Any]) -> Source:
-    """Open the data, joined by those arguments that hold values and not names of columns."""
-    extras = {
-        role: given
-        for role, given in arguments.items()
-        if given is not None and not _holds_names(given, data)
-    }
-    return open_source(data, extras)
-
-
 def label_positions(source: Source, role: str, given: Any) -> list[int]:
     """The positions in `source.fields` of the columns that an argument names or gives."""
     return _Chooser(source).positions(role, given)
-
-
-def as_names(given: Any, argument: str) -> list[Any]:
-    """One name or several, as a list. A whole number is a name too, as in a pandas frame."""
-    if isinstance(given, str | Integral):
-        return [given]
-    if isinstance(given, Iterable) and not isinstance(given, set) and not hasattr(given, "columns"):
-        names = list(given)
-        if all(isinstance(name, str | Integral) for name in names):
-            return names
-    raise GramfitError(
-        f"{argument} must be a column's name or a list of names, not this {type(given).__name__}; "
-        "to pass values, call fit(X, y)"
-    )
 
 
 def check_distinct(terms: Sequence[Term], responses: Sequence[Factor]) -> None:
@@ -125,40 +103,6 @@ def check_distinct(terms: Sequence[Term], responses: Sequence[Factor]) -> None:
             fault = "is both a response and a regressor" if both else "is asked for twice"
             raise GramfitError(f"{Term(term).name!r} {fault}")
         seen.add(term)
-
-
-def _holds_names(given: Any, data: Any) -> bool:
-    """Text in a list names columns, unless an item repeats: then it can only be the values."""
-    if isinstance(given, str | Integral):
-        return True
-    if type(given).__name__ == "Index":  # a slice of a pandas frame's columns, or its row index
-        is_text = given is not getattr(data, "index", None) and given.inferred_type == "string"
-    else:
-        is_text = isinstance(given, list | tuple) and all(type(item) is str for item in given)
-    return is_text and 0 < len(set(given)) == len(given)
-
-
-def own_columns(data: Any, given: Any) -> Any:
-    """The name or names with which `given` is `data[names]`, in pandas or polars; else None."""
-    kind = type(given).__name__
-    if type(data).__name__ != "DataFrame" or kind not in ("Series", "DataFrame"):
-        return None
-    if not hasattr(given, "equals"):
-        return None
-    names = [given.name] if kind == "Series" else list(given.columns)
-    if not all(isinstance(name, str | Integral) and name in data.columns for name in names):
-        return None
-    own = data[names[0] if kind == "Series" else names]
-    if type(own) is not type(given) or not given.equals(own):
-        return None
-    return str(names[0]) if kind == "Series" else list(map(str, names))
-
-
-def _is_single(y: Any) -> bool:
-    """Whether y, which gives one column, does so as a name or vector and not as a table."""
-    if isinstance(y, list | tuple):
-        return not y or not hasattr(y[0], "__len__")
-    return len(getattr(y, "shape", ())) < 2
 
 
 class _Chooser:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from gramfit.errors import GramfitError
 from gramfit.support.spelling import fold
+from gramfit.support.spelling import unused_name as unused_name
 
 if TYPE_CHECKING:
     from gramfit.sources.protocol import Source
@@ -63,12 +64,6 @@ class Names:
         if close := get_close_matches(fold(name), self._folded):
             return f"nearest: {listed([self.names[self._folded[key][0]] for key in close])}"
         return f"the {self.noun}s are {listed(self.names)}" if self.names else "there are none"
-
-
-def unused_name(name: str, taken: Container[str]) -> str:
-    while name in taken:
-        name += "_"
-    return name
 
 
 def listed(names: Sequence[object], show: Callable[[object], str] = repr) -> str:

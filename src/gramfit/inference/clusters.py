@@ -14,8 +14,8 @@ from gramfit._core import by_code
 from gramfit.design.rows import columns_in
 from gramfit.inference.residuals import Residuals, SecondPass, Several
 from gramfit.inference.scores import products_of, root_of
-from gramfit.summing.categories import as_doubles
-from gramfit.summing.sums import Sums, merged
+from gramfit.sums.categories import as_doubles
+from gramfit.sums.dense import Sums, merged
 
 if TYPE_CHECKING:
     from gramfit.support.array_types import Codes, Floats

@@ -10,11 +10,11 @@ from scipy.special import chdtrc
 
 from gramfit.design import Reader, open_with
 from gramfit.errors import GramfitError
+from gramfit.estimators.solution import solve
 from gramfit.inference.residuals import OtherRows, Residuals, SecondPass, influence_of, leverage_of
 from gramfit.inference.results import Result, of_response, shaped
 from gramfit.inference.screening import lost_columns, screened_by
-from gramfit.models.solution import solve
-from gramfit.summing.sums import Sums, accumulate
+from gramfit.sums.dense import Sums, accumulate
 from gramfit.support.parallel import thread_count
 from gramfit.support.tables import Table, number, p_value
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gramfit._core import solver
+from gramfit.estimators.solution import solve
 from gramfit.inference.results import Result
-from gramfit.models.solution import solve
 from gramfit.support.tables import Table
 
 if TYPE_CHECKING:

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 import numpy as np
 
 from gramfit.design import Reader, Rows
+from gramfit.estimators.solution import MAX_PLAIN_CANCELLATION
 from gramfit.models.prediction import Lookup
-from gramfit.models.solution import MAX_PLAIN_CANCELLATION
-from gramfit.summing.sums import BadValue
+from gramfit.sums.dense import BadValue
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gramfit.estimators.solution import MAX_PLAIN_CANCELLATION, Solution
 from gramfit.inference.residuals import Several
 from gramfit.inference.scores import root_of
-from gramfit.models.solution import MAX_PLAIN_CANCELLATION, Solution
-from gramfit.summing.categories import Layout, Part, Total
-from gramfit.summing.named import coded
-from gramfit.summing.sums import Sums, accumulate, plan
+from gramfit.sums.categories import Layout, Part, Total
+from gramfit.sums.dense import Sums, accumulate, plan
+from gramfit.sums.named import coded
 
 if TYPE_CHECKING:
     from gramfit.inference.residuals import Residuals, SecondPass

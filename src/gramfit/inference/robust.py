@@ -20,8 +20,8 @@ from gramfit.inference.screening import Screened, screened_by
 from gramfit.models.model import Model
 from gramfit.models.sandwich import KINDS, Sandwich
 from gramfit.sources.protocol import PartitionedSource
-from gramfit.summing.gathering import gather, refuses_missing
-from gramfit.summing.named import NamedSums
+from gramfit.sums.gathering import gather, refuses_missing
+from gramfit.sums.named import NamedSums
 from gramfit.support.parallel import thread_count
 
 if TYPE_CHECKING:

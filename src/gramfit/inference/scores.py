@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gramfit.estimators.solution import solve
 from gramfit.inference.residuals import Residuals, SecondPass
-from gramfit.models.solution import solve
-from gramfit.summing.sums import Sums, accumulate, plan
+from gramfit.sums.dense import Sums, accumulate, plan
 
 if TYPE_CHECKING:
     from gramfit.support.array_types import Floats

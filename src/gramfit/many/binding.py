@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from gramfit.design import Design, choose
 from gramfit.design.names import listed
 from gramfit.errors import GramfitError
-from gramfit.many.stack import Figures
-from gramfit.summing.gathering import gather
+from gramfit.estimators.stack import Figures
+from gramfit.sums.gathering import gather
 from gramfit.support.dtypes import FLOAT64
 
 if TYPE_CHECKING:

@@ -13,15 +13,15 @@ import numpy as np
 from gramfit.design import Reader, Rows, label_positions, open_with
 from gramfit.design.names import counted, listed
 from gramfit.errors import GramfitError, RowError, warn
+from gramfit.estimators.solution import solve
 from gramfit.many.binding import new_figures
 from gramfit.many.grouping import GroupedSums, sum_groups
 from gramfit.many.keys import Key, KeyCoder, as_keys, keys_of, spellings
 from gramfit.many.results import Fits, describe_aliased, describe_worst_condition
 from gramfit.models.model import Model
 from gramfit.models.remarks import describe_dropped
-from gramfit.models.solution import solve
 from gramfit.sources.levels import level_of
-from gramfit.summing.categories import warn_of_case
+from gramfit.sums.categories import warn_of_case
 from gramfit.support.frozen import json_ready
 from gramfit.support.parallel import thread_count
 
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from numpy.typing import NDArray
 
-    from gramfit.many.stack import Figures
+    from gramfit.estimators.stack import Figures
     from gramfit.sources.protocol import Block, Source
     from gramfit.support.array_types import Floats
     from gramfit.support.tables import Report

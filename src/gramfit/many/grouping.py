@@ -13,12 +13,12 @@ import numpy as np
 from gramfit.design import Design, Reader, Rows, label_positions
 from gramfit.design.names import listed
 from gramfit.errors import GramfitError, missing_value
+from gramfit.estimators.stack import MAX_LANE_WIDTH, SumsStack, record_size, sum_by_code
 from gramfit.many.binding import bind
 from gramfit.many.keys import KeyCoder, as_keys, key_names, key_order, spellings
-from gramfit.many.stack import MAX_LANE_WIDTH, SumsStack, record_size, sum_by_code
 from gramfit.sources.protocol import Block, PartitionedSource, Request, Source
-from gramfit.summing.gathering import refuses_missing
-from gramfit.summing.sums import BadValue
+from gramfit.sums.dense import BadValue
+from gramfit.sums.gathering import refuses_missing
 from gramfit.support.parallel import thread_count
 
 if TYPE_CHECKING:

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gramfit.design.choosing import own_columns
 from gramfit.design.names import unused_name
-from gramfit.errors import GramfitError
+from gramfit.sources.arguments import as_keys as as_keys
 from gramfit.sources.levels import Level, Levels, sorted_order
 
 if TYPE_CHECKING:
@@ -57,26 +56,6 @@ class KeyCoder:
             list(map(levels.values.__getitem__, part.tolist()))
             for (_, levels), part in zip(self.labels, [codes, *reversed(parts)], strict=True)
         ]
-
-
-def as_keys(by: Any, data: Any) -> Any:
-    """The argument `by`, with the forms that pandas' groupby takes turned into names or a table."""
-
-    def is_column(item: Any) -> bool:
-        is_long = isinstance(item, np.ndarray) and item.ndim == 1 and len(item) > len(by)
-        return is_long or type(item).__name__ == "Series"
-
-    if not isinstance(by, list | tuple) or not any(map(is_column, [*by[:1], *by[-1:]])):
-        return own_columns(data, by) or by
-    names = [item if isinstance(item, str) else own_columns(data, item) for item in by]
-    if all(names):
-        return names
-    if not all(map(is_column, by)):
-        raise GramfitError("by must be all names of columns or all columns of keys, not a mixture")
-    columns: dict[str, Any] = {}
-    for at, item in enumerate(by):
-        columns[unused_name(str(getattr(item, "name", None) or f"by{at}"), columns)] = item
-    return columns
 
 
 def key_names(source: Source, positions: Sequence[int]) -> list[str]:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from gramfit.design import Design
-    from gramfit.many.stack import Figures
+    from gramfit.estimators.stack import Figures
     from gramfit.support.array_types import Floats, Integers
 
 

@@ -11,18 +11,18 @@ import numpy as np
 from gramfit.design import Design, Reader, Rows
 from gramfit.design.names import counted
 from gramfit.errors import GramfitError, warn
+from gramfit.estimators.windows import Windows
 from gramfit.many.binding import bind, new_figures
 from gramfit.many.results import Fits, describe_aliased, describe_worst_condition
-from gramfit.many.windows import Windows
 from gramfit.models.remarks import describe_dropped
-from gramfit.summing.gathering import refuses_missing
-from gramfit.summing.sums import BadValue
+from gramfit.sums.dense import BadValue
+from gramfit.sums.gathering import refuses_missing
 from gramfit.support.parallel import thread_count
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from gramfit.many.stack import Figures
+    from gramfit.estimators.stack import Figures
     from gramfit.support.array_types import Floats
 
 

@@ -7,10 +7,10 @@ import os
 
 import numpy as np
 
+from gramfit.estimators.stack import N_USED, SumsStack, record_size
 from gramfit.many.binding import new_figures
 from gramfit.many.grouped import GroupedFit
 from gramfit.many.grouping import GroupedSums
-from gramfit.many.stack import N_USED, SumsStack, record_size
 from gramfit.models.saving import (
     Json,
     decode_array,

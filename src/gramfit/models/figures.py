@@ -13,15 +13,15 @@ import numpy as np
 
 from gramfit.design.names import counted, listed
 from gramfit.errors import GramfitError
+from gramfit.estimators.solution import Solution, lengths
 from gramfit.models.remarks import describe_condition, describe_dropped
-from gramfit.models.solution import Solution, lengths
 from gramfit.support.frozen import Frozen, read_only
 
 if TYPE_CHECKING:
     from gramfit.design import Design
     from gramfit.models.sandwich import Sandwich
     from gramfit.sources.levels import Level
-    from gramfit.summing.sums import Sums
+    from gramfit.sums.dense import Sums
     from gramfit.support.array_types import Floats
 
 

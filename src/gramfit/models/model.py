@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from gramfit.design.names import counted, listed
 from gramfit.errors import GramfitError, warn
+from gramfit.estimators.solution import solve
 from gramfit.models.figures import NONE_MISSING, Figures
 from gramfit.models.remarks import MAX_CONDITION, describe_dropped
-from gramfit.models.solution import solve
 from gramfit.support.frozen import json_ready
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from gramfit.inference.f_tests import Anova, Comparison, FTest
     from gramfit.inference.inflation import Inflation
     from gramfit.report.typeset import Explanation
-    from gramfit.summing.sums import Sums
+    from gramfit.sums.dense import Sums
     from gramfit.support.array_types import Floats
     from gramfit.support.tables import Report
 

@@ -16,14 +16,14 @@ from gramfit.design.names import counted, listed
 from gramfit.errors import GramfitError, warn
 from gramfit.models.model import Model, check_ridge, solved
 from gramfit.models.remarks import describe_dropped
-from gramfit.summing.named import NamedSums, coded
+from gramfit.sums.named import NamedSums, coded
 from gramfit.support.frozen import Frozen, read_only
 
 if TYPE_CHECKING:
     import os
 
     from gramfit.models.descent import Descent
-    from gramfit.summing.sums import Sums
+    from gramfit.sums.dense import Sums
     from gramfit.support.array_types import Floats
 
 

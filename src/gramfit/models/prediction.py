@@ -11,8 +11,8 @@ import numpy as np
 from gramfit.design import Reader, Rows, label_positions, open_with
 from gramfit.design.names import unused_name
 from gramfit.errors import GramfitError
-from gramfit.sources.arrays import is_pandas, is_record
-from gramfit.summing.sums import BadValue
+from gramfit.sources.arguments import as_rows
+from gramfit.sums.dense import BadValue
 from gramfit.support.parallel import count_tasks, even_slices, spread, thread_count
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ MAX_LOOKUP_CONDITION = 1e6
 
 def predict(model: Model, data: Any, interval: str | None, level: float, weights: Any) -> Floats:
     design = model._design
-    data = _as_rows(data, design.variables)
+    data = as_rows(data, design.variables)
     result = None
     if type(data) is np.ndarray and interval is weights is None:
         result = _predict_array(model, data)
@@ -153,22 +153,6 @@ class Lookup:
                 part *= values[:, None]
             fit += part
         return fit
-
-
-def _as_rows(data: Any, variables: list[str]) -> Any:
-    """One row may come as a number, as a vector with a value for each variable, or as a record."""
-    if isinstance(data, np.ndarray):
-        is_vector = data.ndim == 1 and not data.dtype.names
-        return data[None] if is_vector and len(data) == len(variables) > 1 else data
-    if isinstance(data, Real):
-        return np.array([data])
-    if isinstance(data, tuple) and is_record(data):
-        return [data]
-    if isinstance(data, list | tuple) and len(data) == len(variables) > 1:
-        return [data] if isinstance(data[0], Real | None) else data
-    if is_pandas(data) and data.ndim == 1 and variables and hasattr(data, "index"):
-        return data.to_dict() if all(name in data.index for name in variables) else data
-    return data
 
 
 def _predict_array(model: Model, x: NDArray[Any]) -> Floats | None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from gramfit.summing.sums import times_power_of_two
+from gramfit.sums.dense import times_power_of_two
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

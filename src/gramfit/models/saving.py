@@ -20,11 +20,11 @@ from gramfit.design import Design, Factor, Term
 from gramfit.design.expressions import CALLABLE, MAX_DEPTH, Expression, columns_of
 from gramfit.design.terms import check_size
 from gramfit.errors import GramfitError
+from gramfit.estimators.solution import Solution
 from gramfit.models.model import Model
 from gramfit.models.moments import Moments
 from gramfit.models.sandwich import KINDS, Sandwich
-from gramfit.models.solution import Solution
-from gramfit.summing.sums import Sums
+from gramfit.sums.dense import Sums
 from gramfit.support.files import replacing
 from gramfit.support.frozen import json_ready
 

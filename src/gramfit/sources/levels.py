@@ -23,7 +23,9 @@ class Levels:
     ISO 8601 text. Every `of_` method returns int32 positions in `values`, or -1 for missing.
     """
 
-    def __init__(self, initial: Iterable[Any] = ()) -> None:
+    def __init__(self, initial: Iterable[Any] = (), as_text: bool = False) -> None:
+        # Whether a file's cells are to be read as written, even if they look like numbers or dates.
+        self.as_text = as_text
         self._dictionary = keys.Dictionary(level_of)
         self._tables: dict[str, keys.Table] = {}  # one for each way of storing values
         # In order of discovery, which varies between runs. It may hold levels of no used row.

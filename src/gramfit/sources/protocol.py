@@ -29,6 +29,10 @@ class Field(NamedTuple):
     kind: Kind
     # How numbers were stored, which limits how closely one column can repeat others.
     dtype: np.dtype[Any] = np.dtype(np.float64)
+    # The mark that its numbers were written with, such as "%": "" for none, None if not from text.
+    unit: str | None = None
+    # Its categories in the order that its type declares, if it does.
+    order: Sequence[Any] = ()
 
 
 class Request(NamedTuple):
@@ -73,6 +77,8 @@ class Source(ABC):
     named: bool = True
     # Whether blocks are large enough to hide the interpreter's time without a `min_rows`.
     sizes_blocks: bool = False
+    # The decimal mark, if the data are text that shows one.
+    decimal: str | None = None
     # The positions in `fields` of each array that was passed beside the data. They come last.
     extra_fields: Mapping[str, range] = MappingProxyType({})
 
@@ -92,6 +98,10 @@ class Source(ABC):
 
     def explain_absence(self, name: str) -> str:
         """Why no field has this name, if the source can tell."""
+        return ""
+
+    def explain_missing(self, name: str) -> str:
+        """After a scan: which text in this column was taken for missing but may be a level."""
         return ""
 
     def is_view(self, request: Request) -> bool:

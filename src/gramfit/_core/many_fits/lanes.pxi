@@ -1,6 +1,6 @@
 # Many small fits side by side, one in each lane of a vector: their tables of moments, and merging.
 #
-# A table is that of gramfit.summing.sums.Sums without the scaling, and packed: column j starts at
+# A table is that of gramfit.sums.dense.Sums without the scaling, and packed: column j starts at
 # column_at(j) and holds its mean, its cross-products with the columns before it, and its square.
 # Column 0 is the total weight. In memory, a fit's table is part of its record.
 

@@ -1,4 +1,4 @@
-# The table of moments, as gramfit.summing.sums.Sums describes it: centring one, and merging two.
+# The table of moments, as gramfit.sums.dense.Sums describes it: centring one, and merging two.
 # Needs arrays.pxi.
 
 from libc.math cimport ldexp

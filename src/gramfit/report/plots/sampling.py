@@ -18,7 +18,7 @@ from gramfit.inference.residuals import Residuals, SecondPass, influence_of, lev
 from gramfit.inference.screening import lost_columns, screened_by
 from gramfit.sources.levels import Levels
 from gramfit.sources.protocol import Block
-from gramfit.summing.sums import BadValue
+from gramfit.sums.dense import BadValue
 from gramfit.support.parallel import thread_count
 
 if TYPE_CHECKING:

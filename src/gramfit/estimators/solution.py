@@ -10,7 +10,7 @@ import numpy as np
 
 from gramfit._core import solver
 from gramfit.errors import GramfitError
-from gramfit.summing.sums import WIDE, BadValue, Sums, times_power_of_two
+from gramfit.sums.dense import WIDE, BadValue, Sums, times_power_of_two
 from gramfit.support.parallel import spread
 
 if TYPE_CHECKING:

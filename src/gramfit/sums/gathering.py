@@ -10,8 +10,8 @@ from gramfit.design import Design, Reader, Rows
 from gramfit.design.terms import check_size
 from gramfit.errors import GramfitError
 from gramfit.sources.protocol import PartitionedSource
-from gramfit.summing.named import NamedSums
-from gramfit.summing.sums import BadValue, Sums, accumulate, merged, plan
+from gramfit.sums.dense import BadValue, Sums, accumulate, merged, plan
+from gramfit.sums.named import NamedSums
 from gramfit.support.parallel import thread_count
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def gather(
         return source.sum_partitions(work, design.data_columns)
     reader = Reader(design, source)
     if design.categories:
-        from gramfit.summing.categories import gather_by_code
+        from gramfit.sums.categories import gather_by_code
 
         return NamedSums(*gather_by_code(reader, refuse, thread_count(threads)))
 

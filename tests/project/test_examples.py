@@ -12,7 +12,7 @@ from sklearn.datasets import load_iris
 
 matplotlib.use("agg")
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 EXPECTED = {
     "advertising.py": r"y = 3 \+ 2x.*predicts sales of 11:",
     "iris.py": r"slope -0\.062.*setosa +50 +-0\.569433 +0\.798528",

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from gramfit.models.solution import solve
-from gramfit.summing.sums import BadValue, accumulate
+from gramfit.estimators.solution import solve
+from gramfit.sums.dense import BadValue, accumulate
 
 pytestmark = pytest.mark.kernel
 

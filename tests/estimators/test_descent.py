@@ -7,7 +7,7 @@ import pytest
 
 import gramfit
 
-IRIS = Path(__file__).parents[1] / "examples" / "iris.csv"
+IRIS = Path(__file__).parents[2] / "examples" / "iris.csv"
 RANDOM = np.random.default_rng(3)
 X = RANDOM.normal(size=(40, 3)) @ RANDOM.normal(size=(3, 3)) * [1, 1e3, 1e-3] + [5, 0, 1]
 Y = X @ [1, 1e-3, 1e3] + RANDOM.normal(size=40)

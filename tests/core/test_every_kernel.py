@@ -14,7 +14,7 @@ def python_on(kernel, *arguments):
     return subprocess.run(
         [sys.executable, *arguments],
         env=os.environ | {"GRAMFIT_KERNEL": kernel},
-        cwd=Path(__file__).parents[1],
+        cwd=Path(__file__).parents[2],
         capture_output=True,
         text=True,
     )

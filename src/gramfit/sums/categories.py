@@ -27,7 +27,7 @@ from gramfit.design.names import listed
 from gramfit.design.terms import check_size, level_name
 from gramfit.errors import GramfitError, warn
 from gramfit.sources.levels import Level, sort_key
-from gramfit.summing.sums import BadValue, Sums, accumulate, plan, times_power_of_two
+from gramfit.sums.dense import BadValue, Sums, accumulate, plan, times_power_of_two
 from gramfit.support.spelling import fold
 
 if TYPE_CHECKING:

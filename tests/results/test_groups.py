@@ -9,7 +9,8 @@ from oracle import ExactFit, digits
 
 import gramfit
 from gramfit import GramfitError, GramfitWarning
-from gramfit.many import grouping, stack
+from gramfit.estimators import stack
+from gramfit.many import grouping
 from gramfit.many.grouped import solved_groups
 
 

@@ -7,9 +7,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gramfit._core import windows
-from gramfit.many.stack import MAX_LANE_WIDTH, TABLE, Figures, SumsStack, sliced, sum_runs, width_of
-from gramfit.models.solution import roundings_of
-from gramfit.summing.sums import BadValue, Sums, accumulate
+from gramfit.estimators.solution import roundings_of
+from gramfit.estimators.stack import (
+    MAX_LANE_WIDTH,
+    TABLE,
+    Figures,
+    SumsStack,
+    sliced,
+    sum_runs,
+    width_of,
+)
+from gramfit.sums.dense import BadValue, Sums, accumulate
 from gramfit.support.parallel import ordered_map
 
 if TYPE_CHECKING:

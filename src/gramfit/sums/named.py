@@ -11,7 +11,7 @@ from gramfit.design.terms import Column, Design, Term, check_size, coarsest
 from gramfit.errors import GramfitError
 
 if TYPE_CHECKING:
-    from gramfit.summing.sums import Sums
+    from gramfit.sums.dense import Sums
 
 
 class NamedSums(NamedTuple):
@@ -83,7 +83,7 @@ def _joined(first: Design, second: Design) -> Design:
 
     levels = {}
     for name, found in first.levels.items():
-        from gramfit.summing.categories import distinct_levels
+        from gramfit.sums.categories import distinct_levels
 
         levels[name] = distinct_levels([*found, *second.levels[name]])
     check_size(first.terms, {name: len(found) for name, found in levels.items()})

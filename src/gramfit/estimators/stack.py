@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gramfit._core import groups
-from gramfit.models.solution import Solution, roundings_of, solve
-from gramfit.summing.sums import BadValue, Sums, accumulate
+from gramfit.estimators.solution import Solution, roundings_of, solve
+from gramfit.sums.dense import BadValue, Sums, accumulate
 from gramfit.support.parallel import checkpoint, ordered_map
 
 if TYPE_CHECKING:

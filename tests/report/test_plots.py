@@ -16,7 +16,7 @@ from gramfit.report.plots import KINDS
 
 matplotlib.use("agg")
 
-IRIS = Path(__file__).parents[1] / "examples" / "iris.csv"
+IRIS = Path(__file__).parents[2] / "examples" / "iris.csv"
 RANDOM = np.random.default_rng(8)
 X = RANDOM.normal(size=(60, 3))
 Y = X @ [1, -2, 0.5] + RANDOM.normal(size=60)

@@ -7,8 +7,19 @@ from pathlib import Path
 
 import gramfit
 
-LAYERS = ["errors", "_core", "support", "sources", "design", "summing", "models", "inference"]
-LAYERS += ["many", "report", "fitting", "linalg", "sklearn", "__init__", "cli", "__main__"]
+LAYERS = ["errors", "_core", "support", "sources", "design", "sums", "estimators"]
+LAYERS += [
+    "models",
+    "inference",
+    "many",
+    "report",
+    "fitting",
+    "linalg",
+    "sklearn",
+    "__init__",
+    "cli",
+    "__main__",
+]
 PACKAGE = Path(gramfit.__file__).parent
 
 

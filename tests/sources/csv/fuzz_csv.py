@@ -18,7 +18,7 @@ import time
 from pathlib import Path
 from unittest import mock
 
-CHECKOUT = Path(__file__).resolve().parents[1]
+CHECKOUT = Path(__file__).resolve().parents[3]
 FOLDER = CHECKOUT / "build" / "fuzz"
 MODULES = {"cpu", "keys", "csv_split", "csv_numbers", "csv_write"}
 SANITIZE = "-fsanitize=address,undefined -fno-sanitize-recover=all"

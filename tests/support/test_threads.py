@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import gramfit
-from gramfit.summing.sums import accumulate
+from gramfit.sums.dense import accumulate
 from gramfit.support.parallel import _Job, ordered_map, thread_count
 
 

@@ -21,7 +21,7 @@ import gramfit
 from gramfit.cli import main
 from gramfit.cli.arguments import build_parser
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "gramfit"]
 FIT = "fit iris.csv -y sepal_width -x sepal_length petal_length"
 FITTED = ("iris.csv", "sepal_width", ["sepal_length", "petal_length"])
