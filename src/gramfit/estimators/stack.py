@@ -108,7 +108,7 @@ class SumsStack:
         counts[0] = record[N_USED]
         sums = Sums(table, np.zeros(width, np.int64), counts, record.item(LOG_WEIGHTS))
         if at in self.apart:
-            sums.absorb(self.apart[at])
+            sums.merge(self.apart[at])
         return sums
 
     def means(self) -> Floats:

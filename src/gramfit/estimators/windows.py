@@ -130,7 +130,7 @@ class Windows:
         head = row + 1 - self.window if self.window else 0, (step - self.core_steps) * self.step
         try:
             sums = accumulate(*self._rows(step * self.step, row + 1), cross_responses=True)
-            sums.absorb(accumulate(*self._rows(*head), cross_responses=True))
+            sums.merge(accumulate(*self._rows(*head), cross_responses=True))
         except BadValue:
             raise self._first_bad_value() from None
         if sums.n_dropped:

@@ -89,7 +89,7 @@ class CellTotals:
         self._sums = [sums[0] if len(sums) == 1 else np.concatenate(sums, axis=2)]
         self._n_waiting = 0
 
-    def absorb(self, later: CellTotals) -> None:
+    def merge(self, later: CellTotals) -> None:
         self._codes += later._codes
         self._sums += later._sums
         self._n_waiting += sum(map(len, later._sums))

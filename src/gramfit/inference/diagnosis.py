@@ -174,9 +174,9 @@ class _Rows:
         self.steps = np.einsum("ij,ij->j", steps, steps)
         self.first, self.last = sequence[:1].copy(), sequence[-1:].copy()
 
-    def absorb(self, later: _Rows) -> None:
+    def merge(self, later: _Rows) -> None:
         self.parts += later.parts
-        self.spread.absorb(later.spread)
+        self.spread.merge(later.spread)
         self.steps += later.steps + np.square(later.first - self.last).sum(axis=0)
         self.first = self.first if len(self.first) else later.first
         self.last = later.last if len(later.last) else self.last

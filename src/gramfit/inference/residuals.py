@@ -30,7 +30,7 @@ NORM_TOLERANCE, TERMS_TOLERANCE = 1e-9, 1e-12
 class Part(Protocol):
     """What some consecutive rows add up to."""
 
-    def absorb(self, later: Self) -> None: ...
+    def merge(self, later: Self) -> None: ...
 
 
 Total = TypeVar("Total", bound=Part)
@@ -39,9 +39,9 @@ Total = TypeVar("Total", bound=Part)
 class Several(list[Total]):
     """Parts side by side, such as one for each response."""
 
-    def absorb(self, later: Self) -> None:
+    def merge(self, later: Self) -> None:
         for part, more in zip(self, later, strict=True):
-            part.absorb(more)
+            part.merge(more)
 
 
 class OtherRows(Exception):
@@ -171,7 +171,7 @@ class _Tally:
         if self.part is None:
             self.part = part
         elif part is not None:
-            self.part.absorb(part)
+            self.part.merge(part)
 
 
 def leverage_of(whitened: Floats) -> Floats:

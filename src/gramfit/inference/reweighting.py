@@ -96,5 +96,5 @@ class _Running:
         total.add(self.part)
         return total
 
-    def absorb(self, later: _Running) -> None:
+    def merge(self, later: _Running) -> None:
         self.total.add(later.part)

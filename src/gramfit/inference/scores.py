@@ -52,15 +52,15 @@ def score_roots(second: SecondPass, lags: int, leverage_power: float, threads: i
     whole = second.total(work, threads, min_rows)
     if lags:
         middle, whole = whole, padding()
-        whole.absorb(middle)
-        whole.absorb(padding())
+        whole.merge(middle)
+        whole.merge(padding())
     if whole.set_aside:
         extreme = np.concatenate(whole.set_aside)
         remainder, factors = _seen_from_other_rows(second, extreme, threads, min_rows)
         if remainder.min() < REMAINDER_RESOLUTION:
             return np.full((n_responses, width, width), np.nan)
         for sums, factor in zip(whole.sums, factors.T / remainder**leverage_power, strict=True):
-            sums.absorb(products_of(extreme * factor[:, None]))
+            sums.merge(products_of(extreme * factor[:, None]))
     return np.array([root_of(sums) for sums in whole.sums]) / (lags + 1) ** 0.5
 
 
@@ -97,7 +97,7 @@ class _Added:
     def __init__(self, values: Floats) -> None:
         self.values = values
 
-    def absorb(self, later: _Added) -> None:
+    def merge(self, later: _Added) -> None:
         self.values += later.values
 
 
@@ -122,13 +122,13 @@ class Stretch:
             self.heads.append(scores[: self.lags].copy("F"))
             self.tails.append(scores[-self.lags :].copy("F"))
 
-    def absorb(self, later: Stretch) -> None:
+    def merge(self, later: Stretch) -> None:
         self.set_aside += later.set_aside
         for sums, more in zip(self.sums, later.sums, strict=True):
-            sums.absorb(more)
+            sums.merge(more)
         for at, (head, tail) in enumerate(zip(later.heads, later.tails, strict=True)):
             seam = np.concatenate([self.tails[at], head])
-            self.sums[at].absorb(products_of(moving_sums(seam, self.lags + 1)))
+            self.sums[at].merge(products_of(moving_sums(seam, self.lags + 1)))
             self.heads[at] = np.concatenate([self.heads[at], head])[: self.lags]
             self.tails[at] = np.concatenate([self.tails[at], tail])[-self.lags :]
 

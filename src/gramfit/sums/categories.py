@@ -210,7 +210,7 @@ class Total:
             self.origins = part.origins
         elif part.dense.n and (part.origins != self.origins).any():
             self._move_origins(part)
-        self.dense.absorb(part.dense)
+        self.dense.merge(part.dense)
         self.missing.update(part.missing)
         for job, cell_sums in part.by_job.items():
             waiting = self._waiting[job]

@@ -173,7 +173,7 @@ class Sums:
     def copy(self) -> Sums:
         return Sums(self.table.copy(), self.exponents.copy(), self.counts.copy(), self.log_weights)
 
-    def absorb(self, other: Sums) -> None:
+    def merge(self, other: Sums) -> None:
         """Add the rows behind `other`, in place."""
         gram.merge(self.table, self.exponents, other.table, other.exponents)
         self.counts += other.counts
@@ -182,7 +182,7 @@ class Sums:
 
     def __add__(self, other: Sums) -> Sums:
         total = self.copy()
-        total.absorb(other)
+        total.merge(other)
         return total
 
 
@@ -201,7 +201,7 @@ def merged(parts: Iterable[Sums]) -> Sums | None:
         if total is None:
             total = part
         else:
-            total.absorb(part)
+            total.merge(part)
     return total
 
 
