@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gramfit.sources import open_source
 from gramfit.sources.levels import Levels
+from gramfit.sources.opening import open_source
 from gramfit.sources.protocol import Request
 
 

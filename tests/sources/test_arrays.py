@@ -9,7 +9,7 @@ from scanning import kinds, read_labels, read_numbers
 
 from gramfit import GramfitError
 from gramfit.errors import RowError
-from gramfit.sources import open_source
+from gramfit.sources.opening import open_source
 from gramfit.sources.protocol import Request
 
 X = np.arange(40.0).reshape(8, 5)

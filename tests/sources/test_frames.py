@@ -18,7 +18,7 @@ from numpy.testing import assert_array_equal
 from scanning import kinds, read_labels, read_numbers
 
 from gramfit import GramfitError
-from gramfit.sources import open_source
+from gramfit.sources.opening import open_source
 from gramfit.sources.protocol import Request
 
 NAN = np.nan
@@ -187,7 +187,7 @@ def test_polars_text(dtype):
 def test_polars_needs_no_other_package():
     script = (
         "import sys; sys.modules['pyarrow'] = sys.modules['pandas'] = None\n"
-        "import polars; from gramfit.sources import open_source\n"
+        "import polars; from gramfit.sources.opening import open_source\n"
         "assert open_source(polars.DataFrame({'x': [1]}), {'y': polars.Series([2])}).n_rows == 1"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -14,7 +14,8 @@ from scanning import kinds, read_labels, read_numbers
 import gramfit
 from gramfit import GramfitError
 from gramfit.errors import RowError
-from gramfit.sources import open_source, parquet
+from gramfit.sources import parquet
+from gramfit.sources.opening import open_source
 from gramfit.sources.protocol import Request
 
 

@@ -15,7 +15,7 @@ import numpy as np
 import gramfit
 from gramfit.cli.arguments import READING_OPTIONS, given
 from gramfit.errors import GramfitError, import_extra
-from gramfit.sources import open_source
+from gramfit.sources.opening import open_source
 from gramfit.support.files import replacing
 from gramfit.support.parallel import ordered_map, thread_count
 

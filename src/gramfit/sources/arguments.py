@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from gramfit.errors import GramfitError
-from gramfit.sources import open_source
 from gramfit.sources.arrays import is_pandas, is_record
+from gramfit.sources.opening import open_source
 from gramfit.sources.protocol import Source
 from gramfit.support.spelling import unused_name
 

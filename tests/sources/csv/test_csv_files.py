@@ -20,9 +20,9 @@ from csv_tools import opened, read, tiny_buffers
 import gramfit
 from gramfit import GramfitError
 from gramfit.errors import RowError
-from gramfit.sources import open_source
 from gramfit.sources.csv import records
 from gramfit.sources.csv.writing import write_with
+from gramfit.sources.opening import open_source
 from gramfit.sources.protocol import Request
 from gramfit.support import progress
 
