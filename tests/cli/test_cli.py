@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import datetime
 import io
 import json
 import os
@@ -19,7 +20,9 @@ import pytest
 
 import gramfit
 from gramfit.cli import main
-from gramfit.cli.arguments import build_parser
+from gramfit.cli.arguments import build_parser, parse
+from gramfit.cli.files import write_table
+from gramfit.cli.terminal import print_json
 
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "gramfit"]
@@ -224,6 +227,7 @@ def test_reading_options_and_notes(run):
         ("fit iris.csv -y species", "holds text"),
         ("fit iris.csv -f sepal_width", "y ~ x"),
         (f"{FIT} -f 'a ~ b'", "-y cannot be combined with --formula"),
+        (f"{FIT} --header --no-header", "not allowed with"),
         (f"{FIT} --frobnicate", "unrecognized"),
         (f"{FIT} --level 95", "between 0 and 1"),
         (f"{FIT} --threads 0", "threads must"),
@@ -277,13 +281,128 @@ def test_two_dashes_can_mark_a_missing_value(tmp_path, capsys):
     assert json.loads(capsys.readouterr().out)["coef"] == [3, 2]
 
 
-def test_a_key_is_not_written_as_a_formula(tmp_path, capsys):
-    keys = ["=1+1", "@SUM(A1)", "@home", "-"]
-    rows = "".join(f"{key},{x},{x * x}\n" for key in keys for x in range(3))
-    (path := tmp_path / "keys.csv").write_text(f"g,x,y\n{rows}")
-    assert main(["fit", str(path), "-y", "y", "--by", "g", "-o", "-"]) == 0
-    written = {line.split(",")[0] for line in capsys.readouterr().out.splitlines()}
-    assert written == {"g", "'=1+1", "'@SUM(A1)", "@home", "-"}
+def test_a_key_is_not_written_as_a_formula(run):
+    formulas = ["=1+1", "@SUM(A1)", "@A1", "+A1", "-A1+B1", "+1+1", "-1-1", "-e5"]
+    plain = ["-", "-5", "-0.25", "-1e-05", "a-b", "a@b"]
+    rows = "".join(f"{key},{x},{x * x}\n" for key in formulas + plain for x in range(3))
+    Path("keys.csv").write_text(f"g,+x,@y\n{rows}")
+    table = run("fit keys.csv -y @y -x +x --by g --text g -o -").columns
+    assert set(table["g"]) == {*plain, *(f"'{key}" for key in formulas)}
+    assert "'+x" in table
+    assert "'+x" in run("fit keys.csv -y @y -x +x --window 3 --text g").columns
+    assert "'@y: fitted" in run("fit keys.csv -y @y +x -x g --text g --diagnose -o -").columns
+    run("fit keys.csv -y @y +x -x g --text g --save model.json")
+    assert "'@y_prediction" in run("predict model.json keys.csv --text g").columns
+
+
+def test_keys_of_every_type_are_written(capfd):
+    keys = [-3, -0.5, True, datetime.date(2020, 1, 2), datetime.datetime(2020, 1, 2, 3, 4)]
+    write_table({"key": keys, "n": np.ones(5)}, None, 1)
+    print_json({"keys": keys})
+    *lines, as_json = capfd.readouterr().out.splitlines()
+    dates = ["2020-01-02", "2020-01-02T03:04:00"]
+    assert [line.split(",")[0] for line in lines[1:]] == ["-3", "-0.5", "True", *dates]
+    assert json.loads(as_json)["keys"] == [-3, -0.5, True, *dates]
+
+
+def shell(line):
+    line = line.replace("gramfit", shlex.join(COMMAND), 1)
+    done = subprocess.run(line, shell=True, capture_output=True, text=True)
+    return Outcome(done.returncode, done.stdout, done.stderr)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "predict model.json iris.csv -o /dev/stdout >> log",
+        f"{FIT} --by species -o /dev/fd/3 3>> log",
+        f"{FIT} --save /dev/stderr 2>> log",
+    ],
+)
+def test_a_stream_is_appended_to(run, line):
+    run(f"{FIT} --save model.json")
+    Path("log").write_text("earlier\n")
+    assert shell(f"gramfit {line}").status == 0
+    earlier, added = Path("log").read_text().split("\n", 1)
+    assert (earlier, "petal_length" in added) == ("earlier", True)
+
+
+@pytest.mark.parametrize("name", ["iris.csv", "./iris.csv", "hard.png", "soft.png", "~/iris.csv"])
+@pytest.mark.parametrize(
+    "line",
+    [f"{FIT} --save", f"{FIT} --plot", f"{FIT} --by species -o", "predict model.json iris.csv -o"],
+)
+def test_an_input_is_not_overwritten_by_any_name(run, monkeypatch, line, name):
+    monkeypatch.setenv("HOME", os.getcwd())
+    run(f"{FIT} --save model.json")
+    os.link("iris.csv", "hard.png")
+    os.symlink("iris.csv", "soft.png")
+    status, _, err = run(f"{line} {name}")
+    assert (status, "already uses" in err) == (2, True)
+    assert Path(name).expanduser().read_bytes() == (ROOT / "examples/iris.csv").read_bytes()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "fit - -y sepal_width --save iris.csv < iris.csv",
+        "predict model.json /dev/stdin -o iris.csv < iris.csv",
+        "predict model.json iris.csv >> iris.csv",
+        "corr iris.csv >> iris.csv",
+    ],
+)
+def test_an_input_is_not_overwritten_through_a_redirection(run, line):
+    run(f"{FIT} --save model.json")
+    status, _, err = shell(f"gramfit {line}")
+    assert (status, "write to another" in err) == (2, True)
+    assert Path("iris.csv").read_bytes() == (ROOT / "examples/iris.csv").read_bytes()
+
+
+def test_no_flag_silently_replaces_its_first_value():
+    [commands] = [a for a in build_parser()._actions if isinstance(a, argparse._SubParsersAction)]
+    refused = set()
+    for command, parser in commands.choices.items():
+        for action in parser._actions:
+            if action.option_strings and action.nargs != 0:
+                flag = action.option_strings[-1]
+                value = "0.5" if flag == "--level" else next(iter(action.choices or "1"))
+                try:
+                    twice = parse([command, "a", "b", flag, value, flag, value])
+                except gramfit.GramfitError as error:
+                    assert f"{flag}: give it only once" in str(error)
+                    refused.add(flag)
+                else:
+                    assert getattr(twice, action.dest) == [value, value]
+    assert {"--weights", "--formula", "--level", "--output", "--sep"} <= refused
+
+
+@pytest.mark.parametrize("flags", ["--cluster a --cluster b", "--cluster a b"])
+def test_every_cluster_is_passed_on(run, monkeypatch, flags):
+    def fit(cluster, **_):
+        raise gramfit.GramfitError(repr(cluster))
+
+    monkeypatch.setattr(gramfit, "fit", fit)
+    assert run(f"{FIT} {flags}").err == "error: ['a', 'b']\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "n_errors"),
+    [
+        (f"{FIT} >&-", 2, 1),
+        ("--help >&-", 2, 1),
+        ("predict model.json iris.csv >&-", 2, 1),
+        ("predict model.json iris.csv -o /dev/stdout >&-", 2, 1),
+        ("predict model.json iris.csv -o out.csv <&- >&- 2>&-", 0, 0),
+        ("fit - -y y <&-", 2, 1),
+        ("fit iris.csv -y nothing 2>&-", 2, 0),
+        ("fit iris.csv -y nothing 2< model.json", 2, 0),
+    ],
+)
+def test_closed_streams_give_no_traceback(run, line, status, n_errors):
+    run(f"{FIT} --save model.json")
+    outcome = shell(f"gramfit {line}")
+    assert (outcome.status, outcome.out) == (status, "")
+    assert [line[:6] for line in outcome.err.splitlines()] == ["error:"] * n_errors
 
 
 def test_ctrl_c_ends_quietly(run):

@@ -7,7 +7,6 @@ files       opening the data; writing tables and pictures
 terminal    results to standard output; notes and errors to standard error
 """
 
-import os
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -15,6 +14,7 @@ from contextlib import nullcontext
 from gramfit.cli import terminal
 from gramfit.cli.arguments import parse
 from gramfit.errors import GramfitError
+from gramfit.support import progress
 
 # A shell reports these for a process that SIGINT or SIGPIPE ended.
 INTERRUPTED, PIPE_CLOSED = 130, 141
@@ -24,11 +24,13 @@ MISTAKE = 2
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and give its exit status."""
     try:
-        terminal.tolerate_any_text()
-        arguments = parse(argv)
+        terminal.prepare_streams()
+        try:
+            arguments = parse(argv)
+        finally:
+            sys.stdout.flush()  # --help exits from inside the parser
         # NumPy and the rest load here, where Ctrl-C is handled and --help does not wait for them.
         from gramfit.cli import commands, fitting
-        from gramfit.support import progress
 
         run = fitting.fit if arguments.command == "fit" else getattr(commands, arguments.command)
         # A bar would be drawn over rows that are streaming to the same terminal.
@@ -38,18 +40,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:
-        _discard_output()
+        terminal.discard(sys.stdout)
         return PIPE_CLOSED
     except GramfitError as error:
         terminal.tell("error", str(error))
         return MISTAKE
     except OSError as error:  # such as a full disk behind standard output
         terminal.tell("error", str(error))
-        _discard_output()
+        terminal.discard(sys.stdout)
         return MISTAKE
     return 0
-
-
-def _discard_output() -> None:
-    """Python flushes standard output again as it exits, and would report the same failure."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

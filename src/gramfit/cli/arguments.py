@@ -24,9 +24,22 @@ _SWITCH: dict[str, Any] = {"action": "store_true", "default": None}
 _COLUMNS: dict[str, Any] = {"action": "extend", "nargs": "+", "metavar": "COL"}
 
 
+class _Once(argparse.Action):
+    """A flag that takes one value. Left to argparse, a second would silently replace the first."""
+
+    is_used = False
+
+    def __call__(self, _: Any, namespace: Any, value: Any, __: Any = None) -> None:
+        if self.is_used:
+            raise argparse.ArgumentError(self, "give it only once")
+        self.is_used = True
+        setattr(namespace, self.dest, value)
+
+
 class _Parser(argparse.ArgumentParser):
     def __init__(self, **settings: Any) -> None:
         super().__init__(allow_abbrev=False, **settings)
+        self.register("action", None, _Once)
         # argparse takes -999 for a value, but -1e30 and -9,99 for flags.
         self._negative_number_matcher = re.compile(r"-\.?\d")
 
@@ -80,7 +93,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("standard errors and tests").add_argument
     add("--se", metavar="KIND", help="classic (the default), HC0 to HC3, or HAC")
-    add("--cluster", metavar="COL", help="cluster the errors by this column")
+    add("--cluster", **_COLUMNS, help="cluster the errors by these columns")
     add("--lags", type=int, metavar="N", help="the lags of HAC (Newey-West) errors")
     _add_level(add)
     add("--anova", **_SWITCH, help="add the sequential analysis of variance")
@@ -155,11 +168,14 @@ def _add_reading(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "files", nargs="+", metavar="FILE", help="CSV or Parquet; - is standard input"
     )
-    add = parser.add_argument_group("reading (by default, worked out from the file)").add_argument
+    reading = parser.add_argument_group("reading (by default, worked out from the file)")
+    add = reading.add_argument
     add("--sep", help="the separator: a character, tab or space")
     add("--quote", help="the quote character; empty if there is none")
     add("--decimal", metavar="MARK", help="the decimal mark: . or ,")
-    add("--header", action=argparse.BooleanOptionalAction, help="whether the columns have names")
+    either = reading.add_mutually_exclusive_group().add_argument
+    either("--header", **_SWITCH, help="the first line holds the columns' names")
+    either("--no-header", dest="header", action="store_false", default=None, help="it holds data")
     add("--skip", type=int, metavar="N", help="the number of lines above the table")
     add("--footer", type=int, metavar="N", help="the number of lines below the table")
     add("--rows", type=int, metavar="N", help="the number of rows in the table, if more follows it")

@@ -5,12 +5,16 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import gramfit
+from gramfit._core import KERNEL, KERNELS
 from gramfit.cli.arguments import given
-from gramfit.cli.files import open_data, output, refuse_overwriting
+from gramfit.cli.files import as_cell, open_data, output, refuse_overwriting
 from gramfit.cli.terminal import Remarks, print_json
 from gramfit.design.names import unused_name
 from gramfit.errors import GramfitError
+from gramfit.many.grouped import GroupPredictor
 from gramfit.models.prediction import Predictor
+from gramfit.report.summary import correlations
+from gramfit.sources.csv.writing import write_with
 from gramfit.support.frozen import json_ready
 from gramfit.support.parallel import thread_count
 
@@ -23,21 +27,16 @@ _MOMENTS = ("names", "n", "n_dropped", "missing", "mean", "std", "cov", "corr", 
 
 
 def predict(arguments: Namespace, remarks: Remarks) -> None:
-    from gramfit.sources.csv import CsvSource
-    from gramfit.sources.csv.writing import write_with
-
-    refuse_overwriting([arguments.model], arguments.output)
+    refuse_overwriting([arguments.model, *arguments.files], arguments.output)
     model = gramfit.load(arguments.model)
     if isinstance(model, gramfit.Moments):
         model = model.fit()
     source = open_data(arguments)
-    if not isinstance(source, CsvSource):  # only CSV rows are copied to the output
-        refuse_overwriting(arguments.files, arguments.output)
     predictor = _predictor(model, source, arguments)
     kinds = ["prediction", "lower", "upper"] if arguments.interval else ["prediction"]
     prefixes = [f"{name}_" for name in model.responses] if len(model.responses) > 1 else [""]
     taken = [field.name for field in source.fields]
-    names = [unused_name(prefix + kind, taken) for kind in kinds for prefix in prefixes]
+    names = [unused_name(as_cell(prefix + kind), taken) for kind in kinds for prefix in prefixes]
     with output(arguments.output) as out:
         write_with(
             source, predictor.request, predictor, names, out, thread_count(arguments.threads)
@@ -48,16 +47,13 @@ def predict(arguments: Namespace, remarks: Remarks) -> None:
 def _predictor(model: Any, source: Source, arguments: Namespace) -> Any:
     if isinstance(model, gramfit.Model):
         return Predictor(model, source, arguments.interval, arguments.level, arguments.weights)
-    from gramfit.many.grouped import GroupPredictor
-
     if options := given(arguments, "interval", "weights"):
         raise GramfitError(f"--{next(iter(options))} does not apply to a model fitted with --by")
     return GroupPredictor(model, source)
 
 
 def corr(arguments: Namespace, remarks: Remarks) -> None:
-    from gramfit.report.summary import correlations
-
+    refuse_overwriting(arguments.files)
     options = given(arguments, "x", "weights", "missing", "threads")
     moments = gramfit.moments(open_data(arguments), **options)
     if not moments.n:
@@ -70,8 +66,6 @@ def corr(arguments: Namespace, remarks: Remarks) -> None:
 
 
 def info(arguments: Namespace, remarks: Remarks) -> None:
-    from gramfit._core import KERNEL, KERNELS
-
     print(f"gramfit {gramfit.__version__}")
     print(f"kernel: {KERNEL} (this machine runs {', '.join(KERNELS)})")
     print(f"threads: {thread_count()}")

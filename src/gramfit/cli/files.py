@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import csv
+import datetime
 import io
 import os
 import re
+import stat
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
 import gramfit
+from gramfit._core.csv_write import format_rows
 from gramfit.cli.arguments import READING_OPTIONS, given
 from gramfit.errors import GramfitError, import_extra
 from gramfit.sources.opening import open_source
@@ -30,7 +34,10 @@ IMAGE_FORMATS = ("png", "svg", "pdf", "jpg", "jpeg", "webp")
 DOTS_PER_INCH = 150
 VALUES_PER_TASK = 1 << 16
 
-_FORMULA = re.compile(r"\s*(=.|[-+@].*[(|!])", re.DOTALL)
+STANDARD_INPUT, STANDARD_OUTPUT = 0, 1
+
+# What a spreadsheet takes for a formula: = + - or @, then more, unless it is just a signed number.
+_FORMULA = re.compile(r"\s*(?![-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\Z)[-=+@－＝＋＠].", re.DOTALL)
 
 
 def open_data(arguments: Namespace) -> Source:
@@ -46,25 +53,34 @@ def output(path: str | None) -> AbstractContextManager[BinaryIO]:
 
 def refuse_overwriting(inputs: list[str], *outputs: str | None) -> None:
     """A slip of the hand must not replace the data with a model, or one result with another."""
-    taken = {os.path.realpath(path) for path in inputs}
+    taken = {_identity(path, STANDARD_INPUT) for path in inputs} - {None}
+    if _identity("-", STANDARD_OUTPUT) in taken:
+        raise GramfitError("standard output is a file that this command reads; write to another")
     for path in filter(None, outputs):
-        if os.path.realpath(path) in taken and path != "-":
+        identity = _identity(path, STANDARD_OUTPUT)
+        if identity and identity in taken:
             raise GramfitError(f"this command already uses {path}; write to another file")
-        taken.add(os.path.realpath(path))
+        taken.add(identity)
+
+
+def _identity(path: str, dash: int) -> Hashable:
+    """The same for all names of one file. None for a pipe or a device, which holds no data."""
+    path = os.path.expanduser(path)
+    try:
+        status = os.stat(dash if path == "-" else path)
+    except OSError:
+        return os.path.realpath(path)
+    return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None
 
 
 def write_table(columns: Mapping[str, Any], path: str | None, threads: int | None) -> None:
     """As CSV, with numbers that read back exactly. Lists of keys come before arrays of numbers."""
-    import csv
-
-    from gramfit._core.csv_write import format_rows
-
     keys = [values for values in columns.values() if isinstance(values, list)]
     numbers = list(columns.values())[len(keys) :]
 
     def line(cells: Iterable[Any]) -> bytes:
         text = io.StringIO()
-        csv.writer(text).writerow(map(_as_text, cells))
+        csv.writer(text).writerow(map(as_cell, cells))
         return text.getvalue().removesuffix("\r\n").encode(errors="backslashreplace")
 
     def text_of(rows: slice) -> bytes:
@@ -82,8 +98,10 @@ def write_table(columns: Mapping[str, Any], path: str | None, threads: int | Non
         out.writelines(ordered_map(text_of, tasks, thread_count(threads)))
 
 
-def _as_text(cell: Any) -> Any:
+def as_cell(cell: Any) -> Any:
     """An apostrophe keeps a spreadsheet from running a name or a key as a formula."""
+    if isinstance(cell, datetime.date):
+        return cell.isoformat()
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 

@@ -48,8 +48,8 @@ def fit(arguments: Namespace, remarks: Remarks) -> None:
     _check(arguments)
     source = files.open_data(arguments)
     _check_second_pass(arguments, source)
-    y = arguments.formula or (arguments.y[0] if len(arguments.y) == 1 else arguments.y)
-    data = {"data": source, "y": y}
+    arguments.cluster = _one_or_list(arguments.cluster)
+    data = {"data": source, "y": arguments.formula or _one_or_list(arguments.y)}
     data |= given(arguments, "x", "weights", "intercept", "missing", "threads")
     run = _by_window if arguments.window is not None else _by_group if arguments.by else _whole
     remarks.note(run(arguments, data).notes)
@@ -144,6 +144,10 @@ def _row_figures(diagnosis: Any) -> dict[str, Any]:
         for response, column in zip(diagnosis.responses, values.T, strict=True):
             columns[name if values.shape[1] == 1 else f"{response}: {name}"] = column
     return columns
+
+
+def _one_or_list(names: list[str] | None) -> Any:
+    return names[0] if names and len(names) == 1 else names
 
 
 def _as_list(extra: Any) -> list[Any]:

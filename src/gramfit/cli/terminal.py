@@ -2,12 +2,14 @@
 
 import codecs
 import io
+import json
+import os
 import re
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TextIO
 
 from gramfit.errors import GramfitWarning
 from gramfit.support.tables import printable
@@ -27,8 +29,17 @@ _KEYWORD = re.compile(
 )
 
 
-def tolerate_any_text() -> None:
-    """Let any name be printed, whatever the terminal's encoding."""
+def prepare_streams() -> None:
+    """Stand in for streams that are closed, and let any name be printed in any encoding."""
+    # In this order each takes its own descriptor, which a data file would otherwise get.
+    # Standard output cannot be written, so that results that have nowhere to go are an error.
+    for name, mode, access in [
+        ("stdin", "r", os.O_RDONLY),
+        ("stdout", "w", os.O_RDONLY),
+        ("stderr", "w", os.O_WRONLY),
+    ]:
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, access), mode, closefd=False))
     codecs.register_error("gramfit", _respell)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -36,13 +47,19 @@ def tolerate_any_text() -> None:
 
 
 def tell(kind: str, message: str) -> None:
-    print(f"{kind}: {printable(_KEYWORD.sub(_as_flag, message))}", file=sys.stderr)
+    try:
+        print(f"{kind}: {printable(_KEYWORD.sub(_as_flag, message))}", file=sys.stderr, flush=True)
+    except OSError:
+        discard(sys.stderr)
+
+
+def discard(stream: TextIO) -> None:
+    """Python flushes a stream again as it exits, and would report the same failure."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def print_json(values: dict[str, Any]) -> None:
-    import json
-
-    print(json.dumps(values, allow_nan=False))
+    print(json.dumps(values, allow_nan=False, default=lambda date: date.isoformat()))
 
 
 class Remarks:
