@@ -10,7 +10,9 @@ import numpy as np
 from gramfit._core import groups
 from gramfit.errors import GramfitError
 from gramfit.estimators.solution import solve
+from gramfit.estimators.stacked import solve_stack
 from gramfit.sums.dense import BadValue, Sums, accumulate, merged, plan
+from gramfit.sums.stacked import MANY_VALUES, MAX_LANE_WIDTH, SumsStack, sum_runs
 from gramfit.support.parallel import even_slices, ordered_map, thread_count
 
 if TYPE_CHECKING:
@@ -157,8 +159,6 @@ def _sum_blocks(a: Array, b: Array) -> Sums:
 
 
 def _solve_stack(a: Array, b: Array, rcond: float | None) -> Answer:
-    from gramfit.estimators.stack import MANY_VALUES, MAX_LANE_WIDTH
-
     try:
         shape = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     except ValueError:
@@ -200,19 +200,17 @@ def _solve_stack(a: Array, b: Array, rcond: float | None) -> Answer:
 
 def _solve_lanes(a: Array, b: Array, rcond: float | None) -> tuple[Answer, NDArray[np.bool_]]:
     """The answers for a 3-D stack, and which problems need NumPy to settle their rank."""
-    from gramfit.estimators.stack import Figures, SumsStack, sum_runs
-
     (count, m, n), k = a.shape, b.shape[2]
     stack = SumsStack.zeros(1 + n + k, count)
     if sum_runs([a.reshape(-1, n), b.reshape(-1, k)], None, m, stack):
         raise _not_finite(a, b)
-    figures = Figures(count, False, [a.dtype if rcond is None else FLOAT64] * n, k)
     factors = np.empty((n, n + k, count))
-    stack.solve(figures, 1, factors)
-    x, s = figures.coef, groups.singular_values(factors)
+    dtypes = [a.dtype] * n if rcond is None else None
+    found = solve_stack(stack, k, False, 0.0, dtypes, factors=factors)
+    x, s = found.coef, groups.singular_values(factors)
     ranks, unsure = _settle(factors.transpose(2, 0, 1), x, s, rcond)
     with np.errstate(over="ignore"):
-        rss = np.where(ranks[:, None] == n, figures.sigma**2 * (m - n), np.nan)
+        rss = np.where(ranks[:, None] == n, found.sigma**2 * (m - n), np.nan)
     return (x, rss, ranks, s), unsure
 
 

@@ -9,9 +9,9 @@ from oracle import ExactFit, digits
 
 import gramfit
 from gramfit import GramfitError, GramfitWarning
-from gramfit.estimators import stack
 from gramfit.many import grouping
 from gramfit.many.grouped import solved_groups
+from gramfit.sums import stacked as stack
 
 
 @pytest.fixture

@@ -82,7 +82,7 @@ cdef tuple subdivide(cnp.ndarray old_cells, uint64_t n_old_cells, cnp.ndarray co
     return cell_array, first_array[:n_cells]
 
 
-cdef struct Job:
+cdef struct CellRows:
     Py_ssize_t n_rows
     const int32_t* cells
     const double* weights  # NULL stands for ones, here and below
@@ -97,23 +97,25 @@ cdef inline vec load_or_ones(const double* values, Py_ssize_t start, int count) 
     return vload(values + start) if count == LANES else vload_first(values + start, count)
 
 
-cdef inline void add_tile(const Job* job, Py_ssize_t start, int count, bint scaled) noexcept nogil:
+cdef inline void add_tile(
+    const CellRows* rows, Py_ssize_t start, int count, bint scaled
+) noexcept nogil:
     """Add up to LANES rows, turned so that each vector holds one row."""
     cdef vec[LANES] tile
     cdef dd scales, term
     cdef double* sums
     cdef int i
     for i in range(LANES):
-        tile[i] = load_or_ones(job.columns[i], start, count)
+        tile[i] = load_or_ones(rows.columns[i], start, count)
     vtranspose(tile)
     if scaled:
         scales = two_product(
-            load_or_ones(job.weights, start, count), load_or_ones(job.multiplier, start, count)
+            load_or_ones(rows.weights, start, count), load_or_ones(rows.multiplier, start, count)
         )
     for i in range(count):
-        if job.cells[start + i] < 0:
+        if rows.cells[start + i] < 0:
             continue
-        sums = job.sums + <Py_ssize_t> job.cells[start + i] * 2 * LANES
+        sums = rows.sums + <Py_ssize_t> rows.cells[start + i] * 2 * LANES
         term = dd_of(tile[i], vsplat(-0.0))  # adding -0 costs nothing
         if scaled:
             term = two_product(tile[i], vsplat(vlane(scales.hi, i)))
@@ -123,16 +125,16 @@ cdef inline void add_tile(const Job* job, Py_ssize_t start, int count, bint scal
         vstore(sums + LANES, term.lo)
 
 
-cdef void add_rows(Job job) noexcept nogil:
-    cdef Py_ssize_t n_whole = job.n_rows // LANES, tile
-    if job.weights or job.multiplier:
+cdef void add_rows(CellRows rows) noexcept nogil:
+    cdef Py_ssize_t n_whole = rows.n_rows // LANES, tile
+    if rows.weights or rows.multiplier:
         for tile in range(n_whole):
-            add_tile(&job, tile * LANES, LANES, True)
+            add_tile(&rows, tile * LANES, LANES, True)
     else:
         for tile in range(n_whole):
-            add_tile(&job, tile * LANES, LANES, False)
-    if job.n_rows % LANES:
-        add_tile(&job, n_whole * LANES, job.n_rows % LANES, True)
+            add_tile(&rows, tile * LANES, LANES, False)
+    if rows.n_rows % LANES:
+        add_tile(&rows, n_whole * LANES, rows.n_rows % LANES, True)
 
 
 def sum_by_cell(
@@ -142,26 +144,26 @@ def sum_by_cell(
 
     `cells` is as `number_cells` gives it. The others are contiguous float64, or None for ones.
     """
-    cdef Job job
+    cdef CellRows rows
     cdef Py_ssize_t n_columns = len(columns), first, count, i, part
-    job.n_rows = len(cells)
-    job.cells = <const int32_t*> vector_of(cells, cnp.NPY_INT32, job.n_rows)
-    job.weights = <const double*> vector_of(weights, cnp.NPY_FLOAT64, job.n_rows)
-    job.multiplier = <const double*> vector_of(multiplier, cnp.NPY_FLOAT64, job.n_rows)
+    rows.n_rows = len(cells)
+    rows.cells = <const int32_t*> vector_of(cells, cnp.NPY_INT32, rows.n_rows)
+    rows.weights = <const double*> vector_of(weights, cnp.NPY_FLOAT64, rows.n_rows)
+    rows.multiplier = <const double*> vector_of(multiplier, cnp.NPY_FLOAT64, rows.n_rows)
     keep_alive = []
-    job.sums = scratch(keep_alive, n_cells * 2 * LANES)
+    rows.sums = scratch(keep_alive, n_cells * 2 * LANES)
     result = new_zeros(3, n_cells, 2, n_columns)
     cdef double* out = doubles(result)
     for first in range(0, n_columns, LANES):
         count = min(n_columns - first, <Py_ssize_t> LANES)
         for i in range(LANES):
             column = columns[first + i] if i < count else None
-            job.columns[i] = <const double*> vector_of(column, cnp.NPY_FLOAT64, job.n_rows)
+            rows.columns[i] = <const double*> vector_of(column, cnp.NPY_FLOAT64, rows.n_rows)
         with nogil:
-            memset(job.sums, 0, n_cells * 2 * LANES * sizeof(double))
-            add_rows(job)
+            memset(rows.sums, 0, n_cells * 2 * LANES * sizeof(double))
+            add_rows(rows)
             for part in range(2 * n_cells):
-                vstore_first(out + part * n_columns + first, vload(job.sums + part * LANES), count)
+                vstore_first(out + part * n_columns + first, vload(rows.sums + part * LANES), count)
     return result
 
 
@@ -179,23 +181,104 @@ cdef inline void store_pair(
     vstore_first(hi + to_low, value.lo, count)
 
 
-def merge_by_cell(cnp.ndarray cells, Py_ssize_t n_cells, cnp.ndarray parts):
-    """Add up those rows of `parts`, results of `sum_by_cell`, that belong to the same cell."""
+cdef int check_cells(cnp.ndarray cells, Py_ssize_t n_cells) except -1:
+    if cells.max(initial=-1) >= n_cells:
+        raise IndexError("there is no such cell")
+    return 0
+
+
+def merge_into(cnp.ndarray totals, cnp.ndarray targets, cnp.ndarray parts):
+    """Add parts[i] to totals[targets[i]], in place and in order; a negative target skips its part.
+
+    `totals` and `parts` are as `sum_by_cell` gives them. The int32 targets may repeat.
+    """
+    if totals.ndim != 3 or (<object> totals).shape[1:] != (<object> parts).shape[1:]:
+        raise ValueError("the parts do not match the totals")
+    if totals.shape[1] != 2 or not cnp.PyArray_ISWRITEABLE(totals):
+        raise ValueError("expected writable totals, in high and low parts")
     cdef Py_ssize_t n_rows = parts.shape[0], width = parts.shape[2], row, left
-    cdef const int32_t* cell_of = <const int32_t*> vector_of(cells, cnp.NPY_INT32, n_rows)
+    cdef const int32_t* cell_of = <const int32_t*> vector_of(targets, cnp.NPY_INT32, n_rows)
+    check_cells(targets, totals.shape[0])
     cdef const double* part = doubles(parts)
-    result = new_zeros(3, n_cells, 2, width)
-    cdef double* totals = doubles(result)
+    cdef double* out = doubles(totals)
     cdef double* total
     cdef dd added
     with nogil:
         for row in range(n_rows):
-            left = width
+            left = width if cell_of[row] >= 0 else 0
             while left > 0:
-                total = totals + cell_of[row] * 2 * width + width - left
+                total = out + <Py_ssize_t> cell_of[row] * 2 * width + width - left
                 added = load_pair(part + row * 2 * width + width - left, width, left)
                 store_pair(total, width, dd_add(load_pair(total, width, left), added), left)
                 left -= LANES
+
+
+def merge_by_cell(cnp.ndarray cells, Py_ssize_t n_cells, cnp.ndarray parts):
+    """Add up those rows of `parts`, results of `sum_by_cell`, that belong to the same cell."""
+    totals = new_zeros(3, n_cells, 2, parts.shape[2])
+    merge_into(totals, cells, parts)
+    return totals
+
+
+cdef inline void add_pair_products(
+    const vec* columns, Py_ssize_t k, const int32_t* cells, int count, dd* sums, Py_ssize_t size
+) noexcept nogil:
+    """Add the exact products of `count` rows, one in each lane, to their cells' `size` vectors."""
+    cdef vec[LANES] highs, lows
+    cdef Py_ssize_t i = 0, j = 0, part
+    cdef dd product
+    cdef dd* total
+    cdef int lane
+    for part in range(size):
+        for lane in range(LANES):
+            product = two_product(columns[i], columns[min(j, k - 1)])  # past the last pair, padding
+            highs[lane], lows[lane] = product.hi, product.lo
+            i += 1
+            if i > min(j, k - 1):
+                i, j = 0, j + 1
+        vtranspose(highs)
+        vtranspose(lows)
+        for lane in range(count):
+            if cells[lane] >= 0:
+                total = sums + cells[lane] * size + part
+                total[0] = dd_add(total[0], dd_of(highs[lane], lows[lane]))
+
+
+def products_by_cell(
+    cnp.ndarray cells, Py_ssize_t n_cells, cnp.ndarray rows, cnp.ndarray multiplier
+):
+    """Each cell's sum of multiplier² z zᵀ, over the rows z of a column-major float64 array.
+
+    The result is as `sum_by_cell` gives it, with the lower triangle packed row by row.
+    """
+    cdef Py_ssize_t n_rows = rows.shape[0], k = rows.shape[1], n_pairs = k * (k + 1) // 2
+    cdef Py_ssize_t size = round_up(n_pairs, LANES) // LANES, start = 0, j, cell
+    cdef const int32_t* cell_of = <const int32_t*> vector_of(cells, cnp.NPY_INT32, n_rows)
+    cdef const double* scales = <const double*> vector_of(multiplier, cnp.NPY_FLOAT64, n_rows)
+    cdef const double* data = doubles(rows.T)
+    check_cells(cells, n_cells)
+    keep_alive = []
+    cdef vec* columns = <vec*> scratch(keep_alive, k * LANES)
+    cdef dd* sums = <dd*> scratch(keep_alive, n_cells * size * 2 * LANES)
+    result = new_zeros(3, n_cells, 2, n_pairs)
+    cdef double* out = doubles(result)
+    cdef vec scale
+    cdef int count
+    with nogil:
+        memset(sums, 0, n_cells * size * sizeof(dd))
+        while start < n_rows:
+            count = min(n_rows - start, <Py_ssize_t> LANES)
+            scale = load_or_ones(scales, start, count)
+            for j in range(k):
+                columns[j] = scale * load_or_ones(data + j * n_rows, start, count)
+            add_pair_products(columns, k, cell_of + start, count, sums, size)
+            start += LANES
+        for cell in range(n_cells):
+            for j in range(size):
+                store_pair(
+                    out + cell * 2 * n_pairs + j * LANES, n_pairs, sums[cell * size + j],
+                    n_pairs - j * LANES,
+                )
     return result
 
 

@@ -1,11 +1,22 @@
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol, type_check_only
 
 import numpy as np
 from numpy.typing import NDArray
 
 _Floats = NDArray[np.float64]
 _Integers = NDArray[np.int64]
+
+@type_check_only
+class RegressionLike(Protocol):
+    @property
+    def roundings(self) -> _Floats: ...
+    @property
+    def n_responses(self) -> int: ...
+    @property
+    def intercept(self) -> bool: ...
+    @property
+    def ridge(self) -> float: ...
 
 def size_of_record(width: int) -> int: ...
 def sum_by_code(
@@ -24,12 +35,13 @@ def merge(
 ) -> None: ...
 def solve(
     records: _Floats,
-    width: int,
-    intercept: bool,
-    roundings: _Floats,
-    start: int,
-    stop: int,
-    figures: _Floats,
-    factors: _Floats | None,
+    regression: RegressionLike,
+    fits: range,
+    *,
+    values: _Floats | None = None,
+    factors: _Floats | None = None,
+    squares: _Floats | None = None,
+    unwhiten: _Floats | None = None,
 ) -> float: ...
+def cholesky(products: _Floats, k: int) -> _Floats: ...
 def singular_values(factors: _Floats) -> _Floats: ...

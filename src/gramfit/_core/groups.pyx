@@ -155,11 +155,21 @@ def sum_runs(list columns, weights, Py_ssize_t length, cnp.ndarray records):
     return None if stager.saw_bad_value else stager.saw_missing
 
 
+cdef inline int count_distinct(const int64_t* values, int most) noexcept nogil:
+    """How many values come before the first that repeats an earlier one."""
+    cdef int i, j
+    for j in range(1, most):
+        for i in range(j):
+            if values[i] == values[j]:
+                return j
+    return most
+
+
 def merge(
     cnp.ndarray totals, cnp.ndarray targets, cnp.ndarray parts, cnp.ndarray sources,
     Py_ssize_t width,
 ):
-    """Add parts[sources] to totals[targets]. No target may stand twice."""
+    """Add parts[sources] to totals[targets], in order."""
     cdef double* total_data = records_of(totals, width)
     cdef const double* part_data = records_of(parts, width)
     cdef const int64_t* target = integers(targets)
@@ -175,9 +185,10 @@ def merge(
     cdef vec* part = total + size
     cdef Writing[<int> LANES] total_lanes
     cdef Reading[<int> LANES] part_lanes
-    cdef int lane
+    cdef int lane, n_lanes
     with nogil:
         while first < count:
+            n_lanes = count_distinct(target + first, min(count - first, <Py_ssize_t> LANES))
             for lane in range(LANES):
                 at = min(first + lane, count - 1)
                 total_lanes[lane] = total_data + target[at] * size
@@ -189,8 +200,8 @@ def merge(
             gather(<const double**> total_lanes, 0, size, total)
             gather(part_lanes, 0, size, part)
             merge_records(total, part, width, <dd*> (part + size))
-            scatter(total, size, total_lanes, min(count - first, <Py_ssize_t> LANES))
-            first += LANES
+            scatter(total, size, total_lanes, n_lanes)
+            first += n_lanes
 
 
 cdef inline void store_lanes(
@@ -201,41 +212,125 @@ cdef inline void store_lanes(
         vstore_first(out + i * stride, values[i], n_lanes)
 
 
-def solve(
-    cnp.ndarray records, Py_ssize_t width, bint intercept, cnp.ndarray roundings,
-    Py_ssize_t start, Py_ssize_t stop, cnp.ndarray figures, cnp.ndarray factors,
-):
-    """Solve records[start:stop] into those columns of `figures`; return the worst condition number.
-
-    `factors`, if given, receives each [R | effects] likewise, along its last axis.
-    """
-    cdef const double* data = records_of(records, width)
-    cdef Py_ssize_t n_groups = records.shape[0], size = record_size(width)
-    cdef Solver solver
-    keep_alive = []
-    open_solver(&solver, width, intercept, roundings, keep_alive)
-    cdef Py_ssize_t factor_size = 0 if factors is None else solver.n_regressors * (width - 1)
-    if (not 0 <= start <= stop <= n_groups or figures.size != solver.n_figures * n_groups
-            or (factors is not None and factors.size != factor_size * n_groups)):
+cdef double* output_of(cnp.ndarray array, Py_ssize_t size, Py_ssize_t n_fits) except? NULL:
+    """The memory of an array with `size` numbers for each fit; NULL for None."""
+    if array is None:
+        return NULL
+    if array.size != size * n_fits:
         raise ValueError("the outputs do not match the records")
-    cdef double* figure_data = doubles(figures)
-    cdef double* factor_data = figure_data if factors is None else doubles(factors)
-    cdef vec* record = vector_scratch(keep_alive, size + solver.n_figures + factor_size)
+    return doubles(array)
+
+
+cdef void read_squares(const LaneSolver* solver, const dd* table, vec* out) noexcept nogil:
+    """(3, m): the residual, explained and total sums of squares of a swept table."""
+    cdef Py_ssize_t first = 1 + solver.n_regressors, m = solver.width - first, r
+    cdef dd residual, total
+    for r in range(m):
+        residual, total = table[column_at(first + r) + first + r], solver.totals[first + r]
+        out[r], out[2 * m + r] = residual.hi, total.hi
+        out[m + r] = vmax(dd_sub(total, residual).hi, vsplat(0))
+
+
+cdef void read_unwhiten(const LaneSolver* solver, const dd* table, vec* out) noexcept nogil:
+    """(k, k): column j turns the terms into the residual of term j, at unit length."""
+    cdef Py_ssize_t first = not solver.intercept, k = solver.n_regressors + 1 - first, i, j
+    cdef const dd* column
+    cdef vec scale
+    for j in range(k):
+        column = table + column_at(first + j) + first
+        scale = whitening_scale(solver, table, first + j)
+        for i in range(k):
+            out[i * k + j] = vsplat(0) - column[i].hi * scale if i < j else vsplat(0)
+        out[j * k + j] = scale
+
+
+def solve(
+    cnp.ndarray records, regression, fits, *, cnp.ndarray values=None, cnp.ndarray factors=None,
+    cnp.ndarray squares=None, cnp.ndarray unwhiten=None,
+):
+    """Solve the records in the range `fits`, and return their worst condition number.
+
+    Each output that is given is written, with the fits along its last axis. `factors` is each
+    [R | effects], and the others are as in gramfit.estimators.stacked.StackedSolution.
+    """
+    cdef LaneSolver solver
+    keep_alive = []
+    open_solver(&solver, regression, keep_alive)
+    cdef const double* data = records_of(records, solver.width)
+    cdef Py_ssize_t n_fits = records.shape[0], start = fits.start, stop = fits.stop
+    if not 0 <= start <= stop <= n_fits:
+        raise IndexError("there is no such record")
+    cdef Py_ssize_t size = record_size(solver.width), p = solver.n_regressors
+    cdef Py_ssize_t factor_size = p * (solver.width - 1), n_squares = 3 * (solver.width - 1 - p)
+    cdef Py_ssize_t unwhiten_size = (solver.intercept + p) * (solver.intercept + p)
+    cdef double* value_data = output_of(values, solver.n_results, n_fits)
+    cdef double* factor_data = output_of(factors, factor_size, n_fits)
+    cdef double* square_data = output_of(squares, n_squares, n_fits)
+    cdef double* unwhiten_data = output_of(unwhiten, unwhiten_size, n_fits)
+    cdef vec* record = vector_scratch(keep_alive, size + solver.n_results)
     cdef vec* results = record + size
+    cdef vec* extra = vector_scratch(keep_alive, max(factor_size, n_squares, unwhiten_size))
     cdef vec worst = vsplat(0)
     cdef int n_lanes
-    if factor_size:
-        solver.triangle = results + solver.n_figures
+    if factor_data:
+        solver.triangle = extra
     with nogil:
         while start < stop:
             n_lanes = min(stop - start, <Py_ssize_t> LANES)
             gather_run(data, start, stop, size, record)
             solve_exactly(&solver, record, vless(vsplat(0), record[N_USED]), results)
             worst = vmax(solver.condition, worst)
-            store_lanes(results, solver.n_figures, figure_data + start, n_groups, n_lanes)
-            store_lanes(solver.triangle, factor_size, factor_data + start, n_groups, n_lanes)
+            if value_data:
+                store_lanes(results, solver.n_results, value_data + start, n_fits, n_lanes)
+            if factor_data:
+                store_lanes(extra, factor_size, factor_data + start, n_fits, n_lanes)
+            if square_data:
+                read_squares(&solver, table_in(record), extra)
+                store_lanes(extra, n_squares, square_data + start, n_fits, n_lanes)
+            if unwhiten_data:
+                read_unwhiten(&solver, table_in(record), extra)
+                store_lanes(extra, unwhiten_size, unwhiten_data + start, n_fits, n_lanes)
             start += LANES
     return largest_lane(worst)
+
+
+def cholesky(cnp.ndarray products, Py_ssize_t k):
+    """(k, k, count): upper factors of `by_code.products_by_cell`, with zeros in singular rows."""
+    cdef Py_ssize_t n_pairs = column_at(k), count = products.shape[0], first = 0, i, j, at
+    if products.size != count * 2 * n_pairs:
+        raise ValueError("the products are not those of k columns")
+    cdef const double* data = doubles(products)
+    cdef LaneSolver solver
+    keep_alive = []
+    cdef double* roundings = scratch(keep_alive, k)
+    for j in range(k):
+        roundings[j] = FLOAT64_ROUNDING
+    solver.intercept, solver.ridge, solver.roundings = False, 0, roundings
+    allocate_solver(&solver, k, 0, keep_alive)
+    solver.triangle = vector_scratch(keep_alive, k * k)
+    cdef dd* table = <dd*> vector_scratch(keep_alive, 2 * column_at(k + 1))
+    cdef double* entry
+    result = new_zeros(3, k, k, count)
+    cdef double* out = doubles(result)
+    cdef int lane
+    with nogil:
+        while first < count:
+            memset(table, 0, column_at(k + 1) * sizeof(dd))
+            for lane in range(min(count - first, <Py_ssize_t> LANES)):
+                at = (first + lane) * 2 * n_pairs
+                for j in range(k):
+                    for i in range(j + 1):
+                        entry = <double*> (table + column_at(j + 1) + i + 1) + lane
+                        entry[0], entry[LANES] = data[at], data[at + n_pairs]
+                        at += 1
+            prepare(True, &solver, table, k, k + 1)
+            for j in range(1, k + 1):
+                sweep(True, &solver, table, j, k, k + 1)
+            store_lanes(
+                solver.triangle, k * k, out + first, count, min(count - first, <Py_ssize_t> LANES)
+            )
+            first += LANES
+    return result
 
 
 def singular_values(cnp.ndarray factors):

@@ -15,7 +15,7 @@ include "many_fits/lane_solver.pxi"
 
 cdef struct Roller:
     Stager stager
-    Solver solver
+    LaneSolver solver
     Py_ssize_t step
     Py_ssize_t head_rows  # of a step's first window; each later one has a row less
     Py_ssize_t first_fitted  # row
@@ -33,7 +33,7 @@ cdef struct Roller:
     vec* row
     vec* shift
     dd* point
-    vec* figures  # step × n_figures
+    vec* results  # step × n_results
     char* is_doubtful  # for each window
     vec worst_condition
     bint saw_aliased
@@ -73,15 +73,15 @@ cdef inline void note_aliased(Roller* roller, vec wanted, Py_ssize_t p) noexcept
 cdef void choose_shift(Roller* roller) noexcept nogil:
     """The core's means, or else the first row of the tail that is in use."""
     cdef const dd* core = table_in(roller.core)
-    cdef vec lacking = vequal(core[0].hi, vsplat(0))
+    cdef vec is_unset = vequal(core[0].hi, vsplat(0))
     cdef Py_ssize_t width = roller.stager.width, size = roller.stager.row_size, i = 0, j
     for j in range(1, width):
         roller.shift[j] = core[column_at(j)].hi if roller.solver.intercept else vsplat(0)
-    while roller.solver.intercept and vany(lacking) and i < roller.step:
+    while roller.solver.intercept and vany(is_unset) and i < roller.step:
         gather(roller.tails, i * size, size, roller.row)
         for j in range(1, width):
-            roller.shift[j] = vselect(lacking, roller.row[j], roller.shift[j])
-        lacking = vand(lacking, vequal(roller.row[0], vsplat(0)))
+            roller.shift[j] = vselect(is_unset, roller.row[j], roller.shift[j])
+        is_unset = vand(is_unset, vequal(roller.row[0], vsplat(0)))
         i += 1
 
 
@@ -161,7 +161,7 @@ cdef inline bint roll_plain(Roller* roller, Py_ssize_t p, Py_ssize_t width) noex
         wanted = is_wanted(roller, i, n_used)
         solve_lanes(
             False, &roller.solver, table, n_used, wanted,
-            roller.figures + i * roller.solver.n_figures, p, width,
+            roller.results + i * roller.solver.n_results, p, width,
         )
         fine = vor(plain_suffices(&roller.solver, table, p, width), vnot(wanted))
         roller.is_doubtful[i] = not vall(vand(fine, vequal(table[0].hi, table[0].hi)))
@@ -203,7 +203,7 @@ cdef void roll_exactly(Roller* roller) noexcept nogil:
     cdef Py_ssize_t width = roller.stager.width, size = record_size(width), last = roller.step - 1
     cdef Py_ssize_t first = 0, stop = roller.step, i
     cdef vec* heads = roller.heads_and_core
-    cdef vec* figures
+    cdef vec* results
     cdef vec is_extreme, wanted
     while not roller.is_doubtful[first]:
         first += 1
@@ -225,25 +225,25 @@ cdef void roll_exactly(Roller* roller) noexcept nogil:
             mark_underflow(&roller.stager, table_in(roller.whole))
             is_extreme = vnot(vequal(roller.whole[TABLE], roller.whole[TABLE]))
             wanted = vand(is_wanted(roller, i, roller.whole[N_USED]), vnot(is_extreme))
-            figures = roller.figures + i * roller.solver.n_figures
-            solve_exactly(&roller.solver, roller.whole, wanted, figures)
-            figures[0] = or_nan(is_extreme, figures[0])
+            results = roller.results + i * roller.solver.n_results
+            solve_exactly(&roller.solver, roller.whole, wanted, results)
+            results[0] = or_nan(is_extreme, results[0])
             roller.saw_extreme |= vany(is_extreme)
             roller.worst_condition = vmax(roller.solver.condition, roller.worst_condition)
             note_aliased(roller, wanted, roller.solver.n_regressors)
 
 
-cdef void write_figures(const Roller* roller, Py_ssize_t first_row, double* out) noexcept nogil:
-    """From a vector across steps for each window, to a run of rows for each figure."""
-    cdef Py_ssize_t n_figures = roller.solver.n_figures, n_rows = roller.stager.columns.n_rows
-    cdef Py_ssize_t step = roller.step, figure, i, row, count
+cdef void write_results(const Roller* roller, Py_ssize_t first_row, double* out) noexcept nogil:
+    """From a vector across steps for each window, to a run of rows for each result."""
+    cdef Py_ssize_t n_results = roller.solver.n_results, n_rows = roller.stager.columns.n_rows
+    cdef Py_ssize_t step = roller.step, result, i, row, count
     cdef vec[<int> LANES] square
     cdef int lane
-    for figure in range(n_figures):
+    for result in range(n_results):
         i = 0
         while i < step:
             for lane in range(LANES):
-                square[lane] = roller.figures[(i + lane) * n_figures + figure]
+                square[lane] = roller.results[(i + lane) * n_results + result]
             vtranspose(square)
             for lane in range(LANES):
                 row = first_row + lane * step + i
@@ -259,19 +259,19 @@ cdef void write_figures(const Roller* roller, Py_ssize_t first_row, double* out)
 cdef int allocate(Roller* roller, list keep_alive) except -1:
     cdef Py_ssize_t width = roller.stager.width, row_size = roller.stager.row_size
     cdef Py_ssize_t step = roller.step, size = record_size(width)
-    cdef Py_ssize_t n_figures = round_up(step, LANES) * roller.solver.n_figures
+    cdef Py_ssize_t n_results = round_up(step, LANES) * roller.solver.n_results
     cdef double[<int> LANES] first_rows
     cdef int lane
     roller.head_stage = scratch(keep_alive, (2 * LANES * step + roller.head_rows) * row_size)
     roller.tail_stage = roller.head_stage + (LANES * step + roller.head_rows) * row_size
     roller.heads_and_core = vector_scratch(keep_alive, step * size)
-    roller.core = vector_scratch(keep_alive, 3 * size + 2 * row_size + 2 * width + n_figures)
+    roller.core = vector_scratch(keep_alive, 3 * size + 2 * row_size + 2 * width + n_results)
     roller.tail = roller.core + size
     roller.whole = roller.tail + size
     roller.row = roller.whole + size
     roller.shift = roller.row + row_size
     roller.point = <dd*> (roller.shift + row_size)
-    roller.figures = <vec*> (roller.point + width)
+    roller.results = <vec*> (roller.point + width)
     roller.is_doubtful = <char*> scratch(keep_alive, step)
     memset(roller.core, 0, size * sizeof(vec))
     for lane in range(LANES):
@@ -282,32 +282,33 @@ cdef int allocate(Roller* roller, list keep_alive) except -1:
     return 0
 
 
-def roll(
-    list columns, weights, bint intercept, cnp.ndarray roundings,
-    Py_ssize_t window, Py_ssize_t step,
-    cnp.ndarray cores, Py_ssize_t first_fitted, Py_ssize_t min_rows, cnp.ndarray figures,
-    Py_ssize_t first_step, Py_ssize_t stop_step,
-):
-    """Fill the columns of `figures` for the windows that end in these steps, LANES at a time.
+def roll(windows, steps, *, cnp.ndarray cores, cnp.ndarray values):
+    """Fill the columns of `values` for the windows that end in a range of steps, LANES at a time.
 
-    The core of a step is the `window // step - 1` steps before it, or all of them if `window` is 0;
-    `cores` is None if that is none. Returns (the worst condition number, whether a term was
-    aliased, a window extreme, a value missing); or None if a value is bad.
+    `windows` is a gramfit.estimators.windows.Windows. The core of a step is the
+    `window // step - 1` steps before it, or all of them if `window` is 0; `cores` is None if that
+    is none. Returns (the worst condition number, whether a term was aliased, whether a window was
+    extreme); or None if a value is bad.
     """
     cdef Roller roller
     keep_alive = []
-    open_stager(&roller.stager, columns, weights, keep_alive)
+    open_stager(&roller.stager, windows.columns, windows.weights, keep_alive)
+    open_solver(&roller.solver, windows.regression, keep_alive)
     cdef Py_ssize_t width = roller.stager.width, n_rows = roller.stager.columns.n_rows, row, start
-    open_solver(&roller.solver, width, intercept, roundings, keep_alive)
+    cdef Py_ssize_t window = windows.window, step = windows.step
+    cdef Py_ssize_t first_step = steps.start, stop_step = steps.stop
+    if width != roller.solver.width:
+        raise ValueError("the columns do not match the regression")
     if step < 1 or 0 != window < step or first_step < 0 or (stop_step - 1) * step >= n_rows:
         raise ValueError("the steps do not match the rows")
-    if (figures.size != roller.solver.n_figures * n_rows
+    if (values.size != roller.solver.n_results * n_rows
             or (cores is not None and cores.shape[0] < stop_step)):
-        raise ValueError("the figures or the cores do not match the rows")
+        raise ValueError("the values or the cores do not match the rows")
     cdef const double* core_data = NULL if cores is None else records_of(cores, width)
-    cdef double* out = doubles(figures)
+    cdef double* out = doubles(values)
     roller.step, roller.head_rows = step, step + window % step - 1 if window else 0
-    roller.first_fitted, roller.min_rows, roller.n_rows = first_fitted, min_rows, vsplat(n_rows)
+    roller.first_fitted, roller.min_rows = windows.first_fitted, windows.min_rows
+    roller.n_rows = vsplat(n_rows)
     roller.worst_condition, roller.saw_aliased, roller.saw_extreme = vsplat(0), False, False
     allocate(&roller, keep_alive)
     roller.first_rows += vsplat(first_step * step)
@@ -326,10 +327,9 @@ def roll(
                 memset(roller.is_doubtful, True, step)
             if roller.stager.saw_tiny or roll_plain_any_width(&roller):
                 roll_exactly(&roller)
-            write_figures(&roller, row, out)
+            write_results(&roller, row, out)
             first_step += LANES
             roller.first_rows += vsplat(LANES * step)
     if roller.stager.saw_bad_value:
         return None
-    condition = largest_lane(roller.worst_condition)
-    return condition, roller.saw_aliased, roller.saw_extreme, roller.stager.saw_missing
+    return largest_lane(roller.worst_condition), roller.saw_aliased, roller.saw_extreme

@@ -7,21 +7,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gramfit._core import windows
-from gramfit.estimators.solution import roundings_of
-from gramfit.estimators.stack import (
-    MAX_LANE_WIDTH,
-    TABLE,
-    Figures,
-    SumsStack,
-    sliced,
-    sum_runs,
-    width_of,
-)
+from gramfit.estimators.stacked import StackedSolution, empty_values
 from gramfit.sums.dense import BadValue, Sums, accumulate
+from gramfit.sums.stacked import TABLE, SumsStack, sliced, sum_runs, width_of
 from gramfit.support.parallel import ordered_map
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+    from gramfit.estimators.stacked import Dtypes
 
 # A step keeps a table for each of its rows in cache, but each step costs a few merges.
 MAX_STEP = 128
@@ -31,21 +25,44 @@ TASK_WORK = 1 << 24
 MOST_LANES = 8
 
 
-class Windows:
-    """The windows of `window` rows over some columns; with None, those that start at row 0.
+def solve_windows(
+    columns: list[NDArray[Any]],
+    weights: NDArray[Any] | None,
+    n_responses: int,
+    intercept: bool,
+    ridge: float,
+    dtypes: Dtypes,
+    *,
+    window: int | None,
+    first_fitted: int,
+    min_rows: int,
+    threads: int,
+) -> StackedSolution:
+    """Fit the `window` rows that end at each row; with None, all the rows up to it.
 
     Those that end before row `first_fitted`, or use fewer than `min_rows` rows, are only counted.
     """
+    values = empty_values(len(columns[0]), width_of(columns), n_responses, intercept)
+    solution = StackedSolution(values, n_responses, intercept, ridge, dtypes)
+    if len(solution):
+        Windows(columns, weights, solution, window, first_fitted, max(min_rows, 1)).fit(threads)
+    return solution
+
+
+class Windows:
+    """Rows cut into steps, whose windows are fitted into `solution`."""
 
     def __init__(
         self,
         columns: list[NDArray[Any]],
         weights: NDArray[Any] | None,
+        solution: StackedSolution,
         window: int | None,
         first_fitted: int,
         min_rows: int,
     ) -> None:
         self.columns, self.weights = columns, weights
+        self.solution, self.regression = solution, solution.regression
         self.first_fitted, self.min_rows = first_fitted, min_rows
         self.n_rows, self.width = len(columns[0]), width_of(columns)
         self.window = window if window and window < self.n_rows else 0
@@ -54,49 +71,43 @@ class Windows:
             self.step = self.window // -(-self.window // self.step)
         self.n_steps = -(-self.n_rows // self.step)
         self.core_steps = self.window // self.step - 1 if self.window else self.n_steps - 1
-        # What `fit` found. The first may be true in vain.
-        self.any_aliased = self.any_missing = False
 
-    def fit(self, figures: Figures, threads: int) -> None:
+    def fit(self, threads: int) -> None:
         cores = _trailing(self._sum_steps(threads), self.core_steps) if self.core_steps else None
-        left = self._fit_lanes(figures, cores, threads)
+        left = self._fit_lanes(cores, threads)
 
         def fit_one(row: int) -> float:
             min_rows = self.min_rows if row >= self.first_fitted else self.n_rows + 1
-            found = figures.solve_one(row, self._sums_of(row, cores), min_rows)
+            found = self.solution.fill(row, self._sums_of(row, cores), min_rows)
             return found.condition if found else 0.0
 
         if left:
-            self.any_aliased = True
-            figures.condition = max(figures.condition, *ordered_map(fit_one, left, threads))
+            self.solution.may_be_aliased = True
+            conditions = ordered_map(fit_one, left, threads)
+            self.solution.condition = max(self.solution.condition, *conditions)
 
-    def _fit_lanes(self, figures: Figures, cores: SumsStack | None, threads: int) -> list[int]:
+    def _fit_lanes(self, cores: SumsStack | None, threads: int) -> list[int]:
         """Fit all that lanes can, and return the rows of the other windows."""
-        if self.width > MAX_LANE_WIDTH:
+        if not self.regression.fits_lanes:
             return list(range(self.n_rows))
         records = None if cores is None else cores.records
-        if cores is not None and cores.apart:
-            for at in list(cores.apart):  # beside ordinary rows, tiny ones need no scaling
+        if cores is not None and cores.unpacked:
+            for at in list(cores.unpacked):  # beside ordinary rows, tiny ones need no scaling
                 cores.put(at, cores[at])
             records = cores.records.copy()
-            records[list(cores.apart), TABLE] = np.nan
-        roundings = roundings_of(figures.dtypes)
+            records[list(cores.unpacked), TABLE] = np.nan
 
-        def roll(steps: range) -> tuple[float, bool, bool, bool]:
-            found = windows.roll(
-                self.columns, self.weights, figures.intercept, roundings, self.window, self.step,
-                records, self.first_fitted, self.min_rows, figures.values, steps.start, steps.stop,
-            )  # fmt: skip
+        def roll(steps: range) -> tuple[float, bool, bool]:
+            found = windows.roll(self, steps, cores=records, values=self.solution.values)
             if found is None:
                 raise self._first_bad_value()
             return found
 
         tasks = self._tasks(max(self.width, 8) ** 3)
         found = ordered_map(roll, tasks, min(threads, len(tasks)))
-        conditions, aliased, extreme, missing = zip(*found, strict=True)
-        figures.condition = max(conditions)
-        self.any_aliased, self.any_missing = any(aliased), any(missing)
-        return np.flatnonzero(np.isnan(figures.n)).tolist() if any(extreme) else []
+        conditions, aliased, extreme = zip(*found, strict=True)
+        self.solution.condition, self.solution.may_be_aliased = max(conditions), any(aliased)
+        return np.flatnonzero(np.isnan(self.solution.values[0])).tolist() if any(extreme) else []
 
     def _tasks(self, work_per_row: int) -> list[range]:
         count = MOST_LANES * max(1, TASK_WORK // (work_per_row * self.step * MOST_LANES))
@@ -118,7 +129,7 @@ class Windows:
                 sum_runs(*rows, self.step, part)
             except BadValue:
                 raise self._first_bad_value() from None
-            total.apart.update({steps[at]: sums for at, sums in part.apart.items()})
+            total.unpacked.update({steps[at]: sums for at, sums in part.unpacked.items()})
 
         tasks = self._tasks(32 * max(self.width, 8))
         list(ordered_map(sum_some, tasks, min(threads, len(tasks))))
@@ -133,8 +144,6 @@ class Windows:
             sums.merge(accumulate(*self._rows(*head), cross_responses=True))
         except BadValue:
             raise self._first_bad_value() from None
-        if sums.n_dropped:
-            self.any_missing = True
         return sums if cores is None else sums + cores[step]
 
 
@@ -147,13 +156,13 @@ def _trailing(parts: SumsStack, count: int) -> SumsStack:
     n_pairs = (count - 1) // 2 if len(parts) > 2 else 0
     if n_pairs:
         pairs = parts.take(ends[::2])
-        pairs.add(ends[: len(ends) // 2], parts, ends[1::2])
+        pairs.merge(ends[: len(ends) // 2], parts, ends[1::2])
         totals = _trailing(pairs, n_pairs).take(ends // 2)
     else:
         totals = SumsStack.zeros(parts.width, len(parts))
-    totals.add(ends[1::2], parts, ends[1::2] - 1)
+    totals.merge(ends[1::2], parts, ends[1::2] - 1)
     for lag in (1, 2):
         sources = ends - ends % 2 - 2 * n_pairs - lag
         within = sources >= np.maximum(ends - count, 0)
-        totals.add(ends[within], parts, sources[within])
+        totals.merge(ends[within], parts, sources[within])
     return totals

@@ -8,9 +8,7 @@ from typing import TYPE_CHECKING, Any
 from gramfit.design import Design, choose
 from gramfit.design.names import listed
 from gramfit.errors import GramfitError
-from gramfit.estimators.stack import Figures
 from gramfit.sums.gathering import gather
-from gramfit.support.dtypes import FLOAT64
 
 if TYPE_CHECKING:
     from gramfit.sources.protocol import Source
@@ -43,8 +41,3 @@ def bind(
         if not sums.n:
             raise GramfitError("no usable rows: each lacks a value or has a weight of zero")
     return source, design, notes
-
-
-def new_figures(design: Design, count: int) -> Figures:
-    dtypes = (design.dtypes or [FLOAT64] * len(design.columns))[: len(design.columns)]
-    return Figures(count, design.intercept, dtypes, len(design.responses))

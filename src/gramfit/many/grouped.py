@@ -14,7 +14,7 @@ from gramfit.design import Reader, Rows, label_positions, open_with
 from gramfit.design.names import counted, listed
 from gramfit.errors import GramfitError, RowError, warn
 from gramfit.estimators.solution import solve
-from gramfit.many.binding import new_figures
+from gramfit.estimators.stacked import StackedSolution, solve_stack
 from gramfit.many.grouping import GroupedSums, sum_groups
 from gramfit.many.keys import Key, KeyCoder, as_keys, keys_of, spellings
 from gramfit.many.results import Fits, describe_aliased, describe_worst_condition
@@ -22,6 +22,7 @@ from gramfit.models.model import Model
 from gramfit.models.remarks import describe_dropped
 from gramfit.sources.levels import level_of
 from gramfit.sums.categories import warn_of_case
+from gramfit.sums.dense import BadValue
 from gramfit.support.frozen import json_ready
 from gramfit.support.parallel import thread_count
 
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from numpy.typing import NDArray
 
-    from gramfit.estimators.stack import Figures
     from gramfit.sources.protocol import Block, Source
     from gramfit.support.array_types import Floats
     from gramfit.support.tables import Report
@@ -67,8 +67,9 @@ def fit_by(
 
 def solved_groups(sums: GroupedSums, threads: int | None) -> GroupedFit:
     """Solve every group, and warn of what was dropped and what the solve found."""
-    figures = new_figures(sums.design, len(sums.stack))
-    sums.stack.solve(figures, thread_count(threads))
+    design, threads = sums.design, thread_count(threads)
+    m = len(design.responses)
+    figures = solve_stack(sums.stack, m, design.intercept, 0.0, design.dtypes, threads)
     cautions = [describe_dropped(sums.n_dropped, sums.missing)] if sums.n_dropped else []
     if not figures.n.any():
         cause = "their weights are zero" if len(sums.stack) else "the data have no rows"
@@ -100,7 +101,7 @@ class GroupedFit(Fits):
 
     _sums: GroupedSums
 
-    def __init__(self, sums: GroupedSums, figures: Figures, notes: list[str]) -> None:
+    def __init__(self, sums: GroupedSums, figures: StackedSolution, notes: list[str]) -> None:
         self.__dict__.update(_sums=sums, _design=sums.design, _figures=figures, notes=notes)
         self.__dict__.update(n_dropped=sums.n_dropped, missing=dict(sums.missing))
 
@@ -202,21 +203,6 @@ class GroupedFit(Fits):
             return None
         return self._positions.get(spellings([[level] for level in levels])[0])  # type: ignore[list-item]
 
-    @cached_property
-    def _lines(self) -> tuple[Floats, Floats, Floats]:
-        """Each group's fit as level + (x - centre) @ slopes. A last, NaN one answers code -1."""
-        design, p = self._design, len(self._design.columns)
-        slopes = self._figures.coef[:, design.intercept :]
-        slopes = np.where(np.isnan(slopes), 0.0, slopes)
-        means = self._sums.stack.means() * design.intercept
-        levels = means[:, p:, 0] - np.einsum("gi,gir->gr", means[:, :p, 1], slopes)
-        levels[self.n == 0] = np.nan
-
-        def padded(values: Floats) -> Floats:
-            return np.ascontiguousarray(np.insert(values, len(values), np.nan, axis=0))
-
-        return padded(levels), padded(means[:, :p, 0]), padded(slopes)
-
 
 class UnknownKey(GramfitError, KeyError):
     __str__ = GramfitError.__str__
@@ -232,7 +218,7 @@ class GroupPredictor:
             raise GramfitError(f"each row needs its group's key; pass by= ({error})") from None
         if len(positions) != len(fits.by):
             raise GramfitError(f"by must give {counted(len(fits.by), 'column')}")
-        self._fits, self._lines, self._coder = fits, fits._lines, KeyCoder(positions)
+        self._fits, self._coder = fits, KeyCoder(positions)
         design = replace(fits._design, weights=None)
         self._reader = Reader(design, source, responses=False, labels=self._coder.labels)
         self.request = self._reader.request
@@ -245,11 +231,10 @@ class GroupPredictor:
 
     def _predict(self, rows: Rows) -> Floats:
         groups = self._groups_of(self._coder.codes(rows.labels))
-        levels, centres, slopes = (values.take(groups, axis=0) for values in self._lines)
-        x = np.column_stack([np.empty((rows.n_rows, 0)), *rows.x])
-        if (infinite := np.isinf(x)).any():
-            raise rows.fault(int(infinite.any(axis=1).argmax()))
-        return levels + np.einsum("ni,nir->nr", x - centres, slopes)
+        try:
+            return self._fits._figures.predict(rows.x, groups.astype(np.int32))
+        except BadValue as bad:
+            raise rows.fault(bad.row) from None
 
     def _groups_of(self, codes: NDArray[np.int32]) -> NDArray[np.intp]:
         with self._lock:

@@ -13,12 +13,12 @@ import numpy as np
 from gramfit.design import Design, Reader, Rows, label_positions
 from gramfit.design.names import listed
 from gramfit.errors import GramfitError, missing_value
-from gramfit.estimators.stack import MAX_LANE_WIDTH, SumsStack, record_size, sum_by_code
 from gramfit.many.binding import bind
 from gramfit.many.keys import KeyCoder, as_keys, key_names, key_order, spellings
 from gramfit.sources.protocol import Block, PartitionedSource, Request, Source
 from gramfit.sums.dense import BadValue
 from gramfit.sums.gathering import refuses_missing
+from gramfit.sums.stacked import MAX_LANE_WIDTH, SumsStack, record_size, sum_by_code
 from gramfit.support.parallel import thread_count
 
 if TYPE_CHECKING:
@@ -97,7 +97,7 @@ def _regrouped(parts: list[GroupedSums]) -> GroupedSums:
         left = np.arange(len(places))
         while len(left):  # a target can take only one group at a time
             distinct, taken = np.unique(places[left], return_index=True)
-            stack.add(distinct, part.stack, left[taken])
+            stack.merge(distinct, part.stack, left[taken])
             left = np.delete(left, taken)
     keys = [[column[at] for at in firsts[order].tolist()] for column in columns]
     return replace(first, keys=dict(zip(first.keys, keys, strict=True)), stack=stack, drops=drops)
@@ -216,7 +216,7 @@ class _Total:
         if extra := len(self.stack) - len(self.is_seen):
             self.is_seen = np.concatenate([self.is_seen, np.zeros(extra, bool)])
             self.drops = np.concatenate([self.drops, np.zeros((extra, self.drops.shape[1]), int)])
-        self.stack.add(part.codes, part.stack)
+        self.stack.merge(part.codes, part.stack)
         self.is_seen[part.codes] = True
         self.n_dropped += part.n_dropped
         self.missing.update(part.missing)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from gramfit.design import Design
-    from gramfit.estimators.stack import Figures
+    from gramfit.estimators.stacked import StackedSolution
     from gramfit.support.array_types import Floats, Integers
 
 
@@ -29,7 +29,7 @@ class Fits(Frozen):
     """Many fits of one design. Each figure is that of a `Model`, with a first axis for the fits."""
 
     _design: Design
-    _figures: Figures
+    _figures: StackedSolution
     # The rows left out for missing values, and how many values each column lacked, in all.
     n_dropped: int
     missing: dict[str, int]
@@ -152,5 +152,5 @@ def describe_aliased(design: Design, is_aliased: NDArray[np.bool_]) -> str:
     )
 
 
-def describe_worst_condition(figures: Figures, noun: str) -> list[str]:
+def describe_worst_condition(figures: StackedSolution, noun: str) -> list[str]:
     return [f"in at least one {noun}, {text}" for text in describe_condition(figures.condition)]

@@ -11,8 +11,8 @@ import numpy as np
 from gramfit.design import Design, Reader, Rows
 from gramfit.design.names import counted
 from gramfit.errors import GramfitError, warn
-from gramfit.estimators.windows import Windows
-from gramfit.many.binding import bind, new_figures
+from gramfit.estimators.windows import solve_windows
+from gramfit.many.binding import bind
 from gramfit.many.results import Fits, describe_aliased, describe_worst_condition
 from gramfit.models.remarks import describe_dropped
 from gramfit.sums.dense import BadValue
@@ -22,7 +22,7 @@ from gramfit.support.parallel import thread_count
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from gramfit.estimators.stack import Figures
+    from gramfit.estimators.stacked import StackedSolution
     from gramfit.support.array_types import Floats
 
 
@@ -34,7 +34,7 @@ class RollingFit(Fits):
     def __init__(
         self,
         design: Design,
-        figures: Figures,
+        figures: StackedSolution,
         window: int | None,
         n_dropped: int,
         missing: dict[str, int],
@@ -108,8 +108,7 @@ class _Job:
         self.reader, self.window, self.refuse, self.threads = reader, window, refuse, threads
         self.first_fitted = window - 1 if window and not min_rows else 0
         self.min_rows = min_rows or len(reader.design.names)
-        # What `run` finds. A term may be aliased somewhere only if `any_aliased`.
-        self.figures, self.any_aliased = new_figures(reader.design, 0), False
+        self._fit([np.empty((0, len(reader.design.columns) + len(reader.design.responses)))], None)
         self.n_dropped = 0
         self.missing: Counter[str] = Counter()
 
@@ -144,11 +143,14 @@ class _Job:
 
     def _fit(self, columns: list[NDArray[Any]], weights: NDArray[Any] | None) -> bool:
         """Fit the windows of all the rows; return whether a value is missing."""
-        windows = Windows(columns, weights, self.window, self.first_fitted, self.min_rows)
-        self.figures = new_figures(self.reader.design, windows.n_rows)
-        windows.fit(self.figures, self.threads)
-        self.any_aliased = windows.any_aliased
-        return windows.any_missing
+        design = self.reader.design
+        self.figures = solve_windows(
+            columns, weights, len(design.responses), design.intercept, 0.0, design.dtypes,
+            window=self.window, first_fitted=self.first_fitted, min_rows=self.min_rows,
+            threads=self.threads,
+        )  # fmt: skip
+        ends = self.figures.values[0, :: -(self.window or len(columns[0]) or 1)]
+        return bool(ends.sum() < len(columns[0]))
 
 
 def _copied(
@@ -182,7 +184,7 @@ def _cautions(job: _Job) -> list[str]:
         )
     elif n[-1] < job.min_rows and n[first:].max() < job.min_rows:
         cautions.append(f"no window has {job.min_rows:,} usable rows, so nothing was fitted")
-    if job.any_aliased:
+    if figures.may_be_aliased:
         is_aliased = np.isnan(figures.coef[first:, :, 0]) & (n[first:, None] >= job.min_rows)
         if len(rows := np.flatnonzero(is_aliased.any(axis=1))):
             cautions.append(

@@ -7,8 +7,7 @@ import os
 
 import numpy as np
 
-from gramfit.estimators.stack import N_USED, SumsStack, record_size
-from gramfit.many.binding import new_figures
+from gramfit.estimators.stacked import StackedSolution, empty_values
 from gramfit.many.grouped import GroupedFit
 from gramfit.many.grouping import GroupedSums
 from gramfit.models.saving import (
@@ -23,6 +22,7 @@ from gramfit.models.saving import (
     require,
     write,
 )
+from gramfit.sums.stacked import N_USED, SumsStack, record_size
 
 
 def save(fits: GroupedFit, path: str | os.PathLike[str]) -> None:
@@ -41,7 +41,7 @@ def save(fits: GroupedFit, path: str | os.PathLike[str]) -> None:
         "lacking": sums.lacking,
         "drops": encode_array(sums.drops),
         "records": encode_array(sums.stack.records),
-        "apart": [[at, encode_sums(part)] for at, part in sorted(sums.stack.apart.items())],
+        "apart": [[at, encode_sums(part)] for at, part in sorted(sums.stack.unpacked.items())],
         "figures": encode_array(fits._figures.values),
     }
     write(path, "groups", content)
@@ -64,6 +64,7 @@ def decode(saved: Json) -> GroupedFit:
     drops = decode_array(saved["drops"], (count, 0), (count, 1 + len(lacking)), dtype=np.int64)
     stack, n_dropped = SumsStack(1 + p + m, records, apart), int(saved["n_dropped"])
     sums = GroupedSums(design, keys, stack, drops, lacking, n_dropped, *decode_remarks(saved))
-    figures = new_figures(design, count)
-    figures.values = decode_array(saved["figures"], figures.values.shape)
+    shape = empty_values(count, stack.width, m, design.intercept).shape
+    values = decode_array(saved["figures"], shape)
+    figures = StackedSolution(values, m, design.intercept, 0.0, design.dtypes, stack)
     return GroupedFit(sums, figures, [*sums.notes, *map(str, saved["cautions"])])

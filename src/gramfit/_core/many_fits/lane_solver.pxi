@@ -10,14 +10,15 @@
 from libc.math cimport NAN
 
 cdef enum:
-    # A fit's figures: the rows used, then for all responses r2, sigma, coef[term], stderr[term].
+    # A fit's results: the rows used, then for all responses r2, sigma, coef[term], stderr[term].
     FIRST_R2 = 1
 
-cdef struct Solver:
+cdef struct LaneSolver:
     Py_ssize_t n_regressors
     Py_ssize_t width
-    Py_ssize_t n_figures
+    Py_ssize_t n_results
     bint intercept
+    double ridge
     const double* roundings  # of each regressor
     dd* pivot_row  # the next five have an entry for each column of the table
     dd* totals  # the squares before the sweep
@@ -30,15 +31,21 @@ cdef struct Solver:
     vec condition
 
 
-cdef int open_solver(
-    Solver* solver, Py_ssize_t width, bint intercept, cnp.ndarray roundings, list keep_alive
-) except -1:
-    solver.n_regressors, solver.width, solver.intercept = roundings.shape[0], width, intercept
-    if solver.n_regressors > width - 2:
-        raise ValueError("the table holds no response")
-    cdef Py_ssize_t n_responses = width - 1 - solver.n_regressors
-    solver.n_figures = FIRST_R2 + 2 * (1 + intercept + solver.n_regressors) * n_responses
+cdef int open_solver(LaneSolver* solver, regression, list keep_alive) except -1:
+    """`regression` is a gramfit.estimators.stacked.Regression."""
+    roundings = regression.roundings
+    keep_alive.append(roundings)
+    solver.intercept, solver.ridge = regression.intercept, regression.ridge
     solver.roundings = doubles(roundings)
+    return allocate_solver(solver, len(roundings), regression.n_responses, keep_alive)
+
+
+cdef int allocate_solver(
+    LaneSolver* solver, Py_ssize_t n_regressors, Py_ssize_t n_responses, list keep_alive
+) except -1:
+    cdef Py_ssize_t width = 1 + n_regressors + n_responses
+    solver.n_regressors, solver.width = n_regressors, width
+    solver.n_results = FIRST_R2 + 2 * (1 + solver.intercept + n_regressors) * n_responses
     solver.pivot_row = <dd*> vector_scratch(keep_alive, 9 * width)
     solver.totals = solver.pivot_row + width
     solver.means = <vec*> (solver.totals + width)
@@ -66,33 +73,37 @@ cdef inline void subtract_product(
 
 
 cdef inline void prepare(
-    bint exact, Solver* solver, dd* table, Py_ssize_t p, Py_ssize_t width
+    bint exact, LaneSolver* solver, dd* table, Py_ssize_t p, Py_ssize_t width
 ) noexcept nogil:
     """Note what the sweep will overwrite. Without an intercept, a plain table is uncentred."""
     cdef vec weight = table[0].hi, stored
+    cdef dd one = dd_from(vsplat(1))
     cdef Py_ssize_t j
     if exact and not solver.intercept:
         for j in range(1, width):
             solver.pivot_row[j] = table[column_at(j)]
             table[column_at(j)] = dd_from(vsplat(0))
         add_outer(table, table, width, table[0], solver.pivot_row)
+    for j in range(1, p + 1 if solver.ridge else 0):
+        subtract_product(exact, table + column_at(j) + j, dd_from(vsplat(-solver.ridge)), &one)
     for j in range(1, width):
         copy_number(exact, solver.totals + j, table + column_at(j) + j)
         solver.means[j] = table[column_at(j)].hi
         stored = vfma(weight * solver.means[j], solver.means[j], solver.totals[j].hi)
-        stored = vmax(stored, vsplat(0))
+        # A penalised column has a coefficient however it was rounded.
+        stored = vsplat(0) if solver.ridge else vmax(stored, vsplat(0))
         if exact:
             solver.scales[j] = vsqrt(vmax(solver.totals[j].hi, vsplat(0)))
         if j <= p and exact:
             solver.tolerances[j] = alias_tolerance(
                 vsplat(solver.roundings[j - 1]), vsqrt(stored), solver.scales[j]
             )
-        elif j <= p:  # squared, and without the part that only a weak matrix could feel
+        elif j <= p:  # squared; SUMS_ROUNDING is too small to matter where float64 is accepted
             solver.tolerances[j] = vsplat(solver.roundings[j - 1] ** 2) * stored
 
 
 cdef inline vec is_independent(
-    const Solver* solver, const dd* column, Py_ssize_t pivot
+    const LaneSolver* solver, const dd* column, Py_ssize_t pivot
 ) noexcept nogil:
     cdef vec noise = solver.tolerances[pivot]
     cdef Py_ssize_t i
@@ -102,7 +113,7 @@ cdef inline vec is_independent(
 
 
 cdef inline void sweep(
-    bint exact, Solver* solver, dd* table, Py_ssize_t pivot, Py_ssize_t p, Py_ssize_t width
+    bint exact, LaneSolver* solver, dd* table, Py_ssize_t pivot, Py_ssize_t p, Py_ssize_t width
 ) noexcept nogil:
     """Take one regressor out of the columns after it; where it is aliased, change nothing."""
     cdef dd* own = table + column_at(pivot)
@@ -133,7 +144,7 @@ cdef inline void sweep(
         read_factor_row(solver, pivot, vsqrt(reciprocal.hi))
 
 
-cdef void read_factor_row(Solver* solver, Py_ssize_t pivot, vec scale) noexcept nogil:
+cdef void read_factor_row(LaneSolver* solver, Py_ssize_t pivot, vec scale) noexcept nogil:
     """The pivot's row times `scale` is a row of R. The longest bounds the norm of R."""
     cdef vec length = vsplat(0), entry
     cdef Py_ssize_t j
@@ -146,14 +157,26 @@ cdef void read_factor_row(Solver* solver, Py_ssize_t pivot, vec scale) noexcept 
         solver.triangle[(pivot - 1) * (solver.width - 1) + j - 1] = entry
 
 
-cdef void clear_solver_noise(const Solver* solver, dd* column, Py_ssize_t j) noexcept nogil:
+cdef inline void remove_penalty(
+    bint exact, const LaneSolver* solver, dd* column, Py_ssize_t j
+) noexcept nogil:
+    """The sweep leaves a response's whole cost, rss + ridge Σ b², in place of its square."""
+    cdef vec ridge = vsplat(solver.ridge)
+    cdef dd scaled
+    cdef Py_ssize_t i
+    for i in range(1, solver.n_regressors + 1):
+        scaled = dd_mul(column[i], dd_from(ridge)) if exact else dd_from(column[i].hi * ridge)
+        subtract_product(exact, column + j, scaled, column + i)
+
+
+cdef void clear_solver_noise(const LaneSolver* solver, dd* column, Py_ssize_t j) noexcept nogil:
     """In a response's column, turn into zeros what lies below the resolution of the sums."""
     cdef vec terms = solver.scales[j], level_terms = vabs(solver.means[j]), size
     cdef Py_ssize_t i
     for i in range(1, solver.n_regressors + 1):
         terms = vfma(vabs(column[i].hi), solver.scales[i], terms)
         level_terms += vabs(column[i].hi * solver.means[i])
-    for i in range(1, solver.n_regressors + 1):
+    for i in range(1, 0 if solver.ridge else solver.n_regressors + 1):
         size = vabs(column[i].hi) * solver.scales[i]
         column[i] = dd_where(vless(vsplat(ZERO_RESOLUTION) * terms, size), column[i])
     column[0] = dd_where(
@@ -168,7 +191,7 @@ cdef inline vec at_most(vec a, vec b) noexcept nogil:
 
 
 cdef inline vec plain_suffices(
-    const Solver* solver, const dd* table, Py_ssize_t p, Py_ssize_t width
+    const LaneSolver* solver, const dd* table, Py_ssize_t p, Py_ssize_t width
 ) noexcept nogil:
     """The test of cholesky.pxi, with the inverse's trace as the bound on its weakness."""
     cdef vec weakness = vsplat(0), aliasing = vsplat(0), size
@@ -195,12 +218,12 @@ cdef inline vec plain_suffices(
 
 
 cdef inline void solve_lanes(
-    bint exact, Solver* solver, dd* table, vec n_used, vec wanted, vec* figures,
+    bint exact, LaneSolver* solver, dd* table, vec n_used, vec wanted, vec* results,
     Py_ssize_t p, Py_ssize_t width,
 ) noexcept nogil:
-    """Sweep the table and write its figures: NaN, but for the count, outside the mask `wanted`."""
+    """Sweep the table and write its results: NaN, but for the count, outside the mask `wanted`."""
     cdef Py_ssize_t m = width - 1 - p, first = not solver.intercept, i, r
-    cdef vec* coef = figures + FIRST_R2 + 2 * m
+    cdef vec* coef = results + FIRST_R2 + 2 * m
     cdef vec* stderr = coef + (p + 1 - first) * m
     cdef vec unwanted = vnot(wanted), df = n_used - vsplat(solver.intercept), weakness = vsplat(0)
     cdef vec explained, undefined, deviation
@@ -211,18 +234,19 @@ cdef inline void solve_lanes(
     for i in range(1, p + 1):
         sweep(exact, solver, table, i, p, width)
         df -= vand(solver.kept[i], vsplat(1))
-    figures[0] = n_used
+    results[0] = n_used
     for r in range(m):
         i = p + 1 + r
         column = table + column_at(i)
+        if solver.ridge:
+            remove_penalty(exact, solver, column, i)
         if exact:
             clear_solver_noise(solver, column, i)
-        if exact:
             explained = dd_sub(solver.totals[i], column[i]).hi
         else:
             explained = solver.totals[i].hi - column[i].hi
-        figures[FIRST_R2 + r] = or_nan(unwanted, vmax(explained, vsplat(0)) / solver.totals[i].hi)
-        figures[FIRST_R2 + m + r] = or_nan(
+        results[FIRST_R2 + r] = or_nan(unwanted, vmax(explained, vsplat(0)) / solver.totals[i].hi)
+        results[FIRST_R2 + m + r] = or_nan(
             vor(unwanted, vless(df, vsplat(1))), vsqrt(column[i].hi / df)
         )
     for i in range(first, p + 1):
@@ -230,7 +254,7 @@ cdef inline void solve_lanes(
         deviation = or_nan(undefined, vsqrt(solver.variances[i]))
         for r in range(m):
             coef[(i - first) * m + r] = or_nan(undefined, table[column_at(p + 1 + r) + i].hi)
-            stderr[(i - first) * m + r] = deviation * figures[FIRST_R2 + m + r]
+            stderr[(i - first) * m + r] = deviation * results[FIRST_R2 + m + r]
     if exact:
         for i in range(1, p + 1):
             weakness = vfma(solver.totals[i].hi, solver.variances[i], weakness)
@@ -241,11 +265,18 @@ cdef inline vec or_nan(vec mask, vec value) noexcept nogil:
     return vselect(mask, vsplat(NAN), value)
 
 
-cdef void solve_exactly(Solver* solver, vec* record, vec wanted, vec* figures) noexcept nogil:
+cdef void solve_exactly(LaneSolver* solver, vec* record, vec wanted, vec* results) noexcept nogil:
     solve_lanes(
-        True, solver, table_in(record), record[N_USED], wanted, figures,
+        True, solver, table_in(record), record[N_USED], wanted, results,
         solver.n_regressors, solver.width,
     )
+
+
+cdef inline vec whitening_scale(
+    const LaneSolver* solver, const dd* table, Py_ssize_t j
+) noexcept nogil:
+    """What brings the residual of a swept term to unit length; 0 if the term is aliased."""
+    return vand(solver.kept[j], vsplat(1) / vsqrt(table[column_at(j) + j].hi))
 
 
 cdef inline double largest_lane(vec values) noexcept nogil:

@@ -102,6 +102,17 @@ cdef inline void gather_run(
     gather(sources, 0, size, out)
 
 
+cdef inline void scatter_run(
+    const vec* values, Py_ssize_t size, double* records, Py_ssize_t first, Py_ssize_t stop
+) noexcept nogil:
+    """The reverse of `gather_run`."""
+    cdef Writing[<int> LANES] targets
+    cdef int lane
+    for lane in range(LANES):
+        targets[lane] = records + min(first + lane, stop - 1) * size
+    scatter(values, size, targets, min(stop - first, <Py_ssize_t> LANES))
+
+
 cdef inline void add_outer(
     dd* out, const dd* table, Py_ssize_t width, dd weight, const dd* v
 ) noexcept nogil:

@@ -1,30 +1,27 @@
-"""The moments of many fits over the same columns: summing, merging and solving them together."""
+"""The moments of many fits over the same columns: summing and merging them together."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gramfit._core import groups
-from gramfit.estimators.solution import Solution, roundings_of, solve
+from gramfit._core import by_code, groups
 from gramfit.sums.dense import BadValue, Sums, accumulate
-from gramfit.support.parallel import checkpoint, ordered_map
+from gramfit.support.parallel import checkpoint
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from gramfit.support.array_types import Floats, Integers
+    from gramfit.support.array_types import Codes, Floats, Integers
 
 
 # Past this width a vector of tables falls out of the cache, and one fit is work enough by itself.
 MAX_LANE_WIDTH = 104
 # A group with this many values in a block is worth a call of its own into the main kernel.
 MANY_VALUES = 1 << 15
-# Multiply-adds in one task of solving.
-TASK_WORK = 1 << 20
 # Gigabytes of records are copied or merged this many values at a time, so that Ctrl-C is heard.
 RUN_VALUES = 1 << 22
 
@@ -32,64 +29,15 @@ RUN_VALUES = 1 << 22
 N_USED, LOG_WEIGHTS, TABLE = range(3)
 
 
-class Figures:
-    """What is reported of many fits: a row of `values` for each figure, a column for each fit."""
-
-    def __init__(
-        self, count: int, intercept: bool, dtypes: Sequence[np.dtype[Any]], n_responses: int
-    ) -> None:
-        """`dtypes` are the stored types of the regressors."""
-        self.intercept, self.dtypes, self.n_responses = intercept, dtypes, n_responses
-        self.n_terms = intercept + len(dtypes)
-        self.values = np.empty((1 + 2 * (1 + self.n_terms) * n_responses, count))
-        # The largest among the fits.
-        self.condition = 0.0
-
-    @property
-    def n(self) -> Floats:
-        return self.values[0]
-
-    @property
-    def r2(self) -> Floats:
-        """(fits, responses), as is `sigma`."""
-        return self._by_response()[:, 0]
-
-    @property
-    def sigma(self) -> Floats:
-        return self._by_response()[:, 1]
-
-    @property
-    def coef(self) -> Floats:
-        """(fits, terms, responses), as is `stderr`."""
-        return self._by_response()[:, 2 : 2 + self.n_terms]
-
-    @property
-    def stderr(self) -> Floats:
-        return self._by_response()[:, 2 + self.n_terms :]
-
-    def solve_one(self, at: int, sums: Sums, min_rows: int = 1) -> Solution | None:
-        """Fill in a fit that lanes cannot take, unless it has too few rows."""
-        self.values[1:, at], self.values[0, at] = np.nan, sums.n
-        if sums.n < min_rows:
-            return None
-        found = solve(sums, self.n_responses, self.intercept, 0.0, self.dtypes)
-        self.values[1:, at] = np.vstack([found.r2, found.sigma, found.coef, found.stderr]).ravel()
-        return found
-
-    def _by_response(self) -> Floats:
-        shape = (2 + 2 * self.n_terms, self.n_responses, self.values.shape[1])
-        return self.values[1:].reshape(shape).transpose(2, 0, 1)
-
-
 class SumsStack:
     """A sequence of `Sums`, which do not count missing values.
 
     Most are rows of `records`, packed for the lanes. Moments that need scaling, or are too wide,
-    are kept in `apart`; the rows of a fit may be divided between the two.
+    are kept in `unpacked`; the rows of a fit may be divided between the two.
     """
 
-    def __init__(self, width: int, records: Floats, apart: dict[int, Sums]) -> None:
-        self.width, self.records, self.apart = width, records, apart
+    def __init__(self, width: int, records: Floats, unpacked: dict[int, Sums]) -> None:
+        self.width, self.records, self.unpacked = width, records, unpacked
 
     @classmethod
     def zeros(cls, width: int, count: int) -> SumsStack:
@@ -107,26 +55,21 @@ class SumsStack:
             table.ravel()[places] = record[TABLE : TABLE + len(places)]
         counts[0] = record[N_USED]
         sums = Sums(table, np.zeros(width, np.int64), counts, record.item(LOG_WEIGHTS))
-        if at in self.apart:
-            sums.merge(self.apart[at])
+        if at in self.unpacked:
+            sums.merge(self.unpacked[at])
         return sums
 
-    def means(self) -> Floats:
-        """(fits, columns, 2): high and low parts."""
-        means = np.zeros((len(self), self.width - 1, 2))
-        if self.width <= MAX_LANE_WIDTH:
-            columns = np.arange(1, self.width)[:, None]
-            means = self.records[:, TABLE + columns * (columns + 1) + np.arange(2)]
-        for at in self.apart:
-            sums = self[at]
-            means[at] = np.ldexp(sums.table[:, 0], sums.exponents).T[1:]
-        return means
+    @property
+    def log_weights(self) -> Floats:
+        totals = self.records[:, LOG_WEIGHTS].copy()
+        totals[list(self.unpacked)] += [sums.log_weights for sums in self.unpacked.values()]
+        return totals
 
     def put(self, at: int, sums: Sums) -> None:
         self.records[at] = 0
-        self.apart.pop(at, None)
+        self.unpacked.pop(at, None)
         if self.width > MAX_LANE_WIDTH or sums.exponents.any():
-            self.apart[at] = sums
+            self.unpacked[at] = sums
         else:
             entries = sums.table.take(_packed_places(self.width))
             self.records[at, :TABLE] = sums.n, sums.log_weights
@@ -136,19 +79,22 @@ class SumsStack:
         records = _aligned_zeros(len(positions), self.records.shape[1])
         for run in self._runs(len(positions)):  # "clip" spares NumPy a buffer
             self.records.take(positions[run], axis=0, out=records[run], mode="clip")
-        apart = {at: self.apart[old] for at, old in self._find_apart(positions)}
-        return SumsStack(self.width, records, apart)
+        unpacked = {at: self.unpacked[old] for at, old in self._find_unpacked(positions)}
+        return SumsStack(self.width, records, unpacked)
 
-    def add(self, targets: Integers, other: SumsStack, sources: Integers | None = None) -> None:
-        """Add the rows behind other[sources] (by default, all of it) to distinct `targets`."""
-        targets = np.ascontiguousarray(targets)
-        sources = np.arange(len(other)) if sources is None else np.ascontiguousarray(sources)
+    def merge(self, targets: Integers, other: SumsStack, sources: Integers | None = None) -> None:
+        """Add the rows behind other[sources] (by default, all of it) to `targets`, in order."""
+        targets = np.ascontiguousarray(targets, np.int64)
+        sources = np.arange(len(other)) if sources is None else sources
+        sources = np.ascontiguousarray(sources, np.int64)
         if self.width <= MAX_LANE_WIDTH:
             for run in self._runs(len(targets)):
                 groups.merge(self.records, targets[run], other.records, sources[run], self.width)
-        for at, source in other._find_apart(sources):
-            target, part = targets.item(at), other.apart[source]
-            self.apart[target] = self.apart[target] + part if target in self.apart else part
+        for at, source in other._find_unpacked(sources):
+            target, part = targets.item(at), other.unpacked[source]
+            self.unpacked[target] = (
+                self.unpacked[target] + part if target in self.unpacked else part
+            )
 
     def reserve(self, count: int) -> None:
         """Grow to at least this length, with room to spare."""
@@ -158,40 +104,15 @@ class SumsStack:
                 records[run] = self.records[run]
             self.records = records
 
-    def solve(self, figures: Figures, threads: int, factors: Floats | None = None) -> None:
-        """Fill in `figures`, and `factors` with each fit's [R | effects] along the last axis."""
-        roundings = roundings_of(figures.dtypes)
-        step = max(8, TASK_WORK // self.width**3)
-
-        def solve_lanes(start: int) -> float:
-            rows = start, min(start + step, len(self))
-            return groups.solve(
-                self.records, self.width, figures.intercept, roundings, *rows,
-                figures.values, factors,
-            )  # fmt: skip
-
-        def solve_apart(at: int) -> float:
-            found = figures.solve_one(at, self[at])
-            if found and factors is not None:
-                factors[..., at] = np.hstack([found.triangle, found.effects])
-            return found.condition if found else 0.0
-
-        starts, others = range(0, len(self), step), list(self.apart)
-        if self.width > MAX_LANE_WIDTH:
-            starts, others = range(0), list(range(len(self)))
-        conditions = [*ordered_map(solve_lanes, starts, threads if len(starts) > 1 else 1)]
-        conditions += ordered_map(solve_apart, others, threads if len(others) > 1 else 1)
-        figures.condition = max(conditions, default=0.0)
-
     def _runs(self, count: int) -> Iterator[slice]:
         step = RUN_VALUES // self.records.shape[1]
         return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
-    def _find_apart(self, positions: Integers) -> list[tuple[int, int]]:
-        """Each (i, positions[i]) that is in `apart`."""
-        if not self.apart:
+    def _find_unpacked(self, positions: Integers) -> list[tuple[int, int]]:
+        """Each (i, positions[i]) that is in `unpacked`."""
+        if not self.unpacked:
             return []
-        found = np.flatnonzero(np.isin(positions, list(self.apart)))
+        found = np.flatnonzero(np.isin(positions, list(self.unpacked)))
         return list(zip(found.tolist(), positions[found].tolist(), strict=True))
 
 
@@ -206,7 +127,7 @@ def width_of(columns: list[NDArray[Any]]) -> int:
 def sum_by_code(
     columns: list[NDArray[Any]],
     weights: NDArray[Any] | None,
-    codes: NDArray[np.int32],
+    codes: Codes,
     space: list[Floats],
 ) -> tuple[Integers, SumsStack, bool]:
     """The codes that occur other than -1, the sums of each, and whether any value is missing.
@@ -252,6 +173,21 @@ def sum_runs(
         has_missing |= sums.n_dropped > 0
         out.put(at, sums)
     return has_missing
+
+
+def products_by_cell(cells: Codes, n_cells: int, rows: Floats, multiplier: Floats | None) -> Floats:
+    """Each cell's sum of multiplier² z zᵀ over its `rows` z; a cell of -1 skips the row.
+
+    The result is (cells, 2, k (k + 1) / 2): the lower triangle, in high and low parts.
+    """
+    scales = None if multiplier is None else np.ascontiguousarray(multiplier, np.float64)
+    cells, rows = np.ascontiguousarray(cells), np.asfortranarray(rows, np.float64)
+    return by_code.products_by_cell(cells, n_cells, rows, scales)
+
+
+def roots_of_products(sums: Floats, k: int) -> Floats:
+    """(cells, k, k): the lower Cholesky factors of such sums, with zeros where singular."""
+    return groups.cholesky(np.ascontiguousarray(sums), k).T
 
 
 def sliced(

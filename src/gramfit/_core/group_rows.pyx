@@ -1,0 +1,261 @@
+"""Applying to each row the fit of its group: out = ([1, x] - centre) @ matrix.
+
+A swept table holds each column's regression on the terms before it. The residual of a response's
+regression is the row's residual, and that of a term's, at unit length, is its whitened value.
+
+A group's matrix is applied in float64 about its means while little cancels, and otherwise in
+double-double about the origin. No row's result depends on its neighbours.
+"""
+
+cimport cython
+
+include "many_fits/lanes.pxi"
+include "many_fits/staging.pxi"
+include "many_fits/lane_solver.pxi"
+
+cdef enum:
+    TILE_ROWS = 256  # staged at a time
+    ROWS_AHEAD = 16  # of the row whose map is fetched
+    MAX_LINES_AHEAD = 16
+
+cdef enum MapKind:
+    PREDICTION
+    RESIDUALS
+    WHITENING
+
+cdef struct MapStack:
+    MapKind kind
+    Py_ssize_t n_inputs  # with the leading 1
+    Py_ssize_t n_outputs
+    Py_ssize_t row_size  # n_inputs, rounded up to whole vectors
+    Py_ssize_t size  # of a group's map: its centre, then a row for each output
+    # Each of these is indexed by group, from -1, whose map gives NaN.
+    double* highs
+    double* lows  # set only where `is_exact`
+    double* is_exact  # a mask
+
+
+cdef vec cancels(
+    const LaneSolver* solver, const dd* table, MapKind kind, double limit
+) noexcept nogil:
+    """Where a float64 map would lose more than a factor of `limit` to cancellation."""
+    cdef vec square = solver.condition * solver.condition, most = vsplat(limit * limit)
+    cdef vec found = vless(most, square)
+    cdef Py_ssize_t j
+    if kind == PREDICTION:  # one output costs little, and round numbers then come out round
+        return vnot(vsplat(0))
+    for j in range(1 + solver.n_regressors, solver.width if kind == RESIDUALS else 0):
+        found = vor(found, vless(most * table[column_at(j) + j].hi, square * solver.totals[j].hi))
+    return found
+
+
+cdef void read_map(
+    const MapStack* maps, const LaneSolver* solver, const dd* table, vec is_exact,
+    vec* highs, vec* lows,
+) noexcept nogil:
+    """Write each lane's map from its swept table. The zeros of a map are left as they are."""
+    cdef Py_ssize_t p = solver.n_regressors, output, i, j
+    cdef Py_ssize_t first = (not solver.intercept) if maps.kind == WHITENING else 1 + p
+    cdef const vec* centre = highs
+    cdef vec scale = vsplat(-1 if maps.kind == PREDICTION else 1)
+    cdef dd level, entry
+    for i in range(1, maps.n_inputs):
+        highs[i] = vand(solver.means[i], vnot(is_exact))
+    for output in range(maps.n_outputs):
+        j = first + output
+        highs += maps.row_size
+        lows += maps.row_size
+        if maps.kind == WHITENING:
+            scale = whitening_scale(solver, table, j)
+        level = dd_from(vsplat(0))
+        for i in range(min(j + 1, maps.n_inputs)):
+            if i == j:
+                entry = dd_from(scale)
+            elif i <= p:
+                entry = dd_mul(table[column_at(j) + i], dd_from(-scale))
+            else:
+                continue
+            highs[i], lows[i] = entry.hi, entry.lo
+            level = dd_add_product(level, entry, dd_from(centre[i])) if i else entry
+        highs[0], lows[0] = or_nan(vnot(solver.kept[0]), level.hi), level.lo
+
+
+cdef inline vec plain_output(
+    const double* rows, const double** maps, Py_ssize_t offset, Py_ssize_t row_size
+) noexcept nogil:
+    """Lane l is centred row l times the row at `offset` in maps[l]."""
+    cdef vec[<int> LANES] sums
+    cdef Py_ssize_t part
+    cdef int lane
+    for lane in range(LANES):
+        sums[lane] = vload(rows + lane * row_size) * vload(maps[lane] + offset)
+        for part in range(1, row_size // LANES):
+            sums[lane] = vfma(
+                vload(rows + lane * row_size + part * LANES),
+                vload(maps[lane] + offset + part * LANES), sums[lane],
+            )
+    return vtotals(sums, LANES)
+
+
+cdef inline vec exact_output(
+    const double* rows, const double** maps, Py_ssize_t offset, Py_ssize_t row_size,
+    Py_ssize_t to_lows,
+) noexcept nogil:
+    """As `plain_output`, in double-double."""
+    cdef vec[<int> LANES] highs, lows
+    cdef const double* weights
+    cdef Py_ssize_t part
+    cdef vec values
+    cdef dd total, term
+    cdef int lane
+    for lane in range(LANES):
+        for part in range(row_size // LANES):
+            values = vload(rows + lane * row_size + part * LANES)
+            weights = maps[lane] + offset + part * LANES
+            term = two_product(values, vload(weights))
+            term.lo = vfma(values, vload(weights + to_lows), term.lo)
+            total = dd_add(total, term) if part else term
+        highs[lane], lows[lane] = total.hi, total.lo
+    vtranspose(highs)
+    vtranspose(lows)
+    total = dd_of(highs[0], lows[0])
+    for lane in range(1, LANES):
+        total = dd_add(total, dd_of(highs[lane], lows[lane]))
+    return total.hi
+
+
+cdef inline void map_lanes(
+    const MapStack* maps, Py_ssize_t row_size, double* rows, const int32_t* groups, int n_lanes,
+    double* out, Py_ssize_t out_stride,
+) noexcept nogil:
+    """Map up to LANES staged rows, which are overwritten."""
+    cdef Reading[<int> LANES] own
+    cdef double[<int> LANES] masks
+    cdef Py_ssize_t group, part, output, offset
+    cdef double* row
+    cdef vec is_exact, values, first_lane = vfirst(vnot(vsplat(0)), 1)
+    cdef int lane
+    for lane in range(LANES):
+        group = groups[lane] if lane < n_lanes else -1
+        own[lane], masks[lane] = maps.highs + group * maps.size, maps.is_exact[group]
+        row = rows + lane * row_size
+        for part in range(row_size // LANES):
+            values = vload(row + part * LANES)
+            if not part:  # the staged weight is ±1, or 0 for a row with a NaN
+                values = vselect(first_lane, vor(vsplat(1), vequal(values, vsplat(0))), values)
+            vstore(row + part * LANES, values - vload(own[lane] + part * LANES))
+    is_exact = vload(masks)
+    for output in range(maps.n_outputs):
+        offset = (1 + output) * row_size
+        values = plain_output(rows, own, offset, row_size)
+        if vany(is_exact):
+            values = vselect(
+                is_exact, exact_output(rows, own, offset, row_size, maps.lows - maps.highs), values
+            )
+        if n_lanes == LANES:
+            vstore(out + output * out_stride, values)
+        else:
+            vstore_first(out + output * out_stride, values, n_lanes)
+
+
+cdef inline void map_rows(
+    const MapStack* maps, Py_ssize_t row_size, Stager* stager, const int32_t* groups,
+    double* staged, double* out,
+) noexcept nogil:
+    cdef Py_ssize_t n_rows = stager.columns.n_rows, row = 0, ahead, line
+    cdef Py_ssize_t n_lines = min(maps.size // DOUBLES_PER_LINE, <Py_ssize_t> MAX_LINES_AHEAD)
+    while row < n_rows:
+        if row % TILE_ROWS == 0:
+            stage_rows(stager, row, min(row + TILE_ROWS, n_rows), NULL, staged)
+        for ahead in range(row + ROWS_AHEAD, min(row + ROWS_AHEAD + LANES, n_rows)):
+            for line in range(n_lines):
+                prefetch(maps.highs + groups[ahead] * maps.size + line * DOUBLES_PER_LINE)
+        map_lanes(
+            maps, row_size, staged + row % TILE_ROWS * row_size, groups + row,
+            min(n_rows - row, <Py_ssize_t> LANES), out + row, n_rows,
+        )
+        row += LANES
+
+
+@cython.final
+cdef class GroupMaps:
+    """The "prediction", "residuals" or "whitening" of each record's fit.
+
+    A map is applied in float64 while cancellation costs at most a factor of `max_cancellation`.
+    """
+
+    cdef MapStack maps
+    cdef Py_ssize_t n_groups
+    cdef list memory
+
+    def __cinit__(self, cnp.ndarray records, regression, str kind, double max_cancellation):
+        cdef MapStack* maps = &self.maps
+        cdef LaneSolver solver
+        keep_alive = []
+        open_solver(&solver, regression, keep_alive)
+        cdef const double* data = records_of(records, solver.width)
+        cdef Py_ssize_t n_groups = records.shape[0], p = solver.n_regressors, first = 0
+        maps.kind = {"prediction": PREDICTION, "residuals": RESIDUALS, "whitening": WHITENING}[kind]
+        maps.n_inputs = solver.width if maps.kind == RESIDUALS else 1 + p
+        maps.n_outputs = solver.intercept + p if maps.kind == WHITENING else solver.width - 1 - p
+        maps.row_size = round_up(maps.n_inputs, LANES)
+        maps.size = (1 + maps.n_outputs) * maps.row_size
+        self.n_groups, self.memory = n_groups, []
+        cdef Py_ssize_t plane = (1 + n_groups) * maps.size, size = record_size(solver.width), i
+        maps.highs = scratch(self.memory, 2 * plane) + maps.size
+        maps.lows = maps.highs + plane
+        maps.is_exact = scratch(self.memory, n_groups + 1 + LANES) + 1
+        (maps.is_exact - 1)[0] = 0
+        for i in range(-maps.size, 0):
+            maps.highs[i] = maps.lows[i] = NAN
+
+        cdef vec* record = vector_scratch(keep_alive, size + solver.n_results)
+        cdef vec* highs = vector_scratch(keep_alive, 2 * maps.size)
+        cdef vec* lows = highs + maps.size
+        cdef vec is_exact
+        with nogil:
+            memset(highs, 0, 2 * maps.size * sizeof(vec))
+            while first < n_groups:
+                gather_run(data, first, n_groups, size, record)
+                solve_exactly(&solver, record, vless(vsplat(0), record[N_USED]), record + size)
+                is_exact = cancels(&solver, table_in(record), maps.kind, max_cancellation)
+                read_map(maps, &solver, table_in(record), is_exact, highs, lows)
+                vstore(maps.is_exact + first, is_exact)
+                scatter_run(highs, maps.size, maps.highs, first, n_groups)
+                if vany(is_exact):
+                    scatter_run(lows, maps.size, maps.lows, first, n_groups)
+                first += LANES
+
+    def apply(self, list columns, cnp.ndarray groups):
+        """(rows, outputs) in column-major order; or None if a value is infinite.
+
+        `groups` is int32. A row with a NaN, or in group -1, gives NaN.
+        """
+        cdef const MapStack* maps = &self.maps
+        cdef Stager stager
+        keep_alive = []
+        open_stager(&stager, columns, None, keep_alive)
+        if stager.width != maps.n_inputs:
+            raise ValueError("the arrays do not match the maps")
+        cdef const int32_t* group_of = groups_of(groups, stager.columns.n_rows, self.n_groups)
+        cdef double* staged = scratch(keep_alive, TILE_ROWS * maps.row_size)
+        cdef cnp.npy_intp[2] shape = [stager.columns.n_rows, maps.n_outputs]
+        result = cnp.PyArray_EMPTY(2, shape, cnp.NPY_FLOAT64, True)
+        cdef double* out = <double*> cnp.PyArray_DATA(result)
+        with nogil:
+            if maps.row_size == DOUBLES_PER_LINE:  # as a constant, it unrolls the short loops
+                map_rows(maps, DOUBLES_PER_LINE, &stager, group_of, staged, out)
+            else:
+                map_rows(maps, maps.row_size, &stager, group_of, staged, out)
+        return None if stager.saw_bad_value else result
+
+
+cdef const int32_t* groups_of(
+    cnp.ndarray groups, Py_ssize_t n_rows, Py_ssize_t n_groups
+) except NULL:
+    if (cnp.PyArray_TYPE(groups) != cnp.NPY_INT32 or not cnp.PyArray_ISCARRAY_RO(groups)
+            or groups.size != n_rows):
+        raise ValueError("expected a contiguous int32 group for each row")
+    if groups.min(initial=-1) < -1 or groups.max(initial=-1) >= n_groups:
+        raise IndexError("there is no such group")
+    return <const int32_t*> cnp.PyArray_DATA(groups)

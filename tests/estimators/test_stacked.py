@@ -1,0 +1,121 @@
+"""A stack of fits against the same fits taken one at a time, and against exact fractions."""
+
+import pickle
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from many_fits import hard_problem
+from numpy.testing import assert_allclose, assert_array_equal
+from oracle import ExactFit
+
+from gramfit.estimators.solution import solve
+from gramfit.estimators.stacked import solve_stack
+from gramfit.estimators.windows import solve_windows
+from gramfit.sums.dense import BadValue, accumulate
+from gramfit.sums.stacked import SumsStack, sum_by_code
+
+pytestmark = pytest.mark.kernel
+
+
+def stack_of(x, y, weights, groups, count):
+    found, part, _ = sum_by_code([x, y], weights, groups, [])
+    stack = SumsStack.zeros(part.width, count)
+    stack.merge(found, part)
+    return stack
+
+
+def varied_groups(p, weighted):
+    """Groups: 0 ordinary, 1 aliased, 2 huge, 3 without rows, 4 of two rows, 5 tiny."""
+    rng = np.random.default_rng(p)
+    groups = np.repeat(np.arange(11, dtype=np.int32), [p + 20] * 3 + [0, 2] + [p + 20] * 6)
+    groups = rng.permutation(groups)
+    x, y = rng.normal(3, size=(len(groups), p)), rng.normal(size=(len(groups), 2))
+    x[groups == 1, :1] = 0
+    for group, scale in [(2, 1e100), (5, 1e-100)]:
+        x[groups == group] *= scale
+        y[groups == group] *= scale
+    return x, y, rng.uniform(1, 2, len(groups)) if weighted else None, groups
+
+
+def assert_close(found, right):
+    size = np.abs(np.nan_to_num(right)).max(initial=0)
+    assert_allclose(found, right, rtol=1e-9, atol=1e-11 * size)
+
+
+@pytest.mark.parametrize("ridge", [0.0, 2.5, 1e-200, 1e200])
+@pytest.mark.parametrize(
+    ("p", "intercept"), [(0, True), (1, False), (3, True), (9, False), (12, True), (105, True)]
+)
+def test_a_stack_gives_what_each_solution_gives(p, intercept, ridge):
+    x, y, weights, groups = varied_groups(p, weighted=p % 2)
+    stack = stack_of(x, y, weights, groups, 11)
+    many = pickle.loads(pickle.dumps(solve_stack(stack, 2, intercept, ridge)))
+    maps = {"predict": [x], "residuals": [x, y], "whiten": [x]}
+    mapped = {name: getattr(many, name)(columns, groups) for name, columns in maps.items()}
+    for at in set(range(11)) - {3}:
+        one = solve(stack[at], 2, intercept, ridge)
+        for name in ["n", "rank", "df_resid", "kept", "response_units"]:
+            assert_array_equal(getattr(many, name)[at], getattr(one, name))
+        for name in ["coef", "stderr", "sigma", "rss", "squares", "log_rss", "effects", "unwhiten"]:
+            assert_close(getattr(many, name)[at], getattr(one, name))
+        assert_allclose(many.r2[at], one.r2, atol=1e-13)
+        assert many.log_weights[at] == stack[at].log_weights
+        for name, columns in maps.items():
+            if name != "residuals" or one.df_resid:
+                right = getattr(one, name)([piece[groups == at] for piece in columns])
+                assert_close(mapped[name][groups == at], right)
+    for name in ["coef", "stderr", "r2", "sigma", "rss", "squares", "effects", "unwhiten"]:
+        assert np.isnan(getattr(many, name)[3]).all()
+
+
+@pytest.mark.parametrize("p", [2, 105])
+def test_rows_without_a_fit_or_a_value_map_to_nan_and_infinities_are_refused(p):
+    x, y, _, groups = varied_groups(p, weighted=False)
+    many = solve_stack(stack_of(x, y, None, groups, 11), 2, True)
+    new, groups = np.ones((6, p), np.float32), np.array([-1, 3, 0, 2, 0, 2], np.int32)
+    new[2:4, -1] = np.nan
+    for found in (many.predict([new], groups), many.whiten([new], groups)):
+        assert np.isnan(found[:4]).all()
+        assert np.isfinite(found[4:]).all()
+        assert found.flags.f_contiguous
+    new[5, 1] = np.inf
+    with pytest.raises(BadValue) as caught:
+        many.predict([new], groups)
+    assert (caught.value.row, caught.value.column) == (5, 1)
+
+
+@pytest.mark.parametrize("p", [1, 4, 8])
+def test_rows_of_hard_groups_map_as_in_exact_fractions(p):
+    problems = [hard_problem(seed, 20, p)[:2] for seed in range(19)]
+    x, y = map(np.concatenate, zip(*problems, strict=True))
+    groups = np.repeat(np.arange(19, dtype=np.int32), 20)
+    many = solve_stack(stack_of(x, y, None, groups, 19), 1, True)
+    fitted, residuals = many.predict([x], groups)[:, 0], many.residuals([x, y], groups)[:, 0]
+    whitened = many.whiten([x], groups)
+    for at, (x, y) in enumerate(problems):
+        exact, own = ExactFit(x, y), groups == at
+        rows = np.array([[1, *map(Fraction, row)] for row in x.tolist()])
+        right = rows @ exact.fractions
+        assert_allclose(fitted[own], right.astype(float), rtol=1e-13)
+        errors = (np.array([*map(Fraction, y)]) - right).astype(float)
+        assert_allclose(residuals[own], errors, rtol=0, atol=1e-10 * exact.sigma)
+        assert_allclose(whitened[own].T @ whitened[own], np.eye(1 + p), atol=1e-11)
+
+
+@pytest.mark.parametrize("ridge", [1e-9, 3.0, 1e12, 1e200])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_windows_take_a_ridge(ridge, intercept):
+    rng = np.random.default_rng(0)
+    x, weights = rng.normal(2, size=(400, 3)), rng.uniform(1, 2, 400)
+    x[100:200, 1], x[200:300, 2] = 7, x[200:300, 0]
+    y = x.sum(axis=1) + rng.normal(size=400)
+    many = solve_windows(
+        [x, y], weights, 1, intercept, ridge, None, window=30, first_fitted=0, min_rows=2, threads=1
+    )
+    for row in range(1, 400):
+        own = slice(max(row - 29, 0), row + 1)
+        one = solve(accumulate([x[own], y[own]], weights[own], exact=True), 1, intercept, ridge)
+        assert_close(many.coef[row], one.coef)
+        assert_close(many.sigma[row], one.sigma)
+        assert_allclose(many.r2[row], one.r2, atol=1e-11)
