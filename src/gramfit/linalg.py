@@ -29,7 +29,7 @@ BLOCK_VALUES = 1 << 18
 # Up to this many columns, Jacobi's rotations find one problem's singular values before LAPACK does.
 MAX_JACOBI_COLUMNS = 8
 # An aliased column hides a singular value that may be this share of the largest.
-LEAST_RESOLVED_RCOND = 1e-11
+LEAST_RESOLVED_RCOND = 1e-8
 # A column is aliased to within the rounding of the multiples of others that make it up. Where those
 # are this many times its own size, several such columns may between them hide a real direction.
 MAX_CANCELLATION = 1e3
@@ -131,6 +131,8 @@ def _solve_one(a: Array, b: Array, rcond: float | None) -> Answer:
     if rank < n or rcond is not None:
         ranks, unsure = _settle(factor[None], x[None], s[None], rcond)
         rank = ranks[0]
+        if unsure[0] and rcond is None:  # a column that is only rounding has zeros in the factor
+            a = a * factor[:, :n].any(axis=0)
         if unsure[0] and (answer := _second_opinion(a, b, rcond, rank)):
             return answer
     return x, rss if rank == n < m else np.empty(0), np.int32(rank), s

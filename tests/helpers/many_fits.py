@@ -14,7 +14,7 @@ def hard_problem(seed, n_rows, n_columns=None):
     y = x @ rng.normal(size=p) + rng.choice([1, 1, 1e-2, 1e-6]) * rng.normal(size=n_rows)
     x += rng.choice([0, 3, 1e3 if closeness < 1e-3 else 1e9], p)
     y += rng.choice([0, 1e6])
-    x *= 10.0 ** rng.integers(-12, 12, p)
+    x *= 10.0 ** rng.integers(-9, 15, p)  # anything smaller might be taken for rounding
     weights = 10.0 ** rng.uniform(-2, 2, n_rows) if seed % 3 == 0 else None
     return x, y * 10.0 ** rng.integers(-9, 9), weights
 

@@ -1,8 +1,10 @@
-"""Moments to coefficients: Cholesky in double-double, with the rule for dependent columns.
+"""Moments to coefficients: Cholesky in double-double, with the rules for aliased columns.
 
 Large, well-conditioned problems take the blocked float64 factorisation instead. Everything here
 is in the table's scaled units, except `coef`.
 """
+
+import numpy as np
 
 from libc.math cimport NAN, fabs
 
@@ -13,6 +15,7 @@ include "one_fit/tiles.pxi"
 include "common/rules.pxi"
 include "one_fit/cholesky.pxi"
 include "one_fit/elimination.pxi"
+include "one_fit/backward.pxi"
 
 cdef enum:
     MAX_ALWAYS_EXACT = 32  # regressors; up to here double-double costs microseconds
@@ -26,6 +29,8 @@ cdef struct Problem:
     double* squares  # of each column in `matrix`
     double* tolerances  # the norm of what rounding may have added to each regressor
     double* penalties  # what ridge added to each regressor's square
+    double* sizes  # each regressor's root mean square, in the data's units
+    unsigned char* excluded  # NULL, or which regressors are aliased whatever their residual
     double* work
     PyObject* spread  # as `factorise` takes it
 
@@ -40,29 +45,39 @@ cdef Table planes_of(cnp.ndarray array):
     return table
 
 
+cdef inline double times_power_of_two(double value, int64_t exponent) noexcept nogil:
+    return ldexp(value, exponent) if exponent else value
+
+
+cdef inline double stored_square(const Table* moments, Py_ssize_t j) noexcept nogil:
+    """Column j's uncentred sum of squares."""
+    return max(moments.hi[square_at(moments, j)] + moments.hi[0] * moments.hi[j] * moments.hi[j], 0)
+
+
 cdef void set_up(
     Problem* problem, const Table* moments, bint intercept, double ridge, const double* roundings
 ) noexcept nogil:
     """Form the normal equations. `matrix` is a copy of the moments if it needs changing."""
     cdef Table* matrix = &problem.matrix
     cdef Py_ssize_t j, at
-    cdef double stored, penalty
+    cdef double norm, penalty, per_row = 1 / sqrt(moments.hi[0])
     if not intercept:
         subtract_outer(matrix, dd_scale(get(moments, 0), -1), moments.hi, moments.lo)
     for j in range(1, matrix.width):
         at = square_at(matrix, j)
         if j <= problem.n_regressors:
-            stored = moments.hi[at] + moments.hi[0] * moments.hi[j] * moments.hi[j]
+            norm = sqrt(stored_square(moments, j))
+            problem.sizes[j - 1] = times_power_of_two(norm * per_row, moments.exponents[j])
             penalty = 0
             if ridge:
                 penalty = ldexp(ridge, -2 * (moments.exponents[0] + moments.exponents[j]))
                 penalty = min(penalty, ldexp(1, 900))
                 put(matrix, at, dd_add(get(matrix, at), dd_of(penalty, 0)))
-                stored = 0  # a penalised column has a coefficient however it was rounded
+                norm = 0  # a penalised column has a coefficient however it was rounded
             problem.penalties[j - 1] = penalty
             problem.tolerances[j - 1] = alias_tolerance(
                 roundings[j - 1] if roundings else FLOAT64_ROUNDING,
-                sqrt(max(stored, 0)), sqrt(max(matrix.hi[at], 0)),
+                norm, sqrt(max(matrix.hi[at], 0)),
             )
         problem.squares[j - 1] = max(matrix.hi[at], 0)
 
@@ -96,7 +111,12 @@ cdef double finish_pivot(Problem* problem, Py_ssize_t i, double* slopes) noexcep
     slopes[i] = 1
     for j in range(i + 1):
         noise += fabs(slopes[j]) * problem.tolerances[j]
-    if not factor.hi[at] > noise * noise:
+    cdef bint is_independent = factor.hi[at] > noise * noise
+    if is_independent and problem.excluded and problem.excluded[i]:
+        is_independent = False
+        for j in range(i):  # what it shares with earlier columns is chance: it counts as zeros
+            put(factor, j * factor.width + i, dd_of(0, 0))
+    if not is_independent:
         memset(factor.hi + at, 0, n * sizeof(double))
         memset(factor.lo + at, 0, n * sizeof(double))
         memset(slopes, 0, (i + 1) * sizeof(double))
@@ -136,6 +156,79 @@ cdef double factorise_exactly(Problem* problem, double* zeros) except -1 nogil:
         eliminate_from_others(&of_factor, of_factor.stop, p, problem.spread)
         eliminate_from_others(&of_inverse, of_factor.stop, p, problem.spread)
     return sqrt(inverse_square)
+
+
+cdef list negligible_columns(const Problem* problem, const double* roundings):
+    """The regressors that are small enough to be only rounding, or None."""
+    cdef double largest = 0, limit
+    cdef Py_ssize_t j
+    cdef list found = None
+    for j in range(problem.n_regressors):
+        largest = max(largest, problem.sizes[j])
+    for j in range(problem.n_regressors):
+        limit = negligible_size(roundings[j] if roundings else FLOAT64_ROUNDING, min(largest, 1))
+        if MIN_ROUNDING_SIZE <= problem.sizes[j] <= limit and problem.squares[j]:
+            found = found or []
+            found.append(j)
+    return found
+
+
+cdef Problem reordered(const Problem* problem, const int64_t* order, list keep_alive) except *:
+    """The same problem with its regressors and responses in this order, and a factor of zeros."""
+    cdef Problem other = problem[0]
+    cdef const Table* matrix = &problem.matrix
+    cdef Py_ssize_t p = problem.n_regressors, width = matrix.width - 1, i, j, at
+    other.matrix.hi = scratch(keep_alive, 2 * matrix.height * matrix.width)
+    other.matrix.lo = other.matrix.hi + matrix.height * matrix.width
+    other.squares, other.tolerances = scratch(keep_alive, p), scratch(keep_alive, p)
+    keep_alive.append(new_zeros(3, 2, p, width))
+    other.factor = planes_of(keep_alive[len(keep_alive) - 1])
+    for i in range(p):
+        other.squares[i] = problem.squares[order[i]]
+        other.tolerances[i] = problem.tolerances[order[i]]
+        for j in range(i, width):
+            at = (1 + min(order[i], order[j])) * matrix.stride + 1 + max(order[i], order[j])
+            put(&other.matrix, (1 + i) * matrix.stride + 1 + j, get(matrix, at))
+    return other
+
+
+cdef cnp.ndarray only_rounding(
+    const Problem* problem, const Table* moments, list negligible, Py_ssize_t df_total
+):
+    """A mask of the negligible regressors that have no clear effect, or None if all have one.
+
+    They are judged after all the others, so that none takes the place of a real column.
+    """
+    cdef Py_ssize_t p = problem.n_regressors, m = problem.n_responses, count = len(negligible)
+    cdef Py_ssize_t first = p - count, i, j, r
+    cdef dd residual, effect
+    order = np.concatenate([np.delete(np.arange(p), negligible), negligible, np.arange(p, p + m)])
+    keep_alive = []
+    cdef Problem trial = reordered(problem, integers(order), keep_alive)
+    inverse = new_zeros(2, p, p)
+    cdef double* inverse_data = doubles(inverse)
+    with nogil:
+        factorise_exactly(&trial, inverse_data)
+    inverse = inverse[first:, first:].T.copy()
+    cdef Candidates fit = Candidates(
+        count, m, df_total, doubles(inverse), scratch(keep_alive, m * count),
+        scratch(keep_alive, m), problem.squares + p, scratch(keep_alive, m),
+    )
+    for i in range(p):
+        fit.df -= factor_entry(&trial.factor, i, i).hi != 0
+    for r in range(m):
+        residual = get(&problem.matrix, square_at(&problem.matrix, 1 + p + r))
+        for i in range(p):
+            effect = factor_entry(&trial.factor, i, p + r)
+            residual = dd_sub_product(residual, effect, effect)
+        for j in range(count):
+            fit.effects[r * count + j] = factor_entry(&trial.factor, first + j, p + r).hi
+        fit.residuals[r], fit.stored[r] = max(residual.hi, 0), stored_square(moments, 1 + p + r)
+    while drop_weakest(&fit):
+        check_interrupt()
+    excluded = np.zeros(p, bool)
+    excluded[negligible] = ~inverse.any(axis=1)
+    return excluded if excluded.any() else None
 
 
 cdef double largest_singular_value(const Problem* problem) noexcept nogil:
@@ -186,10 +279,6 @@ cdef int find_slopes(Problem* problem) except -1 nogil:
         for r in range(m):
             put(slopes, i * m + r, get(factor, i * factor.width + p + r))
     return back_substitute_rows(factor, slopes, FULL)
-
-
-cdef inline double times_power_of_two(double value, int64_t exponent) noexcept nogil:
-    return ldexp(value, exponent) if exponent else value
 
 
 cdef double clear_unresolved(Problem* problem, Py_ssize_t r) noexcept nogil:
@@ -243,13 +332,15 @@ cdef void write_coefficients(
 
 
 def solve(
-    cnp.ndarray entries, cnp.ndarray exponents, cnp.ndarray factor, Py_ssize_t n_responses,
-    bint intercept, double ridge, cnp.ndarray roundings, spread,
+    cnp.ndarray entries, cnp.ndarray exponents, cnp.ndarray factor, Py_ssize_t n_rows,
+    Py_ssize_t n_responses, bint intercept, double ridge, cnp.ndarray roundings,
+    cnp.ndarray excluded, spread,
 ):
     """Regress the table's last columns on the others.
 
-    `factor`, if given, is the plain factor that accumulation left; `spread`, if given, runs steps
-    on threads. Returns (coef, slopes, squares, factor, means, condition), as
+    `factor`, if given, is the plain factor that accumulation left; `excluded`, a mask of regressors
+    to alias in place of those found to be only rounding; and `spread` runs steps on threads.
+    Returns (coef, slopes, squares, factor, means, condition), as
     gramfit.estimators.solution.Solution describes them.
     """
     cdef Table moments = table_of(entries, exponents)
@@ -260,16 +351,26 @@ def solve(
     keep_alive = []
     problem.n_regressors, problem.n_responses = p, n_responses
     problem.spread = NULL if spread is None else <PyObject*> spread
-    problem.work = scratch(keep_alive, cholesky_work_size(p, width) + 3 * width)
+    problem.work = scratch(keep_alive, cholesky_work_size(p, width) + 4 * width)
     problem.squares = problem.work + cholesky_work_size(p, width)
     problem.tolerances = problem.squares + width
     problem.penalties = problem.tolerances + width
+    problem.sizes, problem.excluded = problem.penalties + width, NULL
     if ridge or not intercept:
         entries, factor = entries.copy(), None
     problem.matrix = table_of(entries, exponents)
-    set_up(&problem, &moments, intercept, ridge, NULL if roundings is None else doubles(roundings))
+    cdef const double* rounding_data = NULL if roundings is None else doubles(roundings)
+    set_up(&problem, &moments, intercept, ridge, rounding_data)
+    if excluded is None and n_responses and not ridge:  # a penalty keeps such slopes small
+        negligible = negligible_columns(&problem, rounding_data)
+        if negligible is not None:
+            excluded = only_rounding(&problem, &moments, negligible, n_rows - intercept)
+    if excluded is not None and excluded.any():
+        excluded = np.ascontiguousarray(excluded, bool).reshape(p)
+        problem.excluded = <unsigned char*> cnp.PyArray_DATA(excluded)
 
-    cdef bint plain = p > MAX_ALWAYS_EXACT and is_far_from_aliasing(&problem)
+    cdef bint plain = p > MAX_ALWAYS_EXACT and not problem.excluded
+    plain = plain and is_far_from_aliasing(&problem)
     cdef double* matrix = NULL
     if plain and (factor is None or factor.shape[1] != p or factor.shape[2] != width):
         factor = new_zeros(3, 1, p, width)

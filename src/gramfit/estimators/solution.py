@@ -40,14 +40,20 @@ def solve(
     ridge: float = 0.0,
     dtypes: Sequence[np.dtype[Any]] | None = None,
     threads: int | None = 1,
+    excluded: NDArray[np.bool_] | None = None,
 ) -> Solution:
-    """Regress the last columns on the others, whose stored types are `dtypes` (default float64)."""
+    """Regress the last columns on the others, whose stored types are `dtypes` (default float64).
+
+    `excluded` masks the regressors to alias, where another fit has decided which are only rounding.
+    """
     roundings = None if dtypes is None else roundings_of(dtypes)
     shared = partial(spread, threads=threads) if len(sums.exponents) > WIDE else None
+    n = sums.n
     parts = solver.solve(
-        sums.table, sums.exponents, sums.factor, n_responses, intercept, ridge, roundings, shared
-    )
-    return Solution(sums.n, intercept, sums.exponents, *parts)
+        sums.table, sums.exponents, sums.factor, n, n_responses, intercept, ridge, roundings,
+        excluded, shared,
+    )  # fmt: skip
+    return Solution(n, intercept, sums.exponents, *parts)
 
 
 class Solution:

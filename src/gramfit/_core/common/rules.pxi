@@ -19,3 +19,29 @@ cdef double MAX_WEAKNESS_WITH_RESPONSE = 1e6
 
 cdef inline real alias_tolerance(real rounding, real stored_norm, real centred_norm) noexcept nogil:
     return rounding * stored_norm + SUMS_ROUNDING * centred_norm
+
+
+# A column may be nothing but rounding, as sin(πt) is at whole t. It is *negligible* when its root
+# mean square is between MIN_ROUNDING_SIZE and `negligible_size`, and is then kept only if it has a
+# clear effect.
+cdef double MIN_ROUNDING_SIZE = 1e-60  # anything less comes from extreme units
+cdef double NEGLIGIBLE_ROUNDINGS = 3e5  # sin(πt) stays below this many up to t = 1e6
+cdef double MAX_NEGLIGIBLE_SHARE = 2e-6  # float32 has too few digits to allow as many
+
+
+cdef inline real negligible_size(double rounding, real largest_up_to_one) noexcept nogil:
+    """Given the largest root mean square of any regressor, or 1 if that is less."""
+    return min(NEGLIGIBLE_ROUNDINGS * rounding, MAX_NEGLIGIBLE_SHARE) * largest_up_to_one
+
+
+cdef inline real clear_gain(
+    real residual, real df, real n_tests, real centred, real stored
+) noexcept nogil:
+    """By how much a negligible column must lower a response's residual sum of squares.
+
+    Its t statistic must pass 5 + 100 n_tests^¼ / df², which chance seldom does even with few
+    rows. The response's centred and uncentred squares set a floor, for fits that are perfect but
+    for rounding. `df` is at least 1.
+    """
+    cdef real t = 5.0 + 100.0 * real_sqrt(real_sqrt(n_tests)) / (df * df)
+    return t * t * residual / df + 1e-18 * centred + 1e-28 * stored
