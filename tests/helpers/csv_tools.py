@@ -16,12 +16,12 @@ def opened(text, /, **options):
     return gramfit.csv(io.BytesIO(text.encode() if isinstance(text, str) else text), **options)
 
 
-def read(source, numbers=None, labels=(), threads=2):
+def read(source, numbers=None, labels=(), threads=2, as_text=False):
     """Columns by name as lists, with None for missing; by default, all numeric ones."""
     names = [field.name for field in source.fields]
     if numbers is None:
         numbers = [field.name for field in source.fields if field.kind == "number" and field.name]
-    levels = [Levels() for _ in labels]
+    levels = [Levels(as_text=as_text) for _ in labels]
     request = Request(
         [names.index(name) for name in numbers],
         [(names.index(name), found) for name, found in zip(labels, levels, strict=True)],

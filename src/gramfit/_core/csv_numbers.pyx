@@ -24,17 +24,17 @@ cdef enum:
 ISO_DATE, PATTERNED_DATE = ISO_FORM, PATTERN_FORM
 
 
-cdef struct Cells:
+cdef struct SplitText:
     const uint8_t* text
     const uint32_t* ends
     const uint32_t* rows
     Py_ssize_t n_rows
-    Spelling spelling
+    Notation notation
     const double* markers  # numbers that mean missing
     Py_ssize_t n_markers
 
 
-cdef struct Column:
+cdef struct Conversion:
     int32_t field
     int32_t form
     bint wrapped  # whether padding or quotes have been met, which are then taken off beforehand
@@ -48,31 +48,31 @@ cdef inline Span between(const uint8_t* text, const uint32_t* ends) noexcept nog
 
 
 cdef inline bint read_cell(
-    Span cell, const Spelling* spelling, int form, double* value
+    Span cell, const Notation* notation, int form, double* value
 ) noexcept nogil:
     """Read an unwrapped cell carefully. If it cannot be read, give NaN and return False."""
     cdef int unit
-    if is_missing(cell, spelling.missing):
+    if is_missing(cell, notation.missing):
         value[0] = NAN
         return True
     if form == ISO_FORM:
         if read_date(cell, value):
             return True
     elif form == PATTERN_FORM:
-        if read_patterned_date(cell, spelling.date_pattern, value):
+        if read_patterned_date(cell, notation.date_pattern, value):
             return True
     else:
-        unit = read_number(cell, spelling.decimal, value)
+        unit = read_number(cell, notation.decimal, value)
         if unit == form or unit == 0 and (value[0] == 0 or isnan(value[0])):
             return True
     value[0] = NAN
     return False
 
 
-cdef void read_carefully(const Cells* cells, Column* column, Py_ssize_t row) noexcept nogil:
+cdef void read_carefully(const SplitText* cells, Conversion* column, Py_ssize_t row) noexcept nogil:
     cdef Span written = between(cells.text, cells.ends + cells.rows[row] + column.field)
-    cdef Span cell = unwrap(written, cells.spelling.quote)
-    if not read_cell(cell, &cells.spelling, column.form, column.values + row):
+    cdef Span cell = unwrap(written, cells.notation.quote)
+    if not read_cell(cell, &cells.notation, column.form, column.values + row):
         if column.first_unread < 0:
             column.first_unread = row
     elif cell.stop - cell.start < written.stop - written.start and not isnan(column.values[row]):
@@ -80,7 +80,7 @@ cdef void read_carefully(const Cells* cells, Column* column, Py_ssize_t row) noe
 
 
 cdef inline void place(
-    Tile* tile, Py_ssize_t i, const uint8_t* text, uint64_t bounds
+    CellTile* tile, Py_ssize_t i, const uint8_t* text, uint64_t bounds
 ) noexcept nogil:
     tile.bounds[i] = bounds
     tile.lead[i] = load_word(text + <uint32_t>bounds + 1)
@@ -88,7 +88,8 @@ cdef inline void place(
 
 
 cdef inline void fill_tile(
-    Tile* tile, const Cells* cells, const Column* column, Py_ssize_t first, Py_ssize_t count
+    CellTile* tile, const SplitText* cells, const Conversion* column,
+    Py_ssize_t first, Py_ssize_t count,
 ) noexcept nogil:
     cdef const uint8_t* text = cells.text
     cdef const uint32_t* ends = cells.ends + column.field
@@ -97,7 +98,7 @@ cdef inline void fill_tile(
     cdef Py_ssize_t i
     if column.wrapped:
         for i in range(count):
-            cell = unwrap(between(text, ends + rows[i]), cells.spelling.quote)
+            cell = unwrap(between(text, ends + rows[i]), cells.notation.quote)
             place(tile, i, text, <uint64_t>(cell.stop - text) << 32 | (cell.start - 1 - text))
     else:
         for i in range(count):
@@ -108,7 +109,7 @@ cdef inline void fill_tile(
 
 
 cdef inline void read_rows(
-    Tile* tile, const Cells* cells, Column* column, Py_ssize_t first, Py_ssize_t count
+    CellTile* tile, const SplitText* cells, Conversion* column, Py_ssize_t first, Py_ssize_t count
 ) noexcept nogil:
     """Convert up to a tile of one column's cells, and add them to its sums."""
     cdef double* out = column.values + first
@@ -119,7 +120,7 @@ cdef inline void read_rows(
             read_carefully(cells, column, first + i)
     else:
         fill_tile(tile, cells, column, first, count)
-        if read_tile(tile, cells.text, cells.spelling.decimal, out):
+        if read_tile(tile, cells.text, cells.notation.decimal, out):
             for i from 0 <= i < count by LANES:
                 if wany(~as_words(vequal(vload(out + i), vload(out + i)))):
                     for k in range(i, min(i + LANES, count)):
@@ -147,10 +148,10 @@ def convert(
     Returns each column's sum, and {column: first row} for columns with cells that were left as NaN
     because they could not be read.
     """
-    cdef Cells cells = Cells(
+    cdef SplitText cells = SplitText(
         <uint8_t*>cnp.PyArray_DATA(buffer), <uint32_t*>cnp.PyArray_DATA(ends),
         <uint32_t*>cnp.PyArray_DATA(rows), len(rows),
-        Spelling(quote, decimal, missing, date_pattern),
+        Notation(quote, decimal, missing, date_pattern),
         <double*>cnp.PyArray_DATA(markers), len(markers),
     )
     cdef Py_ssize_t n_columns = len(fields), c, first, count, _
@@ -159,11 +160,11 @@ def convert(
     cdef Py_ssize_t lines_per_tile = min(cells.ends[len(ends) - 1] // 64 // n_tiles + 1, 32)
     if cnp.PyArray_DIM(out, 0) != n_columns or cnp.PyArray_DIM(out, 1) < cells.n_rows + 8:
         raise ValueError("the output has the wrong shape")
-    cdef cnp.ndarray storage = np.zeros(n_columns * sizeof(Column), np.uint8)
+    cdef cnp.ndarray storage = np.zeros(n_columns * sizeof(Conversion), np.uint8)
     cdef cnp.ndarray sums = np.empty(n_columns)
-    cdef Column* columns = <Column*>cnp.PyArray_DATA(storage)
-    cdef Tile room[2]
-    cdef Tile* tile = <Tile*>(<size_t>&room[1] & ~<size_t>63)  # on a cache line
+    cdef Conversion* columns = <Conversion*>cnp.PyArray_DATA(storage)
+    cdef CellTile room[2]
+    cdef CellTile* tile = <CellTile*>(<size_t>&room[1] & ~<size_t>63)  # on a cache line
     for c in range(n_columns):
         columns[c].field = (<int32_t*>cnp.PyArray_DATA(fields))[c]
         columns[c].form = (<int32_t*>cnp.PyArray_DATA(forms))[c]
@@ -189,9 +190,9 @@ def convert(
 def read(bytes written, uint8_t quote, uint8_t decimal, bytes missing, int form):
     """One cell's value as `convert` would give it, or None if it cannot be read."""
     cdef const uint8_t* start = written
-    cdef Spelling spelling = Spelling(quote, decimal, missing, b"")
+    cdef Notation notation = Notation(quote, decimal, missing, b"")
     cdef double value
-    if read_cell(unwrap(Span(start, start + len(written)), quote), &spelling, form, &value):
+    if read_cell(unwrap(Span(start, start + len(written)), quote), &notation, form, &value):
         return value
     return None
 
@@ -205,10 +206,17 @@ cdef char kind_of(Span cell, const uint8_t* missing, uint8_t* unit) noexcept nog
     cdef int with_point, with_comma
     if is_missing(cell, missing):
         return c'?' if cell.start < cell.stop else c'_'
+    if is_word(cell, b"true") or is_word(cell, b"false"):
+        return c'b'
     with_point = read_number(cell, c'.', &value)
     cdef bint has_mark = has_byte(cell, c'.') or has_byte(cell, c',')
     if with_point >= 0 and not has_mark:
         unit[0] = with_point
+        # (1) and RM1 are amounts in a column of amounts, but on their own are likelier labels.
+        if cell.start[0] == c'(' and not with_point:
+            return c'a'
+        if with_point >= first_code and not has_byte(cell, c' ') and not has_byte(cell, 0xA0):
+            return c'a'
         return c'?' if isnan(value) else c'w'
     with_comma = read_number(cell, c',', &value)
     if with_point < 0 and with_comma < 0:
@@ -221,7 +229,7 @@ def classify(cnp.ndarray buffer, cnp.ndarray ends, cells, uint8_t quote, bytes m
     """A letter for each of `cells`, which are places in `ends`, and the place of its unit in UNITS.
 
     _ blank, ? missing, w whole number, p number if the decimal mark is a point, c if it is a comma,
-    e either way, d date, t text.
+    e either way, b TRUE or FALSE, a either an amount or a label, d date, t text.
     """
     cdef cnp.ndarray places = np.ascontiguousarray(cells, np.intp)
     cdef Py_ssize_t count = cnp.PyArray_SIZE(places), i

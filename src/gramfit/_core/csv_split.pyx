@@ -12,7 +12,7 @@ own: it is a line break and then a blank line, and blank lines are not rows.
 
 cimport numpy as cnp
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memchr, memcmp, memcpy, memset
 
 from gramfit._core.bytes cimport (
     count_bits, find_byte, lowest_bit, prefetch_near, running_parity, store_positions,
@@ -24,7 +24,7 @@ cnp.import_array()
 MARGIN = 128
 
 
-cdef struct Text:
+cdef struct Splitter:
     uint8_t* bytes
     Py_ssize_t stop
     uint8_t sep  # a space stands for runs of spaces and tabs
@@ -34,27 +34,30 @@ cdef struct Text:
     Py_ssize_t n_breaks
     Py_ssize_t n_newlines  # as an editor counts them: inside quotes too, and CRLF once
     Py_ssize_t runaway  # where the first field starts whose quote was left open, or -1
+    const char* comment  # the mark that starts a comment
+    Py_ssize_t comment_length  # 0 if there are no comments
+    bint skips_comments  # or else stops at one, as at any line that is not a row
 
 
-cdef inline bint is_delimiter(const Text* text, uint8_t byte) noexcept nogil:
+cdef inline bint is_delimiter(const Splitter* text, uint8_t byte) noexcept nogil:
     return (
         (byte == text.sep) | (byte == c'\n') | (byte == c'\r')
         | (byte == c'\t') & (text.sep == c' ')
     )
 
 
-cdef inline bint is_padding(const Text* text, uint8_t byte) noexcept nogil:
+cdef inline bint is_padding(const Splitter* text, uint8_t byte) noexcept nogil:
     return (byte == c' ' or byte == c'\t') and not is_delimiter(text, byte)
 
 
-cdef bint starts_field(const Text* text, Py_ssize_t position) noexcept nogil:
+cdef bint starts_field(const Splitter* text, Py_ssize_t position) noexcept nogil:
     """Whether only padding lies between a delimiter and this position."""
     while is_padding(text, text.bytes[position - 1]):
         position -= 1
     return is_delimiter(text, text.bytes[position - 1])
 
 
-cdef void check_closing(Text* text, Py_ssize_t position, Py_ssize_t n_ends) noexcept nogil:
+cdef void check_closing(Splitter* text, Py_ssize_t position, Py_ssize_t n_ends) noexcept nogil:
     """Judge the text at `position`, which follows a closing quote.
 
     On one line that is harmless ("Weird Al" Yankovic). Across lines, a quote was left open and has
@@ -80,7 +83,7 @@ cdef struct Quoting:
 
 
 cdef inline uint64_t find_quoted(
-    Text* text, Py_ssize_t base, uint64_t quotes, uint64_t delimiters,
+    Splitter* text, Py_ssize_t base, uint64_t quotes, uint64_t delimiters,
     Quoting* state, uint64_t* trailed,
 ) noexcept nogil:
     """The bytes of a block that are inside quotes; in `trailed`, those after a closing quote."""
@@ -106,7 +109,7 @@ cdef inline bint is_half_of_crlf(const uint8_t* line_break) noexcept nogil:
     return line_break[0] == c'\n' and (line_break - 1)[0] == c'\r'
 
 
-cdef inline void find_ends(Text* text, Py_ssize_t base, bint spaced, bint few) noexcept nogil:
+cdef inline void find_ends(Splitter* text, Py_ssize_t base, bint spaced, bint few) noexcept nogil:
     """Index blocks of 64 bytes from `base` on. `few` is a hint that fields are long."""
     cdef:
         const uint8_t* block
@@ -157,7 +160,7 @@ cdef inline void find_ends(Text* text, Py_ssize_t base, bint spaced, bint few) n
     text.n_breaks = breaks - text.breaks
 
 
-cdef bint has_long_fields(const Text* text, Py_ssize_t start) noexcept nogil:
+cdef bint has_long_fields(const Splitter* text, Py_ssize_t start) noexcept nogil:
     """Whether the first blocks have at most four fields each."""
     cdef Py_ssize_t base, count = 0, stop = min(start + 2048, text.stop)
     cdef const uint8_t* block
@@ -167,7 +170,7 @@ cdef bint has_long_fields(const Text* text, Py_ssize_t start) noexcept nogil:
     return 16 * count < stop - start
 
 
-cdef void index_text(Text* text, Py_ssize_t start) noexcept nogil:
+cdef void index_text(Splitter* text, Py_ssize_t start) noexcept nogil:
     # The last block is filled up with a byte that means nothing, and then put back.
     cdef uint8_t beyond[64]
     memcpy(beyond, text.bytes + text.stop, 64)
@@ -181,7 +184,7 @@ cdef void index_text(Text* text, Py_ssize_t start) noexcept nogil:
     memcpy(text.bytes + text.stop, beyond, 64)
 
 
-cdef inline bint is_blank(const Text* text, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
+cdef inline bint is_blank(const Splitter* text, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
     """Whether there is nothing but separators, padding and quotes between two of the ends."""
     cdef Py_ssize_t i
     cdef uint8_t byte
@@ -192,17 +195,42 @@ cdef inline bint is_blank(const Text* text, Py_ssize_t first, Py_ssize_t last) n
     return True
 
 
+cdef bint is_comment(const Splitter* text, Py_ssize_t first) noexcept nogil:
+    """Whether the line after one of the ends starts with the comment mark."""
+    cdef const uint8_t* start = text.bytes + text.ends[first] + 1
+    cdef const uint8_t* stop = text.bytes + text.ends[first + 1]
+    while start[0] == c' ':
+        start += 1
+    if text.bytes + text.stop - start < text.comment_length:
+        return False
+    if memcmp(start, text.comment, text.comment_length):
+        return False
+    if start[0] != c'#' or text.sep == c' ' and stop - start == 1:
+        return True
+    # A spreadsheet's #N/A, #DIV/0! or #NAME? is a cell.
+    if stop - start == 4 and not memcmp(start, b"#N/A", 4):
+        return False
+    return not (c'A' <= start[1] <= c'Z' and c'A' <= start[2] <= c'Z' and (stop - 1)[0] in b"!?")
+
+
 cdef Py_ssize_t find_rows(
-    Text* text, Py_ssize_t least, Py_ssize_t named, Py_ssize_t most,
+    Splitter* text, Py_ssize_t least, Py_ssize_t named, Py_ssize_t most,
     uint32_t* rows, Py_ssize_t* n_rows,
 ) noexcept nogil:
     """List the lines that are rows. Stop at one with the wrong number of fields, and return it."""
     cdef Py_ssize_t line, first, last, count = 0, n_halves = 0
+    cdef uint8_t lead, mark = text.comment[0]
     for line in range(text.n_breaks - 1):
         first, last = text.breaks[line], text.breaks[line + 1]
         if is_blank(text, first, last):
             n_halves += is_half_of_crlf(text.bytes + text.ends[last])
             continue
+        lead = text.bytes[text.ends[first] + 1]
+        if (lead == mark or lead == c' ') and text.comment_length and is_comment(text, first):
+            if text.skips_comments:
+                continue
+            n_rows[0] = count
+            return line
         if text.sep == c' ' and text.bytes[text.ends[last] - 1] in b" \t":
             last -= 1
         if last - first != least and (
@@ -218,34 +246,142 @@ cdef Py_ssize_t find_rows(
     return -1
 
 
+cdef bint is_numeral(const uint8_t* start, const uint8_t* stop) noexcept nogil:
+    """Whether some text has a digit, and no letter but an exponent's."""
+    cdef bint has_digit = False
+    while start < stop:
+        if c'a' <= start[0] | 0x20 <= c'z' and start[0] | 0x20 != c'e':
+            return False
+        has_digit |= c'0' <= start[0] <= c'9'
+        start += 1
+    return has_digit
+
+
+cdef bint holds_rows(
+    const Splitter* text, const uint32_t* ends, Py_ssize_t width, Py_ssize_t field
+) noexcept nogil:
+    """Whether a quoted cell, read without its quotes, would be rows like the one it is in.
+
+    Each of its lines must then have the row's width, and mostly numbers where the row has them.
+    """
+    cdef Py_ssize_t at, column = field, start = ends[field] + 1, n_alike = 0, n_unlike = 0
+    cdef bint is_break
+    for at in range(start, ends[field + 1]):
+        if not is_delimiter(text, text.bytes[at]):
+            continue
+        is_break = text.bytes[at] in b"\r\n"
+        if at > start or not (column == 0 if is_break else text.sep == c' '):
+            if is_break != (column == width - 1):
+                return False
+            if column != field and at > start and is_numeral(
+                text.bytes + ends[column] + 1, text.bytes + ends[column + 1]
+            ):
+                if is_numeral(text.bytes + start, text.bytes + at):
+                    n_alike += 1
+                else:
+                    n_unlike += not (at - start == 2 and text.bytes[start] == c'N')  # NA
+            column = 0 if is_break else column + 1
+        start = at + 1
+    return column == field and n_alike > 2 * n_unlike
+
+
+cdef Py_ssize_t find_stray_quotes(
+    const Splitter* text, const uint32_t* rows, Py_ssize_t n_rows
+) noexcept nogil:
+    """Where the first cell starts that is rows caught between two stray quotes, or -1."""
+    cdef const uint32_t* ends
+    cdef const uint8_t* cell
+    cdef Py_ssize_t row, width, field, length
+    for row in range(n_rows):
+        ends, width = text.ends + rows[row], 1
+        while text.bytes[ends[width]] not in b"\r\n":
+            width += 1
+        for field in range(width):
+            cell, length = text.bytes + ends[field] + 1, ends[field + 1] - ends[field] - 1
+            if (
+                (cell[0] == text.quote or cell[0] == c' ' and cell[1] == text.quote)
+                and memchr(cell, text.sep, length)
+                and (memchr(cell, c'\n', length) or memchr(cell, c'\r', length))
+                and holds_rows(text, ends, width, field)
+            ):
+                return ends[field] + 1
+    return -1
+
+
 def split(
-    cnp.ndarray buffer, Py_ssize_t start, Py_ssize_t stop, uint8_t sep, uint8_t quote,
-    (Py_ssize_t, Py_ssize_t, Py_ssize_t) widths,
+    cnp.ndarray buffer, Py_ssize_t start, Py_ssize_t stop, dialect,
     cnp.ndarray ends, cnp.ndarray breaks, cnp.ndarray rows,
 ):
-    """Index buffer[start:stop], filling `ends`, `breaks` and `rows`.
+    """Index buffer[start:stop] as `dialect` describes it, writing `ends`, `breaks` and `rows`.
 
-    With widths = (least, named, most), a row has from `least` to `most` fields, and those past
-    `named` are blank. Returns the numbers of breaks, rows and newlines, then the first line that is
-    neither blank nor a row and the position of the first runaway quote (each -1 if there is none).
-    After such a line, no rows are listed and the count of newlines is void.
+    Returns the numbers of breaks, rows and newlines; the first line that is neither blank nor a
+    row; and the positions of the first quote left open and of the first pair of stray quotes. Each
+    of the last three is -1 if there is none. After a line that is not a row, no rows are listed and
+    the count of newlines is void.
     """
+    cdef bytes comment = dialect.comment
+    cdef Py_ssize_t least, named, most
+    least, named, most = dialect.widths
+    cdef bint doubts_quotes = dialect.doubts_quotes
     if not MARGIN <= start < stop <= len(buffer) - MARGIN:
         raise ValueError("the text needs a margin on both sides")
     if min(len(ends), len(breaks), len(rows)) < stop - start + MARGIN:
         raise ValueError("the indexes are too short")
-    cdef Text text = Text(
-        <uint8_t*>cnp.PyArray_DATA(buffer), stop, sep, quote,
+    cdef Splitter text = Splitter(
+        <uint8_t*>cnp.PyArray_DATA(buffer), stop, dialect.sep, dialect.quote,
         <uint32_t*>cnp.PyArray_DATA(ends), <uint32_t*>cnp.PyArray_DATA(breaks), 0, 0, -1,
+        comment, len(comment), dialect.skips_comments,
     )
     if text.bytes[start] not in b"\r\n":
         raise ValueError("the text must start with a line break")
     cdef uint32_t* row_data = <uint32_t*>cnp.PyArray_DATA(rows)
-    cdef Py_ssize_t n_rows, ragged
+    cdef Py_ssize_t n_rows, ragged, stray = -1
     with nogil:
         index_text(&text, start)
-        ragged = find_rows(&text, widths[0], widths[1], widths[2], row_data, &n_rows)
-    return text.n_breaks, n_rows, text.n_newlines, ragged, text.runaway
+        doubts_quotes &= text.n_newlines > 0  # so far, it counts those inside quotes
+        ragged = find_rows(&text, least, named, most, row_data, &n_rows)
+        if doubts_quotes:
+            stray = find_stray_quotes(&text, row_data, n_rows)
+    return text.n_breaks, n_rows, text.n_newlines, ragged, text.runaway, stray
+
+
+cdef inline uint64_t find_letter(const uint8_t* block, uint8_t letter) noexcept nogil:
+    return find_byte(block, letter) | find_byte(block, letter ^ 0x20)
+
+
+cdef bint ends_word(const uint8_t* text, const uint8_t* ending, Py_ssize_t length) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(length):
+        if text[i] | 0x20 != ending[i] | 0x20:
+            return False
+    return text[length] < 0x80 and not c'a' <= text[length] | 0x20 <= c'z'
+
+
+def find_endings(cnp.ndarray buffer, Py_ssize_t start, Py_ssize_t stop, list endings):
+    """The positions in buffer[start:stop] where a word ends in one of `endings`, in either case.
+
+    Each ending has from 2 to 32 bytes. The positions are in no order.
+    """
+    if not MARGIN <= start <= stop <= len(buffer) - MARGIN:
+        raise ValueError("the text needs a margin on both sides")
+    cdef const uint8_t* text = <uint8_t*>cnp.PyArray_DATA(buffer)
+    cdef const uint8_t* ending
+    cdef Py_ssize_t base, at, length
+    cdef uint64_t starts
+    found = []
+    for word in endings:
+        ending, length = <bytes>word, len(word)
+        with nogil:
+            for base in range(start, stop, 64):
+                starts = find_letter(text + base, ending[0])
+                starts &= find_letter(text + base + 1, ending[1])
+                while starts:
+                    at = base + lowest_bit(starts)
+                    starts &= starts - 1
+                    if at + length < stop and ends_word(text + at, ending, length):
+                        with gil:
+                            found.append(at)
+    return found
 
 
 def spans(cnp.ndarray ends, cnp.ndarray rows, Py_ssize_t field):

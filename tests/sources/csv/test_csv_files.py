@@ -210,10 +210,12 @@ def test_an_endless_line_is_refused_in_little_memory(above, line, saved):
         tracemalloc.stop()
 
 
-def written(source, names=("half",), out=None):
+def written(source, names=("half",), out=None, decimal=None):
     out = out or io.BytesIO()
     x = [field.name for field in source.fields].index("x")
-    write_with(source, Request([x]), lambda block: block.numbers[0] / 2, names, out, 2)
+    write_with(
+        source, Request([x]), lambda block: block.numbers[0] / 2, names, out, 2, decimal=decimal
+    )
     return out.getvalue()
 
 
@@ -232,6 +234,23 @@ def written(source, names=("half",), out=None):
 )
 def test_rows_are_written_in_their_own_style(text, expected):
     assert written(opened(text)).decode() == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "fitted_on", "row"),
+    [
+        ("x;t\n1;a\n", None, "1;a;0,5"),
+        ("x;t\n1;a\n", ".", "1;a;0.5"),
+        ("x;t\n1;2.5\n", ",", "1;2.5;0.5"),
+        ("x\tt\n1\ta\n", None, "1\ta\t0.5"),
+        ("x\tt\n1\ta\n", ",", "1\ta\t0,5"),
+        ("x\tt\n1.250\ta\n", ",", "1.250\ta\t0.625"),
+        ("x,t\n1,a\n", ",", "1,a,0.5"),
+        ("x\n1\n", ",", "1;0,5"),
+    ],
+)
+def test_the_decimal_mark_of_a_file_that_shows_none(text, fitted_on, row):
+    assert written(opened(text), decimal=fitted_on).decode().splitlines()[1] == row
 
 
 def test_rows_are_written_in_their_own_encoding_and_the_first_files_order(saved):

@@ -170,7 +170,7 @@ def test_refused_with_the_cause(text, message):
     [
         ("x;y\n1;1.234\n", {"decimal": ","}, {"x": [1], "y": [1234]}),
         ("x;y\n1;1.234\n", {"decimal": "."}, {"x": [1], "y": [1.234]}),
-        ("x\ty\n1\t1,234\n2\t1.234\n", {}, {"x": [1, 2], "y": [1234, 1.234]}),
+        ("x\ty\n1\t1,234\n2\t1.234\n", {"decimal": "."}, {"x": [1, 2], "y": [1234, 1.234]}),
         ("x\n1,5\n2\n", {}, {"x": [1.5, 2]}),
         ("floor area\n50\n60\n", {}, {"floor area": [50, 60]}),
         ("x:y\n1:2\n", {"sep": ":"}, {"x": [1], "y": [2]}),
@@ -219,7 +219,7 @@ def test_missing_markers():
     )
     table = read(source, ["x"], ["t"])
     assert table["x"] == [None] * len(markers) + [5]
-    assert table["t"] == [None, None, *markers[2:9], "n/a", None, "b"]
+    assert table["t"] == [marker if marker == "None" else None for marker in markers] + ["b"]
 
 
 @pytest.mark.parametrize(("late", "value"), [("1,5", 1.5), ("1.5", 1.5), ("1.234,5", 1234.5)])

@@ -111,7 +111,7 @@ def test_tables_match_pythons_reader_wherever_chunks_are_cut(seed, tmp_path):
     path = tmp_path / "table.csv"
     path.write_bytes(text.encode())
     with tiny_buffers(piece=rng.randint(7, 300), last=rng.randint(1, 7)):
-        for source in gramfit.csv(path), opened(text):
+        for source in gramfit.csv(path, quote='"'), opened(text, quote='"'):
             assert read(source, ["x", "y"], ["t"], threads=rng.randint(1, 8)) == expected
 
 

@@ -8,13 +8,26 @@ from libc.string cimport memcmp, strlen
 cdef enum:
     # No halfway point between doubles has more digits, so the rest only need to be told from zero.
     MAX_DIGITS = 780
-    N_UNITS = 11
+    MAX_UNITS = 128
 
-UNITS = ("", "%", "$", "€", "£", "¥", "₩", "￦", "₹", "원", "円")
+# The marks that a number may be written with: signs first, then those made of letters alone.
+SIGNS = """% $ € £ ¥ ₩ ￦ ₹ 원 円 元 ￥ ₽ ₺ ₪ ฿ ₫ ₱ ₦ ₴ ₸ ₡ ₵ ৳ ¢ ‰ US$ U$S U$ $US A$ AU$ AR$ C$ CA$
+$CA CL$ CO$ COL$ HK$ J$ MX$ Mex$ N$ NT$ NZ$ R$ RD$ S$ SG$ TT$ CN¥ JP¥ E£ GB£""".split()
+CODES = """USD EUR GBP JPY CNY RMB KRW INR CHF CAD AUD NZD HKD SGD TWD SEK NOK DKK PLN CZK HUF RON
+RUB UAH TRY BRL MXN ARS CLP COP ZAR NGN KES EGP AED SAR ILS THB IDR MYR PHP VND PKR kr kr. Kr Kr. zł
+Kč Ft lei TL Rs Rs. Rp Rp. RM Fr. S/ S/. руб руб. грн лв лв.""".split()
+UNITS = ("", *SIGNS, *CODES)
+cdef int n_units = len(UNITS), first_code = 1 + len(SIGNS)
 cdef list unit_bytes = [unit.encode() for unit in UNITS]
-cdef const char* units[N_UNITS]
-for index in range(N_UNITS):
+cdef const char* units[MAX_UNITS]
+# Units with the same first byte form a chain, from the longest to the shortest, that ends in 0.
+cdef uint8_t first_unit[256]
+cdef uint8_t next_unit[MAX_UNITS]
+assert n_units <= MAX_UNITS
+for unit_text in sorted(unit_bytes[1:], key=len):
+    index = unit_bytes.index(unit_text)
     units[index] = <bytes>unit_bytes[index]
+    next_unit[index], first_unit[unit_text[0]] = first_unit[unit_text[0]], index
 
 
 cdef struct Span:
@@ -22,7 +35,7 @@ cdef struct Span:
     const uint8_t* stop
 
 
-cdef struct Spelling:
+cdef struct Notation:
     uint8_t quote
     uint8_t decimal  # 0 while it is undecided: only whole numbers are read
     const uint8_t* missing  # the markers of a missing value, each after its length; then a 0
@@ -76,12 +89,10 @@ cdef inline int take_sign(Span* cell) noexcept nogil:
 
 cdef int take_unit(Span* cell) noexcept nogil:
     """Step over a per cent or currency sign, and return its place in UNITS."""
-    cdef int unit
-    for unit in range(1, N_UNITS):
-        if cell.start < cell.stop and cell.start[0] == <uint8_t>units[unit][0]:
-            if take(cell, units[unit]):
-                return unit
-    return 0
+    cdef int unit = first_unit[cell.start[0]] if cell.start < cell.stop else 0
+    while unit and not take(cell, units[unit]):
+        unit = next_unit[unit]
+    return unit
 
 
 cdef inline bint is_word(Span cell, const char* lower_case) noexcept nogil:
@@ -196,6 +207,7 @@ cdef int read_number(Span cell, uint8_t decimal, double* value) noexcept nogil:
     """Read an unwrapped cell. Return its unit's place in UNITS, or -1 if it is not a number."""
     cdef Decimal number
     cdef int sign, unit = 0
+    cdef bint is_loss = False  # in parentheses, as accountants write a negative amount
     if is_word(cell, b"true"):
         value[0] = 1
         return 0
@@ -211,12 +223,25 @@ cdef int read_number(Span cell, uint8_t decimal, double* value) noexcept nogil:
         value[0] = NAN
         return 0
     if cell.start < cell.stop and not is_digit(cell.start[0]):
+        is_loss = take(&cell, b"(")
+        skip_spaces(&cell)
         unit = take_unit(&cell)
         if unit:
             skip_spaces(&cell)
+            is_loss = is_loss or take(&cell, b"(")
             sign = sign or take_sign(&cell)
+            skip_spaces(&cell)
+        if cell.start == cell.stop:  # a dash beside a currency is an amount of zero
+            value[0] = 0
+            return unit if unit > 1 and sign < 0 and not is_loss else -1
     if not take_decimal(&cell, decimal, &number):
         return -1
+    if is_loss:
+        skip_spaces(&cell)
+        unit = unit or take_unit(&cell)
+        if sign or not take(&cell, b")"):
+            return -1
+        sign = -1
     if cell.start < cell.stop:
         skip_spaces(&cell)
         unit = unit or take_unit(&cell)

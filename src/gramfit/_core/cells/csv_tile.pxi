@@ -39,7 +39,7 @@ cdef void fill_powers_of_ten() except *:
 fill_powers_of_ten()
 
 
-cdef struct Tile:
+cdef struct CellTile:
     uint64_t bounds[TILE]  # the position before the cell, and in the upper half its end
     uint64_t lead[TILE]  # the first bytes; later the sign bit, or NaN for a cell that is refused
     uint64_t length[TILE]  # without the sign and the exponent
@@ -68,7 +68,7 @@ cdef inline int words_needed(words reach) noexcept nogil:
     return 1 + wany(reach >> 3) + wany(reach >> 4)
 
 
-cdef inline void load_words(Tile* tile, const uint8_t* text, int word) noexcept nogil:
+cdef inline void load_words(CellTile* tile, const uint8_t* text, int word) noexcept nogil:
     """Load a word of each cell, and the word before it."""
     cdef words earlier, later
     cdef Py_ssize_t i
@@ -78,7 +78,7 @@ cdef inline void load_words(Tile* tile, const uint8_t* text, int word) noexcept 
         wstore(tile.text[word + 1] + i, earlier)
 
 
-cdef inline int read_signs(Tile* tile, bint* has_exponents) noexcept nogil:
+cdef inline int read_signs(CellTile* tile, bint* has_exponents) noexcept nogil:
     """Set `lead` and `length`, and return how many words the longest cell needs."""
     cdef words bounds, lead, minus, length, reach = wsplat(0), marks = wsplat(0)
     cdef Py_ssize_t i
@@ -95,7 +95,7 @@ cdef inline int read_signs(Tile* tile, bint* has_exponents) noexcept nogil:
     return words_needed(reach)
 
 
-cdef inline int read_exponents(Tile* tile) noexcept nogil:
+cdef inline int read_exponents(CellTile* tile) noexcept nogil:
     """Move exponents from the cells' ends to `power`; return how many words are still needed."""
     cdef words text, length, marks, present, after, minus, sign, taken, digits, value, wrong
     cdef words reach = wsplat(0)
@@ -119,7 +119,7 @@ cdef inline int read_exponents(Tile* tile) noexcept nogil:
     return words_needed(reach)
 
 
-cdef inline void find_marks(Tile* tile, uint8_t decimal, int n_words) noexcept nogil:
+cdef inline void find_marks(CellTile* tile, uint8_t decimal, int n_words) noexcept nogil:
     """Turn digits into their values, with zeros in front of the cell, and set `mark`."""
     cdef words length, values, found, allowed = wsplat(-(decimal != 0))
     cdef Py_ssize_t i, word
@@ -133,7 +133,7 @@ cdef inline void find_marks(Tile* tile, uint8_t decimal, int n_words) noexcept n
         wstore(tile.mark + i, byte_sum(found) & allowed)
 
 
-cdef inline bint read_digits(Tile* tile, int n_words) noexcept nogil:
+cdef inline bint read_digits(CellTile* tile, int n_words) noexcept nogil:
     """Turn each word into its number, and set `power`. Return whether any cell has a power."""
     cdef words mark, has_mark, n_after, values, digits, wrong, n_digits, power, before
     cdef words scaled = wsplat(0)
@@ -165,7 +165,7 @@ cdef inline bint read_digits(Tile* tile, int n_words) noexcept nogil:
     return wany(scaled)
 
 
-cdef inline void join_words(Tile* tile, int n_words) noexcept nogil:
+cdef inline void join_words(CellTile* tile, int n_words) noexcept nogil:
     """Make the words' numbers one whole number: its nearest double, and the remainder."""
     cdef vec upper, product, rest, high
     cdef Py_ssize_t i
@@ -180,7 +180,7 @@ cdef inline void join_words(Tile* tile, int n_words) noexcept nogil:
         wstore(tile.text[1] + i, as_words(rest - (high - product)))
 
 
-cdef inline bint scale(Tile* tile, bint has_remainder, double* out) noexcept nogil:
+cdef inline bint scale(CellTile* tile, bint has_remainder, double* out) noexcept nogil:
     """Multiply by the powers of ten, to about 100 bits. Return whether any result is NaN."""
     cdef vec high, factor, product, rest, doubt, value
     cdef words unsure, refused = wsplat(0)
@@ -201,7 +201,9 @@ cdef inline bint scale(Tile* tile, bint has_remainder, double* out) noexcept nog
     return wany(refused)
 
 
-cdef inline bint read_words(Tile* tile, uint8_t decimal, int n_words, double* out) noexcept nogil:
+cdef inline bint read_words(
+    CellTile* tile, uint8_t decimal, int n_words, double* out
+) noexcept nogil:
     cdef Py_ssize_t i
     find_marks(tile, decimal, n_words)
     cdef bint is_scaled = read_digits(tile, n_words)
@@ -215,7 +217,7 @@ cdef inline bint read_words(Tile* tile, uint8_t decimal, int n_words, double* ou
 
 
 cdef inline bint read_tile(
-    Tile* tile, const uint8_t* text, uint8_t decimal, double* out
+    CellTile* tile, const uint8_t* text, uint8_t decimal, double* out
 ) noexcept nogil:
     """Convert cells, given their `bounds`, `lead` and last word. Return whether any gave NaN."""
     cdef bint has_exponents

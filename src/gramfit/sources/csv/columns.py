@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 CELLS_EXAMINED = 100
 TEXTS_EXAMINED = 20
 
+MISSING = "NA N/A n/a na <NA> NaN nan null NULL Null None #N/A ? .".split()  # noqa: SIM905
 POINT, COMMA, UNDECIDED = ord("."), ord(","), 0
 
 _IS_NUMBER = np.isin(np.arange(256), list(NUMBERS.encode()))
@@ -41,22 +42,25 @@ _DATE = "|".join(
 _OTHER_DATE = rf"(?i)((mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?({_DATE})([T, ]+{_TIME}.*)?|{_TIME}"
 
 
-class Column(NamedTuple):
+class CsvColumn(NamedTuple):
     name: str
     kind: Literal["number", "date", "text", "empty"]
     form: int = 0  # ISO_DATE, PATTERNED_DATE, or the place of the numbers' unit in UNITS
+    is_boolean: bool = False  # whether its numbers are written as TRUE and FALSE
+    is_declared: bool = False  # whether `numeric=` names it
 
 
 def judge_columns(
     names: list[str], records: Records, cells: NDArray[np.intp], date_format: str | None
-) -> tuple[list[Column], NDArray[np.uint8]]:
+) -> tuple[list[CsvColumn], NDArray[np.uint8]]:
     """Each column's kind, from its row of `cells`, and the kinds of those cells."""
     kinds, units = records.classify(cells)
     is_number = _IS_NUMBER[kinds]
     # Most columns hold plain numbers and nothing else, which is seen for all of them at once.
     is_plain = (is_number == _IS_PRESENT[kinds]).all(1) & is_number.any(1) & ~units.any(1)
+    is_boolean = (is_number == (kinds == ord("b"))).all(1).tolist()
     columns = [
-        Column(name, "number")
+        CsvColumn(name, "number", 0, is_boolean[c])
         if is_plain[c] and not date_format
         else _judge_column(name, records, cells[c], kinds[c], units[c], date_format)
         for c, name in enumerate(names)
@@ -71,32 +75,33 @@ def _judge_column(
     kinds: NDArray[np.uint8],
     units: NDArray[np.uint8],
     date_format: str | None,
-) -> Column:
+) -> CsvColumn:
     present = _IS_PRESENT[kinds]
     if not present.any():
-        return Column(name, "empty")
+        return CsvColumn(name, "empty")
     cells, kinds, units = cells[present], kinds[present], units[present]
     is_number = _IS_NUMBER[kinds]
+    is_number |= (kinds == ord("a")) & is_number.any()
     if date_format:
         texts = [records.cell(cell) for cell in cells[:TEXTS_EXAMINED]]
         if 2 * sum(_is_spelled(text, date_format) for text in texts) > len(texts):
-            return Column(name, "date", PATTERNED_DATE)
+            return CsvColumn(name, "date", PATTERNED_DATE)
     n_numbers, n_first = np.count_nonzero(is_number), min(len(kinds), CELLS_EXAMINED)
     if 2 * max(n_numbers * n_first / len(kinds), np.count_nonzero(is_number[:n_first])) < n_first:
         if 2 * np.count_nonzero(kinds == ord("d")) >= len(kinds):
-            return Column(name, "date", ISO_DATE)
+            return CsvColumn(name, "date", ISO_DATE)
         texts = [records.cell(cell) for cell in cells[kinds == ord("t")][:TEXTS_EXAMINED]]
         # The first test spares most files the cost of compiling the long pattern.
         dated = [t for t in texts if re.search(r"\d", t) and re.fullmatch(_OTHER_DATE, t)]
         if 2 * len(dated) > len(texts):
-            return Column(name, "date", ISO_DATE)
+            return CsvColumn(name, "date", ISO_DATE)
         if not n_numbers or not all(re.fullmatch(_STAND_IN, text) for text in texts):
-            return Column(name, "text")
+            return CsvColumn(name, "text")
     counts = np.bincount(units[is_number])
     # A lone mark among plain numbers is the odd one; plain zeros among marked ones are not.
     if len(counts) > 1 and all(records.cell(c) == "0" for c in cells[is_number & (units == 0)]):
         counts[0] = 0
-    return Column(name, "number", int(counts.argmax()))
+    return CsvColumn(name, "number", int(counts.argmax()), bool((kinds == ord("b")).all()))
 
 
 def proven_decimal(kinds: NDArray[np.uint8], sep: int) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from gramfit._core.csv_numbers import PATTERNED_DATE
-from gramfit.sources.csv.columns import Column
+from gramfit.sources.csv.columns import CsvColumn
 from gramfit.sources.csv.lines import NUMBERS, Line, is_mistyped_row, lines_of
 from gramfit.sources.csv.records import Records
 
@@ -16,7 +16,7 @@ _NOTE = (
 )
 
 
-def footer_of(records: Records, columns: Sequence[Column], count: int | None) -> list[Line]:
+def footer_of(records: Records, columns: Sequence[CsvColumn], count: int | None) -> list[Line]:
     """The last lines that are notes and not rows, or else the last `count` lines."""
     n_lines, window = len(records.breaks) - 1, 4
     while True:  # most files end with a row, so look at little at first
@@ -31,7 +31,7 @@ def footer_of(records: Records, columns: Sequence[Column], count: int | None) ->
         window *= 4
 
 
-def _is_note(records: Records, line: Line, columns: Sequence[Column]) -> bool:
+def _is_note(records: Records, line: Line, columns: Sequence[CsvColumn]) -> bool:
     least, _, most = records.dialect.widths
     has_width, starts_with_text = least <= line.width <= most, line.kinds[0] == "t"
     rows_start_with_text = columns[0].kind in ("text", "empty") or columns[0].form == PATTERNED_DATE

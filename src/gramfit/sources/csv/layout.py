@@ -8,23 +8,24 @@ from itertools import islice, pairwise, takewhile
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gramfit._core.csv_split import MARGIN
 from gramfit.errors import GramfitError
-from gramfit.sources.csv.columns import UNDECIDED, Column, judge_columns, proven_decimal
+from gramfit.sources.csv.columns import MISSING, UNDECIDED, CsvColumn, judge_columns, proven_decimal
 from gramfit.sources.csv.inputs import Input
 from gramfit.sources.csv.lines import (
     DETAIL_LINES,
     LINES_EXAMINED,
     NUMBERS,
+    FirstLines,
     Line,
-    Table,
     find_table,
     is_mistyped_row,
     lines_of,
     skipped_note,
 )
-from gramfit.sources.csv.options import Options, is_separator, option
+from gramfit.sources.csv.options import CsvOptions, is_separator, option
 from gramfit.sources.csv.records import (
     MAX_COLUMNS,
     MAX_RECORD_BYTES,
@@ -41,21 +42,6 @@ from gramfit.support.spelling import fold
 HEAD_BYTES = 1 << 16
 WIDE_HEAD_BYTES = 1 << 18  # the head grows to this in search of enough lines
 
-MISSING_NUMBERS = [
-    "NA",
-    "N/A",
-    "n/a",
-    "na",
-    "<NA>",
-    "null",
-    "NULL",
-    "Null",
-    "None",
-    "#N/A",
-    "?",
-    ".",
-]
-
 _NEWLINE = re.compile(rb"\r\n?|\n")
 _CONTROL = re.compile(rb"[\0-\x08\x0e-\x1a]")
 _SEP_LINE = re.compile(rb'"?sep=(.)"?[,;\t]*(\r\n?|\n)', re.IGNORECASE)
@@ -71,10 +57,10 @@ _OTHER_FORMATS = {
 }
 
 
-class Layout(NamedTuple):
+class FileLayout(NamedTuple):
     dialect: Dialect
     decimal: int
-    columns: list[Column]
+    columns: list[CsvColumn]
     header: list[bytes] | None  # its cells as written
     lacks_corner: bool  # whether the header has no cell over the first column
     newline: bytes
@@ -89,7 +75,7 @@ class _NoRows(GramfitError):
     """The head holds no row, though more of the file might."""
 
 
-def read_layout(source: Input, options: Options) -> Layout:
+def read_layout(source: Input, options: CsvOptions) -> FileLayout:
     size, n_examined = HEAD_BYTES, 0
     while True:
         head = source.head(size)
@@ -124,7 +110,7 @@ def _refuse_other_formats(name: str, head: bytes) -> None:
 
 
 class _Head:
-    def __init__(self, name: str, head: bytes, is_whole: bool, options: Options) -> None:
+    def __init__(self, name: str, head: bytes, is_whole: bool, options: CsvOptions) -> None:
         self.name, self.head, self.is_whole, self.options = name, head, is_whole, options
         self.notes: list[str] = []
         self.offset = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
@@ -136,21 +122,25 @@ class _Head:
         if options.skip:
             breaks = list(islice(_NEWLINE.finditer(head), options.skip))
             self.offset = breaks[-1].end() if len(breaks) == options.skip else len(head)
-        markers = [m.encode(errors="surrogateescape") for m in (*MISSING_NUMBERS, *options.na) if m]
+        markers = [m.encode(errors="surrogateescape") for m in (*MISSING, *options.na) if m]
         missing = b"".join(bytes([len(marker)]) + marker for marker in markers)
-        dialect = Dialect(ord(sep or ","), ord(options.quote or chr(NO_QUOTE)), missing)
+        quote = '"' if options.quote is None else options.quote or chr(NO_QUOTE)
+        comment = ("#" if options.comment is None else options.comment).encode(errors="replace")
+        dialect = Dialect(ord(sep or ","), ord(quote), missing, comment=comment)._replace(
+            skips_comments=bool(options.comment), doubts_quotes=options.quote is None
+        )
         text = b"\n" + head[self.offset :] + b"\n" * is_whole
-        self.table = Table(text, dialect) if sep else find_table(text, dialect)
+        self.table = FirstLines(text, dialect) if sep else find_table(text, dialect)
         self.records = self.table.records
 
-    def layout(self) -> Layout:
+    def layout(self) -> FileLayout:
         try:
             return self._layout()
         except TextError as error:
             line = self._line_number(error.position)
             raise GramfitError(f"{self.name}, line {line}: {error.problem}") from None
 
-    def _layout(self) -> Layout:
+    def _layout(self) -> FileLayout:
         table, records = self.table, self.records
         header, first_row = self._header_and_first_row()
         cells, lacks_corner = None, False
@@ -178,11 +168,18 @@ class _Head:
             raise GramfitError(f"{self.name} has {len(names):,} columns, {limit}")
         self._note_skipped(header, first_row)
         start = records.position(first_row.first)
-        columns, decimal = self._judge_columns(names, first_row, widths)
+        dialect, rows = records.dialect._replace(widths=widths), self._rows(first_row, widths)
+        is_marked = records.buffer[records.ends[rows] + 1] == ord("#")
+        if dialect.skips_comments:
+            mark = dialect.comment
+            rows = rows[[not records.written(row).lstrip().startswith(mark) for row in rows]]
+        elif is_marked.any() and is_marked.mean() > 0.75:  # labels such as #1, and no comments
+            dialect = dialect._replace(comment=b"")
+        columns, decimal = self._judge_columns(names, rows[: self.options.rows])
         newline = _NEWLINE.search(self.head, self.offset)
         n_rows = int(np.count_nonzero(np.diff(records.breaks) >= table.width))
-        return Layout(
-            records.dialect._replace(widths=widths),
+        return FileLayout(
+            dialect,
             ord(self.options.decimal) if self.options.decimal else decimal,
             columns,
             cells,
@@ -314,22 +311,26 @@ class _Head:
                 names |= dict.fromkeys(map(fold, line.texts(records)), number)
         return names
 
-    def _judge_columns(
-        self, names: list[str], first_row: Line, widths: tuple[int, int, int]
-    ) -> tuple[list[Column], int]:
-        records, options = self.records, self.options
-        breaks = records.breaks[records.breaks >= first_row.first].astype(np.intp)
+    def _rows(self, first_row: Line, widths: tuple[int, int, int]) -> NDArray[np.intp]:
+        """The places in `ends` of the head's lines that have a row's width."""
+        breaks = self.records.breaks[self.records.breaks >= first_row.first].astype(np.intp)
         counts = np.diff(breaks)
-        spare = records.dialect.sep == ord(" ")  # spaces at the end of a line add a field
-        rows = breaks[:-1][(counts >= widths[0]) & (counts <= widths[2] + spare)]
+        spare = self.records.dialect.sep == ord(" ")  # spaces at the end of a line add a field
+        return breaks[:-1][(counts >= widths[0]) & (counts <= widths[2] + spare)]
+
+    def _judge_columns(
+        self, names: list[str], rows: NDArray[np.intp]
+    ) -> tuple[list[CsvColumn], int]:
+        records, options = self.records, self.options
         if not len(rows):  # the scan will refuse the first row
-            return [Column(name, "number") for name in names], UNDECIDED
+            return [CsvColumn(name, "number") for name in names], UNDECIDED
         cells = np.add.outer(np.arange(len(names)), rows)
         columns, kinds = judge_columns(names, records, cells, options.date_format)
         for c in self._named("numeric", names):
-            columns[c] = columns[c] if columns[c].kind == "number" else Column(names[c], "number")
+            unit = int(records.classify(cells[c])[1].max()) if columns[c].kind == "text" else 0
+            columns[c] = CsvColumn(names[c], "number", max(columns[c].form, unit), is_declared=True)
         for c in self._named("text", names):
-            columns[c] = Column(names[c], "text")
+            columns[c] = CsvColumn(names[c], "text")
         numeric = [column.kind == "number" for column in columns]
         return columns, proven_decimal(kinds[numeric], records.dialect.sep)
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from gramfit.sources.csv.records import NO_SEPARATOR, Dialect, Records, excerpt
 
-NUMBERS = "wpce"
+NUMBERS = "wpceb"
 VALUES = NUMBERS + "d"
 SEPARATORS = b",\t;| "  # in order of preference
 LINES_EXAMINED = 128
@@ -71,7 +71,8 @@ def lines_of(records: Records, first_line: int = 0) -> Iterator[Line]:
     while first_line < len(records.breaks) - 1:  # in growing batches, as often one is enough
         breaks = records.breaks[first_line : first_line + count + 1]
         first_line, count, offset = first_line + count, min(4 * count, 64), int(breaks[0])
-        all_kinds = records.classify(np.arange(offset, breaks[-1]))[0].tobytes().decode()
+        found = records.classify(np.arange(offset, breaks[-1]))[0]
+        all_kinds = found.tobytes().decode().replace("a", "t")
         edges = zip(breaks.tolist(), records.ends[breaks].tolist(), strict=True)
         for (first, before), (last, end) in pairwise(edges):
             kinds = all_kinds[
@@ -79,6 +80,10 @@ def lines_of(records: Records, first_line: int = 0) -> Iterator[Line]:
             ]
             if kinds.strip("_"):
                 is_comment = _COMMENT.match(text, before + 1, end + 1) is not None
+                if records.dialect.skips_comments:
+                    line = bytes(text[before + 1 : end]).lstrip(b" ")
+                    if line.startswith(records.dialect.comment):
+                        is_comment, kinds = True, re.sub("[^_]", "t", kinds)
                 yield Line(first, kinds, _HAS_VALUE(kinds) is not None, is_comment, follows_gap)
                 follows_gap = False
             elif bytes(text[before : end + 1]) != b"\r\n":
@@ -108,7 +113,7 @@ def skipped_note(records: Records, lines: list[Line], where: str) -> str:
     return f"skipped {count} {where} the data: {excerpt(lines[0].text(records))}{more}"
 
 
-class Table:
+class FirstLines:
     """The first lines as one separator splits them."""
 
     def __init__(self, text: bytes, dialect: Dialect) -> None:
@@ -282,14 +287,14 @@ class Table:
         return islice(self.lines, self.lines.index(line) + 1, None)
 
 
-def find_table(text: bytes, dialect: Dialect) -> Table:
+def find_table(text: bytes, dialect: Dialect) -> FirstLines:
     """The table under the separator that explains the text best."""
     candidates = [*(sep for sep in SEPARATORS if sep in text), NO_SEPARATOR]
-    best: Table | None = None
+    best: FirstLines | None = None
     for sep in candidates:
         if best and sep in (ord(" "), NO_SEPARATOR) and best.merit()[1]:
             break  # neither can win now
-        table = Table(text, dialect._replace(sep=sep))
+        table = FirstLines(text, dialect._replace(sep=sep))
         if best is None or table.merit() > best.merit():
             best = table
     assert best is not None

@@ -1,7 +1,9 @@
 """The reading options, checked. `gramfit.csv` documents them."""
 
 import codecs
+import json
 import re
+import shlex
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -11,27 +13,30 @@ SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " "}
 MAX_MARKER_BYTES = 255
 
 
-class Options(NamedTuple):
+class CsvOptions(NamedTuple):
     sep: str | None
-    quote: str
+    quote: str | None
     decimal: str | None
     header: bool | None
     skip: int | None
     footer: int | None
+    rows: int | None
+    comment: str | None
     encoding: str
     na: tuple[str, ...]
+    not_na: tuple[str, ...]
     text: tuple[str, ...]
     numeric: tuple[str, ...]
     date_format: str | None
     totals: str | None
 
-    def checked(self) -> "Options":
+    def checked(self) -> "CsvOptions":
         """These options in their normal spelling."""
         sep = SEPARATOR_NAMES.get(self.sep, self.sep) if isinstance(self.sep, str) else self.sep
         if sep is not None and not is_separator(sep):
             raise _refusal("sep", sep, 'one ASCII mark such as ";", or "tab" or "space"')
         for name, choices in (
-            ("quote", ('"', "'", "")),
+            ("quote", ('"', "'", "", None)),
             ("decimal", (".", ",", None)),
             ("header", (True, False, None)),
             ("totals", ("drop", "keep", None)),
@@ -40,9 +45,12 @@ class Options(NamedTuple):
             # Types count: header=0 means the first line in pandas, and would be False here.
             if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
                 raise _refusal(name, value, " or ".join(repr(c) for c in choices if c is not None))
-        for name, count in (("skip", self.skip), ("footer", self.footer)):
-            if count is not None and not (hasattr(count, "__index__") and count >= 0):
-                raise _refusal(name, count, "a number of lines")
+        for name, least in ("skip", 0), ("footer", 0), ("rows", 1):
+            count = getattr(self, name)
+            if count is not None and not (hasattr(count, "__index__") and count >= least):
+                raise _refusal(name, count, f"a number of lines, at least {least}")
+        if not isinstance(self.comment, str | None) or not re.fullmatch(r"\S*", self.comment or ""):
+            raise _refusal("comment", self.comment, 'a mark such as "#"')
         if self.date_format is not None and "%" not in str(self.date_format):
             raise _refusal("date_format", self.date_format, 'a pattern such as "%d/%m/%Y"')
         try:
@@ -55,9 +63,8 @@ class Options(NamedTuple):
             raise _refusal("na", self.na, f"markers of at most {MAX_MARKER_BYTES} bytes")
         if any(re.fullmatch(r"-?[\d.]+(, ?-[\d.]+)+", marker) for marker in na):
             raise _refusal("na", self.na, "separate markers, as in [-9, -8] (--na -9 -8)")
-        return self._replace(
-            sep=sep, encoding=encoding, na=na, text=_texts(self.text), numeric=_texts(self.numeric)
-        )
+        lists: Any = {name: _texts(getattr(self, name)) for name in ("not_na", "text", "numeric")}
+        return self._replace(sep=sep, encoding=encoding, na=na, **lists)
 
 
 def is_separator(sep: object) -> bool:
@@ -75,8 +82,8 @@ def option(name: str, value: object) -> str:
     flag = name.replace("_", "-")
     if isinstance(value, bool):
         return f"{name}={value} (--{'' if value else 'no-'}{flag})"
-    shown = f'"{value}"' if isinstance(value, str) else value
-    return f"{name}={shown} (--{flag})"
+    shown = json.dumps(value, ensure_ascii=False)
+    return f"{name}={shown} (--{flag} {shlex.quote(str(value))})"
 
 
 def _texts(values: Any) -> tuple[str, ...]:

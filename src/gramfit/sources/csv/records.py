@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 MAX_RECORD_BYTES = 16 << 20
 MAX_COLUMNS = 100_000
 TOO_LONG = f"the record is longer than the limit of {MAX_RECORD_BYTES >> 20} MiB"
+QUOTE_ADVICE = 'if quotes are ordinary text in this file, pass quote="" (--quote "")'
 
 GROWTH = 1.125  # chunks vary a little in size, and should share one buffer
 
@@ -32,6 +33,9 @@ class Dialect(NamedTuple):
     missing: bytes  # the markers of a missing number, each after its length
     # A row has from the first to the last of these many fields; those past the second are blank.
     widths: tuple[int, int, int] = (0, 0, 0)
+    comment: bytes = b""  # what a line that is no row starts with
+    skips_comments: bool = False  # or else they are an error
+    doubts_quotes: bool = False  # whether a quoted cell that looks like rows is an error
 
     def unquote(self, written: bytes) -> bytes:
         """The text of a cell."""
@@ -80,9 +84,8 @@ class Records:
 
     def split(self, start: int, stop: int, dialect: Dialect) -> None:
         ends, breaks, rows = self._indexes
-        n_breaks, n_rows, self.n_newlines, self.ragged_line, self.runaway = csv_split.split(
-            self.buffer, start, stop, dialect.sep, dialect.quote, dialect.widths, ends, breaks, rows
-        )
+        found = csv_split.split(self.buffer, start, stop, dialect, ends, breaks, rows)
+        n_breaks, n_rows, self.n_newlines, self.ragged_line, self.runaway, self.stray = found
         self.start, self.stop, self.dialect = start, stop, dialect
         self.breaks, self.rows = breaks[:n_breaks], rows[:n_rows]
         self.ends = ends[: int(breaks[n_breaks - 1]) + 1]
@@ -124,14 +127,14 @@ class Records:
         return count_newlines(self.text(self.start, position))
 
     def check_quotes(self, is_whole: bool) -> None:
-        """Refuse a quote that is left open, and a record past the limit."""
+        """Refuse stray quotes, and a record past the limit."""
         start = self.position(len(self.ends) - 1)
+        if self.stray >= 0:
+            advice = f"{QUOTE_ADVICE}; if it is one cell, pass quote='\"'"
+            raise TextError(self.stray, f"a quote makes one cell of what look like rows; {advice}")
         if self.runaway >= 0 or (is_whole and start < self.stop):
-            raise TextError(
-                self.runaway if self.runaway >= 0 else start,
-                "a quote is opened and never closed; "
-                'if quotes are ordinary text in this file, pass quote="" (--quote)',
-            )
+            start = self.runaway if self.runaway >= 0 else start
+            raise TextError(start, f"a quote is opened and never closed; {QUOTE_ADVICE}")
         if self.stop - self.start > MAX_RECORD_BYTES:
             edges = np.append(self.ends[self.breaks], np.int64(self.stop))
             if len(too_long := np.flatnonzero(np.diff(edges) > MAX_RECORD_BYTES + 1)):

@@ -35,7 +35,7 @@ from gramfit.sources.csv.records import (
     count_newlines,
     excerpt,
 )
-from gramfit.sources.csv.totals import Totals
+from gramfit.sources.csv.totals import TotalRows
 from gramfit.sources.csv.values import Values
 from gramfit.sources.protocol import Block
 from gramfit.support.parallel import ordered_map
@@ -102,14 +102,17 @@ class Scan:
         # The state of the ordered stage. The tail starts with the break that ends `line`.
         self.tail = b"\n"
         self.line = count_newlines(self.layout.preamble)
-        self.totals = Totals(source.name, values, totals, note)
+        self.rows_left = values.options.rows  # None if the table runs to the end
+        self.is_done = False
+        self.totals = TotalRows(source.name, values, totals, note)
 
     def results(self, min_rows: int, threads: int) -> Iterator[tuple[Any, int]]:
         """What `work` gives for each chunk, with the bytes of the input read so far."""
         preamble = self.layout.preamble
         if self.source.is_plain and self.source.head(len(preamble)) != preamble:
             raise self.source.changed()
-        if self.source.is_plain and (self.source.size or 0) <= 2 * inputs.PIECE_BYTES:
+        is_small = self.source.is_plain and (self.source.size or 0) <= 2 * inputs.PIECE_BYTES
+        if is_small or self.rows_left:
             threads = 1
         with (
             self.source.chunks(len(preamble), self._pieces_per_chunk(min_rows)) as chunks,
@@ -126,6 +129,8 @@ class Scan:
                 if outcome.n_rows:
                     yield outcome.result, chunk.progress
                 del outcome
+                if self.is_done:
+                    return
 
     def _only_lengthens_tail(self, chunk: Chunk) -> bool:
         """Carry over a chunk that lies within one line, as indexing that takes much memory."""
@@ -147,7 +152,7 @@ class Scan:
     def _attempt(self, chunk: Chunk) -> tuple[Chunk, _Outcome | None]:
         """Read a chunk out of order, if it is an ordinary one."""
         n_behind = min(self.look_behind, chunk.offset - len(self.layout.preamble))
-        if chunk.is_last or not n_behind:
+        if chunk.is_last or not n_behind or self.rows_left:
             return chunk, None
         records, dialect = self.workspace.records, self.layout.dialect
         try:
@@ -174,9 +179,9 @@ class Scan:
         records.split(MARGIN, MARGIN + len(view), self.layout.dialect)
         try:
             self._check_structure(records, chunk.is_last)
-            self.totals.drop_labelled(records, self.line, chunk.is_last)
+            self.totals.drop_labelled(records, self.line, self.is_done)
             block, sums = self._convert_in_order(records)
-            if self.totals.drop_by_sum(records, self.line, chunk.is_last, sums):
+            if self.totals.drop_by_sum(records, self.line, self.is_done, sums):
                 block, sums = self._convert(records)
             return self._outcome(records, n_carried, block, sums)
         except TextError as error:
@@ -210,6 +215,14 @@ class Scan:
 
     def _check_structure(self, records: Records, is_last: bool) -> None:
         """Leave out a footer; refuse open quotes and rows of the wrong width."""
+        self.is_done = is_last
+        if self.rows_left and len(records.rows) >= self.rows_left:
+            records.rows, self.is_done = records.rows[: self.rows_left], True
+            end = records.ends[records.rows[-1] + self.layout.dialect.widths[0]]
+            if 0 <= records.runaway < end or 0 <= records.stray < end:
+                records.check_quotes(is_whole=False)
+            return
+        self.rows_left = self.rows_left and self.rows_left - len(records.rows)
         table_end = len(records.ends)
         count = self.values.options.footer
         if is_last and (footer := footer_of(records, self.layout.columns, count)):

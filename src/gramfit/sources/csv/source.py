@@ -8,12 +8,15 @@ from contextlib import closing
 from functools import partial
 from typing import IO, Any, Literal, TypeVar
 
+import numpy as np
+
 from gramfit._core.csv_numbers import UNITS
 from gramfit.errors import GramfitError
-from gramfit.sources.csv.columns import UNDECIDED, Column, judge_columns
+from gramfit.sources.csv.columns import UNDECIDED, CsvColumn, judge_columns
 from gramfit.sources.csv.inputs import Input
-from gramfit.sources.csv.layout import Layout, read_layout
-from gramfit.sources.csv.options import Options, option
+from gramfit.sources.csv.labels import Labels
+from gramfit.sources.csv.layout import FileLayout, read_layout
+from gramfit.sources.csv.options import CsvOptions, option
 from gramfit.sources.csv.records import Records, excerpt
 from gramfit.sources.csv.scan import Scan, Workspace
 from gramfit.sources.csv.values import Values
@@ -30,13 +33,16 @@ def csv(
     files: File | Sequence[File],
     *,
     sep: str | None = None,
-    quote: str = '"',
+    quote: str | None = None,
     decimal: Literal[".", ","] | None = None,
     header: bool | None = None,
     skip: int | None = None,
     footer: int | None = None,
+    rows: int | None = None,
+    comment: str | None = None,
     encoding: str = "utf-8",
     na: str | float | Iterable[str | float] = (),
+    not_na: str | Iterable[str] = (),
     text: str | Iterable[str] = (),
     numeric: str | Iterable[str] = (),
     date_format: str | None = None,
@@ -55,15 +61,18 @@ def csv(
         header: Whether the table's first line holds the column names.
         skip: The number of lines above the table.
         footer: The number of lines below the table, not counting blank ones.
+        rows: The number of rows in the table. Whatever follows them is not read.
+        comment: The mark that starts a line to skip, such as "#"; or "" if there are no comments.
         encoding: The name of one of Python's codecs.
         na: More markers of a missing value. A number matches by value, however it is spelled.
+        not_na: Markers such as "NA" that are real levels in a category or key.
         text: Columns to read as categories, whatever their cells look like.
         numeric: Columns to read as numbers, whatever their first cells look like.
         date_format: A `strptime` pattern, such as "%d/%m/%Y", for dates that are not ISO 8601.
-        totals: "drop" or "keep" a first or last row of totals, which is otherwise an error.
+        totals: "drop" or "keep" rows of totals, which are otherwise an error.
     """
-    given: Any = (na, text, numeric, date_format, totals)
-    options = Options(sep, quote, decimal, header, skip, footer, encoding, *given).checked()
+    given = locals()
+    options = CsvOptions(*(given[name] for name in CsvOptions._fields)).checked()
     origins = list(files) if isinstance(files, list | tuple) else [files]
     if not origins:
         raise GramfitError("the list of files is empty")
@@ -75,7 +84,7 @@ class CsvSource(Source):
 
     sizes_blocks = True
 
-    def __init__(self, inputs: list[Input], options: Options) -> None:
+    def __init__(self, inputs: list[Input], options: CsvOptions) -> None:
         self.inputs, self.options = inputs, options
         layouts = [read_layout(source, options) for source in inputs]
         for source, layout in zip(inputs, layouts, strict=True):
@@ -88,9 +97,9 @@ class CsvSource(Source):
         # For each file, where each of the first file's columns is in it.
         self.places = [_places(layouts[0].columns, layout.columns) for layout in layouts]
         self.layouts = _reconciled(layouts, self.places)
-        self.fields: list[Field] = [
-            Field(column.name, column.kind) for column in self.layouts[0].columns
-        ]
+        self.fields: list[Field] = list(map(_field, self.layouts[0].columns))
+        self.decimal = chr(mark) if (mark := self.layouts[0].decimal) else None
+        self._markers_met: dict[str, set[str]] = {}
         self.rereadable = all(source.rereadable for source in inputs)
         self.named = layouts[0].header is not None
         self._taken_for_empty: set[int] = set()  # in a pipe, where that cannot be checked ahead
@@ -111,6 +120,14 @@ class CsvSource(Source):
             f"header; to take the names from that line, pass {option('skip', line - 1)}"
         )
 
+    def explain_missing(self, name: str) -> str:
+        markers = sorted(self._markers_met.get(name, ()))
+        if len(markers) == 1:
+            advice = f"if it is a level, pass {option('not_na', markers[0])}"
+            return f"{markers[0]!r} was read as missing; {advice}"
+        advice = "name any that are levels in not_na= (--not-na)"
+        return f"{', '.join(map(repr, markers))} were read as missing; {advice}" if markers else ""
+
     def look_for_values(self, positions: Iterable[int]) -> None:
         empty = [field for field in positions if self.fields[field].kind == "empty"]
         if not empty or all(layout.is_whole for layout in self.layouts):
@@ -129,7 +146,7 @@ class CsvSource(Source):
                 if all(self.fields[field].kind != "empty" for field in empty):
                     break
 
-    def _judge(self, fields: list[int], records: Records, values: Values) -> dict[int, Column]:
+    def _judge(self, fields: list[int], records: Records, values: Values) -> dict[int, CsvColumn]:
         """The kinds of some of the `fields` in these rows."""
         places = self.places[self.file_of(values)]
         present = {field: place for field in fields if (place := places[field]) is not None}
@@ -137,8 +154,8 @@ class CsvSource(Source):
         found, _ = judge_columns([""] * len(cells), records, cells, self.options.date_format)
         return dict(zip(present, found, strict=True))
 
-    def _set_column(self, field: int, column: Column) -> None:
-        self.fields[field] = self.fields[field]._replace(kind=column.kind)
+    def _set_column(self, field: int, column: CsvColumn) -> None:
+        self.fields[field] = _field(column._replace(name=self.fields[field].name))
         for layout, places in zip(self.layouts, self.places, strict=True):
             if (place := places[field]) is not None:
                 layout.columns[place] = column._replace(name=layout.columns[place].name)
@@ -168,21 +185,35 @@ class CsvSource(Source):
         totals: str | None,
     ) -> Generator[Result, None, None]:
         """Like `scan`, but `work` is also given the text of the block and its reader."""
-        readers = [self._values(file, request) for file in range(len(self.inputs))]
+        labels = []
+        for field, levels in request.labels:
+            name = self.fields[field].name
+            met = self._markers_met.setdefault(name, set())
+            labels.append((field, Labels(name, levels, self.options, met)))
+        readers = [self._values(file, request.numbers, labels) for file in range(len(self.inputs))]
         sizes = [source.size or 0 for source in self.inputs]
         workspace, done = Workspace(), 0
+
+        def refuse_merged() -> None:
+            for _, column in labels:
+                column.refuse_merged()
+
         with progress.reading(sum(sizes) if all(sizes) else None) as show:
             for source, values, size in zip(self.inputs, readers, sizes, strict=True):
                 scan = Scan(source, values, work, totals, workspace, partial(self._note, source))
                 for result, position in scan.results(request.min_rows, threads):
                     show(done + position)
+                    if scan.is_done and values is readers[-1]:
+                        refuse_merged()  # before the last rows, which may be the only ones
                     yield result
                 done += size
+                self.decimal = self.decimal or (chr(values.decimal) if values.decimal else None)
+        refuse_merged()
 
-    def _values(self, file: int, request: Request) -> Values:
+    def _values(self, file: int, fields: Sequence[int], keys: list[tuple[int, Labels]]) -> Values:
         source, layout = self.inputs[file], self.layouts[file]
-        numbers = [self.place(file, field) for field in request.numbers]
-        labels = [(self.place(file, field), levels) for field, levels in request.labels]
+        numbers = [self.place(file, field) for field in fields]
+        labels = [(self.place(file, field), column) for field, column in keys]
         for place in numbers + [place for place, _ in labels]:
             name, form = layout.columns[place].name, layout.columns[place].form
             if "\ufffd" in name:
@@ -215,7 +246,12 @@ class CsvSource(Source):
             self.notes.append(note)
 
 
-def _places(wanted: list[Column], columns: list[Column]) -> list[int | None]:
+def _field(column: CsvColumn) -> Field:
+    unit = UNITS[column.form] if column.kind == "number" else None
+    return Field(column.name, column.kind, np.dtype(bool if column.is_boolean else float), unit)
+
+
+def _places(wanted: list[CsvColumn], columns: list[CsvColumn]) -> list[int | None]:
     if [column.name for column in wanted] == [column.name for column in columns]:
         return list(range(len(wanted)))
     exact: dict[str, list[int]] = {}
@@ -227,7 +263,7 @@ def _places(wanted: list[Column], columns: list[Column]) -> list[int | None]:
     return [places[0] if len(places) == 1 else None for places in found]
 
 
-def _reconciled(layouts: list[Layout], places: list[list[int | None]]) -> list[Layout]:
+def _reconciled(layouts: list[FileLayout], places: list[list[int | None]]) -> list[FileLayout]:
     """Make the files read as one would: a column has the kind that it first shows."""
     for field_places in zip(*places, strict=True):
         present = [

@@ -33,7 +33,7 @@ class _Row(NamedTuple):
     values: Floats  # in the used numeric columns
 
     def is_total_of(self, sums: Floats, n_rows: int) -> bool:
-        # Totals are often rounded, and beside a label some may be rates or means.
+        # TotalRows are often rounded, and beside a label some may be rates or means.
         tolerance = 5e-3 if self.is_labelled else 1e-6
         is_zero = self.values == 0
         agrees = np.abs(sums - self.values) <= tolerance * np.abs(self.values) + 1e-9 * is_zero
@@ -56,7 +56,7 @@ class _Row(NamedTuple):
         return self.is_total_of(sums - np.nan_to_num(self.values), n_rows - 1)
 
 
-class Totals:
+class TotalRows:
     """Is shown every chunk's sums, and in order the chunks that hold the first and last rows."""
 
     def __init__(

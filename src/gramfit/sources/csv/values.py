@@ -14,15 +14,14 @@ from gramfit._core import csv_numbers
 from gramfit._core.csv_numbers import ISO_DATE, PATTERNED_DATE, UNITS
 from gramfit.errors import GramfitError
 from gramfit.sources.csv.columns import COMMA, POINT, UNDECIDED, days_of, proven_decimal
-from gramfit.sources.csv.layout import Layout
+from gramfit.sources.csv.labels import Labels
+from gramfit.sources.csv.layout import FileLayout
 from gramfit.sources.csv.lines import is_totals_label, line_at
-from gramfit.sources.csv.options import Options, option
+from gramfit.sources.csv.options import CsvOptions, option
 from gramfit.sources.csv.records import Records, TextError, excerpt
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
-
-    from gramfit.sources.levels import Levels
 
 SPARE_ROWS = 8  # the core writes whole vectors
 DATES_REMEMBERED = 1 << 14
@@ -40,10 +39,10 @@ class Values:
 
     def __init__(
         self,
-        layout: Layout,
-        options: Options,
+        layout: FileLayout,
+        options: CsvOptions,
         numbers: Sequence[int],
-        labels: Sequence[tuple[int, Levels]],
+        labels: Sequence[tuple[int, Labels]],
     ) -> None:
         self.layout, self.options, self.labels = layout, options, labels
         self.dialect, self.columns = layout.dialect, layout.columns
@@ -51,7 +50,6 @@ class Values:
         self.forms = np.array([self.columns[field].form for field in numbers], np.int32)
         pattern = options.date_format or ""
         self.date_pattern = pattern.encode() if re.fullmatch(_SHARED_PATTERN, pattern) else b""
-        self.missing_texts = {"", "NA", *options.na}
         self.days_of = lru_cache(DATES_REMEMBERED)(self._days_of)
         self._decide(layout.decimal)
 
@@ -72,10 +70,15 @@ class Values:
         numeric = [c for c, column in enumerate(self.columns) if column.kind in ("number", "empty")]
         kinds = records.classify(records.cells(numeric))[0].T
         decimal = proven_decimal(kinds, self.dialect.sep)
-        used = np.isin(numeric, [*self.fields, *(field for field, _ in self.labels)])
-        doubtful = np.argwhere((kinds == ord("e")) & used)
-        if decimal == UNDECIDED and self.dialect.sep == ord(";") and len(doubtful):
-            row, place = doubtful[0]
+        used = np.isin(
+            numeric, [*self.fields, *(f for f, its in self.labels if not its.levels.as_text)]
+        )
+        # Between commas, 1,234 has a thousands separator; 1.234 is in doubt only after semicolons.
+        doubted = {COMMA: b"", ord(";"): b".,"}.get(self.dialect.sep, b",")
+        is_open = doubted and decimal == UNDECIDED
+        for row, place in np.argwhere((kinds == ord("e")) & used) if is_open else ():
+            if set(doubted).isdisjoint(records.written(records.rows[row] + numeric[place])):
+                continue
             raise self._error(
                 records,
                 int(row),
@@ -128,12 +131,11 @@ class Values:
 
     def codes(self, records: Records) -> list[NDArray[np.int32]]:
         codes = []
-        for field, levels in self.labels:
+        for field, labels in self.labels:
             starts, stops = records.spans(field)
+            level = partial(self._level, field, labels)
             try:
-                codes.append(
-                    levels.of_spans(records.buffer, starts, stops, partial(self._level, field))
-                )
+                codes.append(labels.levels.of_spans(records.buffer, starts, stops, level))
             except _Unreadable as error:
                 cells = (records.text(a, b) for a, b in zip(starts, stops, strict=True))
                 row = next(row for row, cell in enumerate(cells) if cell == error.args[0])
@@ -157,28 +159,21 @@ class Values:
             return csv_numbers.read(written, self.dialect.quote, 0, self.dialect.missing, ISO_DATE)
         return days
 
-    def _level(self, field: int, written: bytes) -> Any:
+    def _level(self, field: int, labels: Labels, written: bytes) -> Any:
         column = self.columns[field]
         try:
             text = self.dialect.unquote(written).decode()
         except UnicodeDecodeError:
             raise _Unreadable(written) from None
-        if text in self.missing_texts:
-            return None
-        if column.kind == "text":
-            return text
+        if column.kind == "text" or labels.levels.as_text or text in labels.kept:
+            return labels.of_text(text)
         value = self.value(field, written)
-        if value is None:
-            if column.kind == "empty":
-                return text
+        if value is not None and not math.isnan(value):
+            return labels.of_number(value, text, column)
+        if value is None and column.kind != "empty":
             raise _Unreadable(written)
-        if math.isnan(value):
-            return None
-        if column.kind == "date":
-            return np.datetime64(round(value * 86_400_000), "ms")
-        if abs(value) >= 2**53 and (whole := re.fullmatch(r"([-+]?\d{1,4000})([.,]0*)?", text)):
-            return int(whole[1])  # a long identifier keeps all its digits
-        return value
+        is_text = value is None or (text == "None" and column.kind == "empty")
+        return labels.of_text(text) if is_text else None
 
     def _refusal(self, records: Records, row: int, field: int) -> TextError:
         """Why a cell cannot be read, and the option that settles it."""

@@ -30,11 +30,13 @@ def write_with(
     new_names: Sequence[str],
     out: BinaryIO,
     threads: int,
+    decimal: str | None = None,
 ) -> None:
     """Write a line for each row, ending with the columns that `work` gives for its block.
 
     The rows of CSV files are copied in front, and the output has the first file's separator,
     decimal mark, line ending and encoding. Any other source gives the new columns alone.
+    `decimal` is the mark to write where the file shows none and its separator allows it.
     Nothing is written unless the first block succeeds.
     """
 
@@ -43,7 +45,7 @@ def write_with(
 
     encoding = "utf-8"
     if isinstance(source, CsvSource):
-        header, texts = _with_rows(source, request, columns, new_names, threads)
+        header, texts = _with_rows(source, request, columns, new_names, threads, decimal)
         encoding = source.options.encoding
     else:
         header = b",".join(_quoted(name, COMMA) for name in new_names) + b"\n"
@@ -61,12 +63,19 @@ def write_with(
 
 
 def _with_rows(
-    source: CsvSource, request: Request, columns: Compute, new_names: Sequence[str], threads: int
+    source: CsvSource,
+    request: Request,
+    columns: Compute,
+    new_names: Sequence[str],
+    threads: int,
+    decimal: str | None,
 ) -> tuple[bytes, Iterator[Any]]:
     first = source.layouts[0]
     sep = first.dialect.sep
+    usual = POINT if sep == COMMA else ord(decimal or ("," if sep == ord(";") else "."))
+    mark = first.decimal or usual
     if sep == NO_SEPARATOR:
-        sep = ord(";") if first.decimal == COMMA else COMMA
+        sep = ord(";") if mark == COMMA else COMMA
     missing = b"NA" if sep == ord(" ") else b""
     orders = [_order(source, file) for file in range(len(source.layouts))]
     # Blank columns at the end are kept where there is only one file's to match.
@@ -80,9 +89,9 @@ def _with_rows(
             n_fields,
             orders[source.file_of(values)],
         )
-        return format_rows(
-            columns(block), sep, first.decimal or POINT, missing, first.newline, *rows
-        )
+        # Only in a file of one block is a mark that the scan settles known before any row.
+        shown = values.decimal if first.is_whole else 0
+        return format_rows(columns(block), sep, shown or mark, missing, first.newline, *rows)
 
     header = codecs.BOM_UTF8 if first.preamble.startswith(codecs.BOM_UTF8) else b""
     if first.header is not None:

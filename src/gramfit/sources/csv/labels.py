@@ -1,0 +1,65 @@
+"""Turns cells into the levels of a category or key, and keeps different keys from merging."""
+
+import re
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from gramfit.errors import GramfitError
+from gramfit.sources.csv.columns import MISSING, CsvColumn
+from gramfit.sources.csv.options import CsvOptions, option
+from gramfit.sources.csv.records import excerpt
+from gramfit.sources.levels import Levels
+
+# The first spelling of each number, for as long as its `Levels` lives: files may share one.
+_SPELLINGS: WeakKeyDictionary[Levels, dict[float, str]] = WeakKeyDictionary()
+
+
+class Labels:
+    """One column that is read as labels, through all the files of a scan."""
+
+    def __init__(self, name: str, levels: Levels, options: CsvOptions, met: set[str]) -> None:
+        self.name, self.levels, self.kept = name, levels, options.not_na
+        # A marker that a fitted model has as a level is that level.
+        self.markers = set(MISSING).difference(["None"], options.na, options.not_na, levels.values)
+        self.missing = {"", *options.na, *self.markers}
+        self.markers_met = met
+        self.spellings = _SPELLINGS.setdefault(levels, {})
+        self.merged: dict[float, set[str]] = {}
+
+    def of_text(self, text: str) -> str | None:
+        if text in self.markers:
+            self.markers_met.add(text)
+        return None if text in self.missing else text
+
+    def of_number(self, value: float, text: str, column: CsvColumn) -> Any:
+        """The level of a cell that has been read as this number."""
+        if column.kind == "date":  # a float of days is too coarse for fractions of a second
+            digits = re.search(r":\d\d[.,](\d{1,9})|$", text)[1] or "0"  # type: ignore[index]
+            unit, scale = ("us", 6) if len(digits) <= 6 else ("ns", 9)
+            second = np.datetime64(round(value * 86400 - float(f".{digits}")), "s")
+            return second + np.timedelta64(int(digits.ljust(scale, "0")), unit)  # type: ignore[call-overload]
+        if abs(value) >= 2**53 and (whole := re.fullmatch(r"([-+]?\d{1,4000})([.,]0*)?", text)):
+            value = int(whole[1])  # a long identifier keeps all its digits
+        if not column.is_declared and (first := self.spellings.setdefault(value, text)) != text:
+            self.merged.setdefault(value, {first}).add(text)
+        return bool(value) if column.is_boolean and value in (0, 1) else value
+
+    def refuse_merged(self) -> None:
+        """Called once all rows are read, so that the pair does not depend on the threads' order."""
+        for value in sorted(self.merged):
+            forms = {_form(text): text for text in sorted(self.merged[value], reverse=True)}
+            if len(forms) > 1:
+                one, other, *_ = map(excerpt, sorted(forms.values()))
+                raise GramfitError(
+                    f"column {excerpt(self.name)} has both {one} and {other}, which as numbers are "
+                    f"one key; pass {option('text', self.name)} to keep them apart, or "
+                    f"{option('numeric', self.name)} to merge them"
+                )
+
+
+def _form(text: str) -> str:
+    """What 7 and 7.0 have in common, or 0 and -0, 1.5 and 1,5, or TRUE and true."""
+    text = re.sub(r"([.,]0*)+(?=\D*$)|^-(?=0[.,0]*$)", "", text).replace(",", ".")
+    return text.lower() if text.isalpha() else text
