@@ -13,7 +13,7 @@ from gramfit.estimators.solution import solve
 from gramfit.estimators.stacked import solve_stack
 from gramfit.estimators.windows import solve_windows
 from gramfit.sums.dense import BadValue, accumulate
-from gramfit.sums.stacked import SumsStack, sum_by_code
+from gramfit.sums.stacked import SumsStack, products_by_cell, sum_by_code
 
 pytestmark = pytest.mark.kernel
 
@@ -119,3 +119,31 @@ def test_windows_take_a_ridge(ridge, intercept):
         assert_close(many.coef[row], one.coef)
         assert_close(many.sigma[row], one.sigma)
         assert_allclose(many.r2[row], one.r2, atol=1e-11)
+
+
+@pytest.mark.parametrize("power", [0, 0.5, 1])
+@pytest.mark.parametrize(("p", "intercept"), [(0, True), (1, False), (5, True), (9, True)])
+def test_summed_scores_are_those_of_the_mapped_rows(p, intercept, power):
+    rng = np.random.default_rng(p)
+    sizes = [*range(25, 40), 64, 65, 700]
+    problems = [hard_problem(seed, size, p)[:2] for seed, size in enumerate(sizes)]
+    x = np.concatenate([x[:, :p] for x, _ in problems])
+    y = np.column_stack([np.concatenate([y for _, y in problems]), rng.normal(size=len(x))])
+    groups = np.repeat(np.arange(1, 19, dtype=np.int32), sizes)
+    weights = rng.uniform(0.5, 2, len(x))
+    groups[::50], y[1::50, 0], weights[2::50] = -1, np.nan, 0
+    many = solve_stack(stack_of(x, y, weights, groups, 20), 2, intercept)
+    found = many.sum_scores([x, y], weights, groups, [], power)
+    assert sorted(found.groups) == list(range(1, 19))
+    assert_array_equal(found.counts, many.n[found.groups])
+    assert_allclose(found.squares, many.rss[found.groups], rtol=1e-9)
+    residuals, whitened = many.residuals([x, y], groups), many.whiten([x], groups)
+    cells = np.where(np.isnan(y[:, 0]), np.int32(-1), groups)
+    leverage = weights * np.square(whitened).sum(axis=1)
+    assert found.max_leverage == pytest.approx(leverage[cells >= 0].max() if power else 0)
+    for products, residual in zip(found.products, residuals.T, strict=True):
+        with np.errstate(invalid="ignore"):
+            multiplier = weights * residual / (1 - leverage) ** power
+        right = products_by_cell(cells, 20, whitened, multiplier)[found.groups]
+        for ours, theirs in zip(products[:, 0], right[:, 0], strict=True):
+            assert_close(ours, theirs)

@@ -11,6 +11,8 @@ cimport cython
 
 include "many_fits/lanes.pxi"
 include "many_fits/staging.pxi"
+include "many_fits/sorting.pxi"
+include "many_fits/lane_sums.pxi"
 include "many_fits/lane_solver.pxi"
 
 cdef enum:
@@ -22,10 +24,12 @@ cdef enum MapKind:
     PREDICTION
     RESIDUALS
     WHITENING
+    SCORES  # the whitening's outputs, then the residuals
 
 cdef struct MapStack:
     MapKind kind
     Py_ssize_t n_inputs  # with the leading 1
+    Py_ssize_t first_column  # of the table, that the first output is read from
     Py_ssize_t n_outputs
     Py_ssize_t row_size  # n_inputs, rounded up to whole vectors
     Py_ssize_t size  # of a group's map: its centre, then a row for each output
@@ -44,7 +48,7 @@ cdef vec cancels(
     cdef Py_ssize_t j
     if kind == PREDICTION:  # one output costs little, and round numbers then come out round
         return vnot(vsplat(0))
-    for j in range(1 + solver.n_regressors, solver.width if kind == RESIDUALS else 0):
+    for j in range(1 + solver.n_regressors, solver.width if kind != WHITENING else 0):
         found = vor(found, vless(most * table[column_at(j) + j].hi, square * solver.totals[j].hi))
     return found
 
@@ -55,17 +59,17 @@ cdef void read_map(
 ) noexcept nogil:
     """Write each lane's map from its swept table. The zeros of a map are left as they are."""
     cdef Py_ssize_t p = solver.n_regressors, output, i, j
-    cdef Py_ssize_t first = (not solver.intercept) if maps.kind == WHITENING else 1 + p
     cdef const vec* centre = highs
-    cdef vec scale = vsplat(-1 if maps.kind == PREDICTION else 1)
+    cdef vec scale
     cdef dd level, entry
     for i in range(1, maps.n_inputs):
         highs[i] = vand(solver.means[i], vnot(is_exact))
     for output in range(maps.n_outputs):
-        j = first + output
+        j = maps.first_column + output
         highs += maps.row_size
         lows += maps.row_size
-        if maps.kind == WHITENING:
+        scale = vsplat(-1 if maps.kind == PREDICTION else 1)
+        if j <= p:
             scale = whitening_scale(solver, table, j)
         level = dd_from(vsplat(0))
         for i in range(min(j + 1, maps.n_inputs)):
@@ -177,15 +181,20 @@ cdef inline void map_rows(
         row += LANES
 
 
+include "many_fits/scores.pxi"
+
+KINDS = {"prediction": PREDICTION, "residuals": RESIDUALS, "whitening": WHITENING, "scores": SCORES}
+
+
 @cython.final
 cdef class GroupMaps:
-    """The "prediction", "residuals" or "whitening" of each record's fit.
+    """The "prediction", "residuals", "whitening" or "scores" of each record's fit.
 
     A map is applied in float64 while cancellation costs at most a factor of `max_cancellation`.
     """
 
     cdef MapStack maps
-    cdef Py_ssize_t n_groups
+    cdef Py_ssize_t n_groups, n_regressors
     cdef list memory
 
     def __cinit__(self, cnp.ndarray records, regression, str kind, double max_cancellation):
@@ -195,9 +204,11 @@ cdef class GroupMaps:
         open_solver(&solver, regression, keep_alive)
         cdef const double* data = records_of(records, solver.width)
         cdef Py_ssize_t n_groups = records.shape[0], p = solver.n_regressors, first = 0
-        maps.kind = {"prediction": PREDICTION, "residuals": RESIDUALS, "whitening": WHITENING}[kind]
-        maps.n_inputs = solver.width if maps.kind == RESIDUALS else 1 + p
-        maps.n_outputs = solver.intercept + p if maps.kind == WHITENING else solver.width - 1 - p
+        maps.kind = KINDS[kind]
+        maps.n_inputs = solver.width if maps.kind in (RESIDUALS, SCORES) else 1 + p
+        maps.first_column = (not solver.intercept) if maps.kind in (WHITENING, SCORES) else 1 + p
+        maps.n_outputs = (1 + p if maps.kind == WHITENING else solver.width) - maps.first_column
+        self.n_regressors = p
         maps.row_size = round_up(maps.n_inputs, LANES)
         maps.size = (1 + maps.n_outputs) * maps.row_size
         self.n_groups, self.memory = n_groups, []
@@ -237,7 +248,9 @@ cdef class GroupMaps:
         open_stager(&stager, columns, None, keep_alive)
         if stager.width != maps.n_inputs:
             raise ValueError("the arrays do not match the maps")
-        cdef const int32_t* group_of = groups_of(groups, stager.columns.n_rows, self.n_groups)
+        cdef const int32_t* group_of = codes_of(groups, stager.columns.n_rows)
+        if groups.min(initial=-1) < -1 or groups.max(initial=-1) >= self.n_groups:
+            raise IndexError("there is no such group")
         cdef double* staged = scratch(keep_alive, TILE_ROWS * maps.row_size)
         cdef cnp.npy_intp[2] shape = [stager.columns.n_rows, maps.n_outputs]
         result = cnp.PyArray_EMPTY(2, shape, cnp.NPY_FLOAT64, True)
@@ -249,13 +262,35 @@ cdef class GroupMaps:
                 map_rows(maps, maps.row_size, &stager, group_of, staged, out)
         return None if stager.saw_bad_value else result
 
+    def sum_scores(
+        self, list columns, weights, cnp.ndarray groups, list space, double leverage_power
+    ):
+        """For "scores", the fields of gramfit.estimators.stacked.ScoreSums; None if a value is bad.
 
-cdef const int32_t* groups_of(
-    cnp.ndarray groups, Py_ssize_t n_rows, Py_ssize_t n_groups
-) except NULL:
-    if (cnp.PyArray_TYPE(groups) != cnp.NPY_INT32 or not cnp.PyArray_ISCARRAY_RO(groups)
-            or groups.size != n_rows):
-        raise ValueError("expected a contiguous int32 group for each row")
-    if groups.min(initial=-1) < -1 or groups.max(initial=-1) >= n_groups:
-        raise IndexError("there is no such group")
-    return <const int32_t*> cnp.PyArray_DATA(groups)
+        `space` is as in `groups.sum_by_code`, and `leverage_power` is 0, 0.5 or 1.
+        """
+        cdef Stager stager
+        cdef Scorer scorer
+        keep_alive = []
+        open_stager(&stager, columns, weights, keep_alive)
+        if self.maps.kind != SCORES or stager.width != self.maps.n_inputs:
+            raise ValueError("the arrays do not match the maps")
+        if leverage_power not in (0, 0.5, 1):
+            raise ValueError("there is no such power of the leverage")
+        found, bounds, _, staged = stage_by_code(&stager, groups, CHUNK_ROWS, space)
+        if stager.saw_bad_value:
+            return None
+        if found.max(initial=-1) >= self.n_groups:
+            raise IndexError("there is no such group")
+        open_scorer(&scorer, &self.maps, &stager, self.n_regressors, keep_alive)
+        scorer.leverage_power, scorer.n_groups = leverage_power, len(found)
+        scorer.groups, scorer.edges = integers(found), integers(bounds)
+        scorer.rows = doubles(staged)
+        cdef Py_ssize_t m = scorer.n_responses, n_pairs = column_at(scorer.n_terms)
+        counts, squares = new_integers(len(found)), new_zeros(2, len(found), m)
+        products = aligned_rows([], m * len(found), 2 * n_pairs).reshape(m, len(found), 2, n_pairs)
+        scorer.counts, scorer.squares = integers(counts), doubles(squares)
+        scorer.products = doubles(products)
+        with nogil:
+            sum_all_scores(&scorer)
+        return found.astype("int32"), counts, squares, products, largest_lane(scorer.leverage)

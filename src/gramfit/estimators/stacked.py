@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -40,6 +41,16 @@ class Regression(NamedTuple):
     def fits_lanes(self) -> bool:
         is_narrow = 1 + len(self.roundings) + self.n_responses <= MAX_LANE_WIDTH
         return is_narrow and 1 / MAX_LANE_RIDGE < (self.ridge or 1) < MAX_LANE_RIDGE
+
+
+class ScoreSums(NamedTuple):
+    """What some rows add to the sandwich of each of the distinct `groups` that they are in."""
+
+    groups: Codes
+    counts: Integers  # the rows used
+    squares: Floats  # (groups, m): Σ w e²
+    products: Floats  # for each response, `products_by_cell` of z, times w e / (1 - h)**power
+    max_leverage: float  # 0 unless there is a power
 
 
 def solve_stack(
@@ -110,6 +121,7 @@ class StackedSolution:
         roundings = roundings_of([np.dtype(float)] * p if dtypes is None else dtypes[:p])
         self.regression = Regression(roundings, n_responses, intercept, ridge)
         self._maps: dict[str, GroupMaps] = {}
+        self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[type[StackedSolution], tuple[Any, ...]]:
         problem = self.n_responses, self.intercept, self.ridge, self.dtypes
@@ -196,6 +208,22 @@ class StackedSolution:
         """(rows, intercept + p), likewise."""
         return self._mapped("whitening", Solution.whiten, regressors, groups)
 
+    def sum_scores(
+        self,
+        columns: list[NDArray[Any]],
+        weights: NDArray[Any] | None,
+        groups: Codes,
+        space: list[Floats],
+        leverage_power: float = 0.0,
+    ) -> ScoreSums | None:
+        """The quick way to HC errors, given what `sum_by_code` was; None unless lanes take all."""
+        if self._singles or not self.regression.fits_lanes:
+            return None
+        maps, groups = self._maps_for("scores"), np.ascontiguousarray(groups)
+        if found := maps.sum_scores(columns, weights, groups, space, leverage_power):
+            return ScoreSums(*found)
+        raise BadValue.within(range(len(groups)), columns, weights)
+
     @property
     def _stack(self) -> SumsStack:
         assert self.stack is not None, "windows keep no sums"
@@ -222,6 +250,13 @@ class StackedSolution:
         out[..., self.n == 0] = np.nan
         return np.moveaxis(out, -1, 0)
 
+    def _maps_for(self, kind: str) -> GroupMaps:
+        with self._lock:
+            if kind not in self._maps:
+                records = self._stack.records
+                self._maps[kind] = GroupMaps(records, self.regression, kind, MAX_PLAIN_CANCELLATION)
+            return self._maps[kind]
+
     def _rows_of_singles(self, groups: Codes) -> Iterator[tuple[Solution, NDArray[np.intp]]]:
         if self._singles:
             rows = np.flatnonzero(np.isin(groups, list(self._singles)))
@@ -240,10 +275,7 @@ class StackedSolution:
     ) -> Floats:
         columns, out = columns or [np.empty((len(groups), 0))], None
         if self.regression.fits_lanes:
-            if kind not in self._maps:
-                records = self._stack.records
-                self._maps[kind] = GroupMaps(records, self.regression, kind, MAX_PLAIN_CANCELLATION)
-            out = self._maps[kind].apply(columns, np.ascontiguousarray(groups))
+            out = self._maps_for(kind).apply(columns, np.ascontiguousarray(groups))
         elif not any(np.isinf(piece).any() for piece in columns):
             n_outputs = self.coef.shape[1 if kind == "whitening" else 2]
             out = np.full((len(groups), n_outputs), np.nan, order="F")

@@ -33,6 +33,7 @@ cdef struct LaneSolver:
 
 cdef int open_solver(LaneSolver* solver, regression, list keep_alive) except -1:
     """`regression` is a gramfit.estimators.stacked.Regression."""
+    memset(solver, 0, sizeof(LaneSolver))
     roundings = regression.roundings
     keep_alive.append(roundings)
     solver.intercept, solver.ridge = regression.intercept, regression.ridge

@@ -181,12 +181,32 @@ cdef void sum_chunk(Summer* summer, Py_ssize_t n_rows, vec* record) noexcept nog
     add_outer(table, table, summer.width, dd_of(-table[0].hi, -table[0].lo), summer.work)
 
 
+cdef inline const char* gather_chunk(
+    Summer* summer, const double* rows, const int64_t* starts, const int64_t* stops,
+    Py_ssize_t n_rows, const char* ahead,
+) noexcept nogil:
+    """Load each lane's next rows, then zeros. Prefetches as much from `ahead`; returns its end."""
+    cdef Py_ssize_t size = summer.stager.row_size, i, _
+    cdef Reading[<int> LANES] sources
+    cdef int lane
+    for i in range(n_rows):
+        for lane in range(LANES):
+            sources[lane] = summer.stager.zeros
+            if starts[lane] + i < stops[lane]:
+                sources[lane] = rows + (starts[lane] + i) * size
+        gather(sources, 0, size, summer.values + i * summer.stride)
+        for _ in range(size * LANES // DOUBLES_PER_LINE):
+            prefetch(ahead)
+            ahead += CACHE_LINE
+    return ahead
+
+
 cdef void sum_lanes(
     Summer* summer, const double* rows, const int64_t* edges, int n_lanes, double* records
 ) noexcept nogil:
     """Sum rows[edges[l]:edges[l + 1]] into records[l]."""
-    cdef Py_ssize_t size = summer.stager.row_size, longest = 0, start = 0, n_rows, i, row
-    cdef Reading[<int> LANES] sources
+    cdef Py_ssize_t size = summer.stager.row_size, longest = 0, start = 0, n_rows, i
+    cdef int64_t[<int> LANES] starts, stops
     cdef const char* ahead = <const char*> (rows + edges[n_lanes] * size)
     cdef vec is_empty
     cdef vec* total = summer.total
@@ -198,17 +218,10 @@ cdef void sum_lanes(
         targets[lane] = records + lane * summer.record_size
     while start < longest:
         n_rows = min(longest - start, <Py_ssize_t> CHUNK_ROWS)
-        for i in range(n_rows):
-            for lane in range(LANES):
-                sources[lane] = summer.stager.zeros
-                if lane < n_lanes:
-                    row = edges[lane] + start + i
-                    if row < edges[lane + 1]:
-                        sources[lane] = rows + row * size
-            gather(sources, 0, size, summer.values + i * summer.stride)
-            for row in range(size * LANES // DOUBLES_PER_LINE):  # as much again, for the next lanes
-                prefetch(ahead)
-                ahead += CACHE_LINE
+        for lane in range(LANES):
+            starts[lane] = edges[min(lane, n_lanes)] + start
+            stops[lane] = edges[min(lane + 1, n_lanes)]
+        ahead = gather_chunk(summer, rows, starts, stops, n_rows, ahead)
         sum_chunk(summer, n_rows, chunk if start else total)
         if start:
             is_empty = vequal(chunk[TABLE], vsplat(0))
