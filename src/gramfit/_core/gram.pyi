@@ -17,25 +17,31 @@ class Accumulator:
         self,
         columns: list[NDArray[Any]],
         weights: NDArray[Any] | None,
+        checkpoint: Callable[[], None],
+        *,
         n_responses: int,
         cross_responses: bool,
-        checkpoint: Callable[[], None],
     ) -> None: ...
     def sum_all(
-        self, exact: bool
+        self, *, exact: bool
     ) -> tuple[_Floats, _Integers, _Integers, float, _Floats | None] | range: ...
     def part(self, rows: slice) -> Accumulator: ...
     def choose_shift(self) -> _Floats: ...
     def plain_products(
         self, shift: _Floats, products: _Floats | None
     ) -> tuple[_Floats, _Integers, float] | None: ...
-    def accept(
+    def judge(
         self,
         entries: _Floats,
         exponents: _Integers,
         shift: _Floats,
         spread: Callable[[Callable[[int], None], Iterable[int]], object],
-    ) -> _Floats | None: ...
+        *,
+        n_parts: int,
+    ) -> tuple[_Floats | None, int]: ...
+    def sum_again(
+        self, shift: _Floats, *, pack_rows: int
+    ) -> tuple[_Floats, _Integers, _Integers, float]: ...
 
 def merge(
     entries: _Floats, exponents: _Integers, other: _Floats, other_exponents: _Integers

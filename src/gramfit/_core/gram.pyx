@@ -1,7 +1,7 @@
 """Rows to moments: means and centred cross-products in double-double, in one pass.
 
-A chunk of rows is summed in plain float64. If its own conditioning shows that the rounding could
-matter, it is summed again, compensated, while it is still in memory.
+A chunk of rows is summed in plain float64. If an error bound shows that the rounding could matter,
+it is summed again while it is still in memory: in shorter running sums, or else compensated.
 """
 
 include "common/arrays.pxi"
@@ -10,24 +10,22 @@ include "one_fit/table.pxi"
 include "one_fit/tiles.pxi"
 include "common/rules.pxi"
 include "one_fit/cholesky.pxi"
+include "one_fit/error_bound.pxi"
 include "one_fit/screen.pxi"
 include "one_fit/plain_pass.pxi"
 include "one_fit/exact_pass.pxi"
 
 cdef enum:
-    CHUNK_ROWS = 65536  # bounds the length of a plain sum, and so its rounding
+    CHUNK_ROWS = 65536  # the most that are summed in vain before they are judged
     MIN_TRIAL_ROWS = 4096
     SMALL_JOB = 200_000  # rows × columns²: so little work that it may as well be exact
-
-cdef enum Outcome:
-    BAD_VALUE
-    TOOK_EXACT
-    TOOK_PLAIN
+    MAX_LANE_STEPS = 128  # a longer running sum would round too much for ordinary data
 
 
 cdef inline Py_ssize_t choose_pack_rows(Py_ssize_t width) noexcept nogil:
     """Long columns pay for a tile's last step; short ones let a dozen of them stay in L1."""
-    return PACK_ROWS if width > 16 else PACK_ROWS // 4 if width >= 8 else PACK_ROWS // 2
+    cdef Py_ssize_t n_rows = PACK_ROWS // (1 if width > 16 else 4 if width >= 8 else 2)
+    return min(n_rows, <Py_ssize_t> MAX_LANE_STEPS * LANES)
 
 
 @cython.final
@@ -45,11 +43,12 @@ cdef class Accumulator:
     cdef readonly list columns
     cdef readonly object weights
     cdef readonly Py_ssize_t n_regressors, height, width
+    cdef Py_ssize_t plain_rows  # in a pack of the next plain sum; 0 once those have failed
     cdef double* squares
     cdef double* work
 
     def __cinit__(
-        self, list columns, weights, Py_ssize_t n_responses, bint cross_responses, checkpoint
+        self, list columns, weights, checkpoint, *, Py_ssize_t n_responses, bint cross_responses
     ):
         cdef Reader* reader = &self.reader
         self.columns, self.weights, self.keep_alive = columns, weights, []
@@ -89,7 +88,7 @@ cdef class Accumulator:
         reset_counts(reader)
         return 0
 
-    def sum_all(self, bint exact):
+    def sum_all(self, *, bint exact):
         """(table, exponents, counts, log_weights, factor), or the range that holds a bad value."""
         cdef Reader* reader = &self.reader
         cdef Py_ssize_t n_rows = reader.columns.n_rows, start = 0, stop, j
@@ -110,12 +109,11 @@ cdef class Accumulator:
         cdef double* factor_data = NULL if exact else doubles(factor)
         cdef int64_t* total_counts = integers(counts)
         cdef double log_weights = 0
-        cdef int outcome = TOOK_EXACT if exact else TOOK_PLAIN
+        self.plain_rows = 0 if exact else choose_pack_rows(self.width)
 
         with nogil:
             while start < n_rows:
-                outcome = self.sum_chunk(start, stop, outcome == TOOK_EXACT, &chunk, factor_data)
-                if outcome == BAD_VALUE:
+                if not self.sum_chunk(start, stop, &chunk, factor_data):
                     break
                 if chunk.hi != total.hi:
                     merge_into(&total, &chunk, self.work)
@@ -123,39 +121,51 @@ cdef class Accumulator:
                     total_counts[j] += reader.counts[j]
                 log_weights += reader.log_weights
                 start, stop = stop, min(stop + CHUNK_ROWS, n_rows)
-        if outcome == BAD_VALUE:
+        if start < n_rows:
             return range(start, stop)
-        if outcome == TOOK_EXACT or chunk.hi != total.hi:
+        if not self.plain_rows or chunk.hi != total.hi:
             factor = None
         return entries, exponents, counts, log_weights, factor
 
     cdef int sum_chunk(
-        self, Py_ssize_t start, Py_ssize_t stop, bint exact, Table* table, double* factor
+        self, Py_ssize_t start, Py_ssize_t stop, Table* table, double* factor
     ) except -1 nogil:
+        """Sum by the quickest way that is accurate enough. False if there is a bad value."""
+        cdef Reader* reader = &self.reader
         cdef double* shift = self.frame.shift
-        if not exact:
+        cdef Py_ssize_t n_roundings
+        cdef double tolerated
+        while self.plain_rows:
+            reader.pack_rows = self.plain_rows
+            n_roundings = count_roundings(self.plain_rows, packs_per_carry(self.plain_rows))
             memset(table.hi, 0, 2 * table.height * table.width * sizeof(double))
             memset(table.exponents, 0, table.width * sizeof(int64_t))
-            sample_shift(&self.reader, start, stop, shift)
-            if plain_pass(&self.reader, start, stop, shift, table) and accept_plain(
-                table, self.n_regressors, shift, self.squares, factor, self.work, NULL
-            ):
-                return TOOK_PLAIN
-        if sum_exactly(&self.reader, start, stop, &self.frame, table):
-            return TOOK_EXACT
-        return BAD_VALUE
+            sample_shift(reader, start, stop, shift)
+            tolerated = 0
+            if plain_pass(reader, start, stop, shift, table):
+                tolerated = judge_plain(
+                    table, self.n_regressors, shift, n_roundings,
+                    self.squares, factor, self.work, NULL,
+                )
+            if n_roundings <= tolerated:
+                return True
+            self.plain_rows = shorter_pack(self.plain_rows, tolerated)
+        reader.pack_rows = choose_pack_rows(self.width)
+        return sum_exactly(reader, start, stop, &self.frame, table)
 
     # With hundreds of columns, judging a chunk costs too much to do on every thread's share of the
-    # rows. The rest are the steps of one plain chunk, for threads to share the middle one.
+    # rows. The rest are the steps of one plain chunk, for threads to share the summing.
 
     def part(self, rows):
         if rows == slice(0, self.reader.columns.n_rows):
             return self
-        columns = [piece[rows] for piece in self.columns]
-        weights = None if self.weights is None else self.weights[rows]
-        n_responses = self.width - 1 - self.n_regressors
-        cross_responses = self.height == self.width
-        return Accumulator(columns, weights, n_responses, cross_responses, self.checkpoint)
+        return Accumulator(
+            [piece[rows] for piece in self.columns],
+            None if self.weights is None else self.weights[rows],
+            self.checkpoint,
+            n_responses=self.width - 1 - self.n_regressors,
+            cross_responses=self.height == self.width,
+        )
 
     def choose_shift(self):
         shift = new_zeros(1, self.width)
@@ -172,29 +182,58 @@ cdef class Accumulator:
             products = buffer_of(size)[:size].reshape(self.height, self.width)
         elif products.size != size:
             raise ValueError("the matrix does not match the columns")
-        counts = new_integers(MISSING + self.width)
         cdef Table table = Table(doubles(products), NULL, NULL, self.height, self.width, self.width)
         cdef const double* offsets = doubles(shift)
         cdef bint trusted
         with nogil:
             memset(table.hi, 0, size * sizeof(double))
             trusted = plain_pass(&self.reader, 0, self.reader.columns.n_rows, offsets, &table)
-        memcpy(integers(counts), self.reader.counts, (MISSING + self.width) * sizeof(int64_t))
-        return (products, counts, self.reader.log_weights) if trusted else None
+        return (products, self.copy_counts(), self.reader.log_weights) if trusted else None
 
-    def accept(self, cnp.ndarray entries, cnp.ndarray exponents, cnp.ndarray shift, spread):
-        """Centre the summed products in place. Their factor, or None if they must be retaken."""
+    def judge(
+        self, cnp.ndarray entries, cnp.ndarray exponents, cnp.ndarray shift, spread,
+        *, Py_ssize_t n_parts,
+    ):
+        """Centre the summed products of `n_parts` equal parts, in place.
+
+        Returns (their factor, 0) if they stand. Otherwise (None, the rows of a pack that is short
+        enough), where 0 rows ask for compensated sums.
+        """
         factor = new_zeros(3, 1, self.n_regressors, self.width - 1)
         cdef Table table = table_of(entries, exponents)
         cdef const double* offsets = doubles(shift)
         cdef double* factor_data = doubles(factor)
-        cdef bint accepted
+        cdef Py_ssize_t part_rows = self.reader.columns.n_rows // n_parts + 1
+        cdef Py_ssize_t pack_rows = min(part_rows, self.reader.pack_rows)
+        cdef Py_ssize_t n_roundings = count_roundings(pack_rows, part_rows // pack_rows + n_parts)
+        cdef double tolerated
+        n_roundings += CENTRING_ROUNDINGS
         with nogil:
-            accepted = accept_plain(
-                &table, self.n_regressors, offsets, self.squares, factor_data, self.work,
-                <PyObject*> spread,
+            tolerated = judge_plain(
+                &table, self.n_regressors, offsets, n_roundings,
+                self.squares, factor_data, self.work, <PyObject*> spread,
             )
-        return factor if accepted else None
+        if n_roundings <= tolerated:
+            return factor, 0
+        return None, shorter_pack(self.reader.pack_rows, tolerated)
+
+    def sum_again(self, cnp.ndarray shift, *, Py_ssize_t pack_rows):
+        """(table, exponents, counts, log_weights), in packs of the length that `judge` gave."""
+        if not 0 < pack_rows <= PACK_ROWS:
+            raise ValueError("no pack has this many rows")
+        entries, exponents = new_zeros(3, 2, self.height, self.width), new_integers(self.width)
+        cdef Table table = table_of(entries, exponents)
+        cdef const double* offsets = doubles(shift)
+        self.reader.pack_rows = pack_rows
+        with nogil:
+            plain_pass(&self.reader, 0, self.reader.columns.n_rows, offsets, &table)
+            centre(&table, offsets, True)
+        return entries, exponents, self.copy_counts(), self.reader.log_weights
+
+    cdef cnp.ndarray copy_counts(self):
+        counts = new_integers(MISSING + self.width)
+        memcpy(integers(counts), self.reader.counts, (MISSING + self.width) * sizeof(int64_t))
+        return counts
 
 
 def merge(

@@ -239,14 +239,16 @@ def accumulate(
 
     The responses' products with each other are left out unless `cross_responses` is set.
     """
-    accumulator = gram.Accumulator(columns, weights, n_responses, cross_responses, checkpoint)
+    accumulator = gram.Accumulator(
+        columns, weights, checkpoint, n_responses=n_responses, cross_responses=cross_responses
+    )
     if accumulator.width > WIDE:
         return _accumulate_wide(accumulator, exact, threads)
     return _checked(accumulator, exact)
 
 
 def _checked(accumulator: gram.Accumulator, exact: bool, first_row: int = 0) -> Sums:
-    result = accumulator.sum_all(exact)
+    result = accumulator.sum_all(exact=exact)
     if isinstance(result, range):
         fault = BadValue.within(result, accumulator.columns, accumulator.weights)
         raise BadValue(first_row + fault.row, fault.column, fault.value)
@@ -281,7 +283,8 @@ def _plain_total(whole: gram.Accumulator, threads: int) -> Sums | None:
     def sum_slice(rows: slice) -> tuple[Floats, Integers, float] | None:
         return whole.part(rows).plain_products(shift, None if rows.start else sums.table[0])
 
-    for index, part in enumerate(ordered_map(sum_slice, _slices(whole, MAX_SLICE_WORK), threads)):
+    slices = _slices(whole, MAX_SLICE_WORK)
+    for index, part in enumerate(ordered_map(sum_slice, slices, threads)):
         if part is None:
             return None
         if index:  # the first slice was summed in place
@@ -290,5 +293,13 @@ def _plain_total(whole: gram.Accumulator, threads: int) -> Sums | None:
         sums.counts += part[1]
         sums.log_weights += part[2]
     del part
-    sums.factor = whole.accept(sums.table, sums.exponents, shift, partial(spread, threads=threads))
-    return None if sums.factor is None else sums
+    sums.factor, pack_rows = whole.judge(
+        sums.table, sums.exponents, shift, partial(spread, threads=threads), n_parts=len(slices)
+    )
+    if not pack_rows:
+        return None if sums.factor is None else sums
+
+    def sum_again(rows: slice) -> Sums:
+        return Sums(*whole.part(rows).sum_again(shift, pack_rows=pack_rows))
+
+    return merged(ordered_map(sum_again, slices, threads))

@@ -1,16 +1,17 @@
-# Blocked Cholesky in plain float64, and the test of whether plain float64 is accurate enough.
+# Blocked Cholesky in plain float64, and how far its solution magnifies errors in the matrix.
 #
 # The matrix is row-major, n_pivots × width, with regressors first. It becomes [R | effects], where
 # RᵀR = XᵀX and Rᵀ·effects = Xᵀy. Needs tiles.pxi and rules.pxi.
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
-from libc.math cimport copysign, sqrt
+from libc.math cimport sqrt
 
 cdef enum:
     PANEL_ROWS = 160
     STRIP_VECTORS = 5  # a band is a whole number of strips
     MAX_SERIAL_BANDS = 3
+    INVERSE_ITERATIONS = 3
 
 cdef struct Panel:  # the rows from `start` to `stop`, which are factorised together
     double* matrix
@@ -31,7 +32,7 @@ cdef inline int check_interrupt() except -1 nogil:
 
 
 cdef inline Py_ssize_t cholesky_work_size(Py_ssize_t n_pivots, Py_ssize_t width) noexcept nogil:
-    return width * (1 + (PACK_STRIDE if n_pivots > PANEL_ROWS else 0))
+    return width * (2 + (PACK_STRIDE if n_pivots > PANEL_ROWS else 0))
 
 
 cdef inline bint eliminate_strip(
@@ -189,73 +190,113 @@ cdef inline double regress_column(
     return explained
 
 
-cdef inline double scaled_square(
-    const double* x, const double* squares, Py_ssize_t n
+cdef inline double scaled_product(
+    const double* x, const double* y, const double* squares, Py_ssize_t n
 ) noexcept nogil:
     cdef double total = 0
     cdef Py_ssize_t i
     for i in range(n):
-        total += squares[i] * x[i] * x[i]
+        total += squares[i] * x[i] * y[i]
     return total
 
 
-cdef double weakness(
-    const double* factor, Py_ssize_t n, Py_ssize_t stride, const double* squares, double* work
+cdef inline double scaled_square(
+    const double* x, const double* squares, Py_ssize_t n
+) noexcept nogil:
+    return scaled_product(x, x, squares, n)
+
+
+cdef void forward_substitute(
+    const double* factor, Py_ssize_t stride, Py_ssize_t n, double* x
+) noexcept nogil:
+    """x = R⁻ᵀx for the first n rows."""
+    cdef const double* row
+    cdef Py_ssize_t i
+    for i in range(n):
+        row = factor + i * stride
+        x[i] *= 1 / row[i]
+        subtract_plain_multiple(x + i + 1, x[i], row + i + 1, n - i - 1)
+
+
+cdef double inverse_eigenvalue(
+    const double* factor, Py_ssize_t stride, Py_ssize_t n, const double* squares,
+    const double* first, double* x,
 ) noexcept nogil:
     """Estimate 1 / (the least eigenvalue of RᵀR, once column i is divided by √squares[i]).
 
-    Two steps of inverse iteration, from signs chosen to make the first solution grow.
+    The method is inverse iteration, and `x` is left with the eigenvector. Given that as `first`,
+    it finds the second least eigenvalue.
     """
-    cdef const double* row
-    cdef double* x = work
-    cdef double estimate = 0, size
+    cdef double estimate = 0, size = 1, overlap
     cdef Py_ssize_t step, i
-    memset(x, 0, n * sizeof(double))
-    for step in range(2):
-        for i in range(n):
-            row = factor + i * stride
-            if step == 0:
-                x[i] += copysign(sqrt(squares[i]), x[i])
-                estimate = max(estimate, squares[i] / (row[i] * row[i]))
-            x[i] /= row[i]
-            subtract_plain_multiple(x + i + 1, x[i], row + i + 1, n - i - 1)
-        size = dot(x, x, n)
-        if size == 0:  # every column is constant
+    cdef uint64_t state = 1 if first else 2
+    for i in range(n):  # a start without a pattern, to which no design is orthogonal
+        state = state * 6364136223846793005ULL + 1442695040888963407ULL
+        x[i] = <double> <int64_t> state / sqrt(squares[i]) if squares[i] else 0
+        if not first:  # a pivot is never below the least eigenvalue
+            estimate = max(estimate, squares[i] / factor[i * stride + i] ** 2)
+    for step in range(INVERSE_ITERATIONS + 1):
+        if first:
+            overlap = scaled_product(x, first, squares, n) / scaled_square(first, squares, n)
+            subtract_plain_multiple(x, overlap, first, n)
+        if step:
+            estimate = max(estimate, scaled_square(x, squares, n) / size)
+        if step == INVERSE_ITERATIONS:
             break
-        back_substitute(factor, stride, n, x)
-        estimate = max(scaled_square(x, squares, n) / size, estimate)
-        if not estimate <= MAX_WEAKNESS:
-            return INFINITY
         for i in range(n):
             x[i] *= squares[i]
+        forward_substitute(factor, stride, n, x)
+        size = dot(x, x, n)
+        if size == 0:  # no direction is left: the columns are constant
+            break
+        if not size < INFINITY:
+            return INFINITY
+        back_substitute(factor, stride, n, x)
     return estimate
 
 
-cdef int plain_suffices(
+cdef int factorise_table(
     const Table* table, Py_ssize_t n_regressors, const double* squares,
     double* factor, double* work, PyObject* spread,
 ) except -1 nogil:
-    """Factorise the table into `factor`, and say whether plain rounding errors are harmless.
+    """Factorise the table's high parts into `factor`; false unless every pivot is positive.
 
-    The errors are taken to scale with `squares`, one for each column after the ones. A column
-    whose square is 0 is constant: it has no error, and gets a pivot of 1.
+    `squares` has an entry for each column after the ones. Where it is 0 the column is constant,
+    and gets a pivot of 1.
     """
-    cdef Py_ssize_t width = table.width - 1, i, j
-    cdef double explained, residual, size
+    cdef Py_ssize_t width = table.width - 1, i
     for i in range(n_regressors):
         memcpy(
             factor + i * width + i, table.hi + square_at(table, i + 1), (width - i) * sizeof(double)
         )
         if squares[i] == 0:
             factor[i * width + i] = 1
-    if not factorise(factor, n_regressors, width, work, spread):
-        return False
-    if weakness(factor, n_regressors, width, squares, work) > MAX_WEAKNESS:
-        return False
+    return factorise(factor, n_regressors, width, work, spread)
+
+
+cdef double cancellation(
+    const Table* table, Py_ssize_t n_regressors, const double* squares,
+    const double* factor, double* work,
+) noexcept nogil:
+    """The largest ratio, over the responses, of the squares of a fit's terms to its RSS."""
+    cdef Py_ssize_t width = table.width - 1, j
+    cdef double residual, size, largest = 0
     for j in range(n_regressors, width):
-        explained = regress_column(factor, width, n_regressors, j, work)
-        residual = table.hi[square_at(table, j + 1)] - explained
+        residual = table.hi[square_at(table, j + 1)]
+        residual -= regress_column(factor, width, n_regressors, j, work)
         size = squares[j] + scaled_square(work, squares, n_regressors)
-        if not size <= residual * MAX_WEAKNESS_WITH_RESPONSE:
-            return False
-    return True
+        if size != 0:
+            largest = max(largest, size / residual if residual > 0 else INFINITY)
+    return largest
+
+
+cdef int plain_suffices(
+    const Table* table, Py_ssize_t n_regressors, const double* squares,
+    double* factor, double* work, PyObject* spread,
+) except -1 nogil:
+    return (
+        factorise_table(table, n_regressors, squares, factor, work, spread)
+        and inverse_eigenvalue(factor, table.width - 1, n_regressors, squares, NULL, work)
+        <= MAX_WEAKNESS
+        and cancellation(table, n_regressors, squares, factor, work) <= MAX_WEAKNESS_WITH_RESPONSE
+    )

@@ -1,4 +1,5 @@
-# Summing a chunk in plain float64, and deciding whether the result can be kept. Needs screen.pxi.
+# Summing a chunk in plain float64, and deciding whether the result can be kept.
+# Needs screen.pxi and error_bound.pxi.
 
 from libc.math cimport fabs
 
@@ -59,22 +60,42 @@ cdef void apply_root_weights(Pack* pack, Py_ssize_t width) noexcept nogil:
             column[v] *= roots[v]
 
 
-cdef bint squares_underflowed(const Pack* pack, const Table* table) noexcept nogil:
+cdef bint squares_underflowed(
+    const Pack* pack, const Table* table, const Table* recent
+) noexcept nogil:
     """Whether a column looks constant only because its squares are too small for float64."""
     cdef vec bits = vsplat(0)
     cdef Py_ssize_t j, v
     for j in range(1, table.width):
-        if table.hi[square_at(table, j)] == 0:
+        if recent.hi[square_at(table, j)] == 0 and table.hi[square_at(table, j)] == 0:
             for v in range(pack.n_rows // LANES):
                 bits = vor(bits, packed(pack, j)[v])
     return vany(vless(vsplat(0), vabs(bits)))
 
 
+cdef void carry(Table* table) noexcept nogil:
+    """Move all that the high parts can hold out of the low parts, without rounding."""
+    cdef double* hi = table.hi
+    cdef double* lo = table.lo
+    cdef Py_ssize_t at
+    cdef dd entry
+    for at in range(table.height * table.width):
+        entry = two_sum(hi[at], lo[at])
+        hi[at], lo[at] = entry.hi, entry.lo
+
+
 cdef int plain_pass(
     Reader* reader, Py_ssize_t start, Py_ssize_t stop, const double* shift, Table* table
 ) except -1 nogil:
-    """Add the cross-products of √w·[1, x - shift] to table.hi. False if they cannot be trusted."""
-    cdef Py_ssize_t n_rows
+    """Add the cross-products of √w·[1, x - shift] to the table. False if they cannot be trusted.
+
+    If the table has low parts the tiles add to those, and every few packs they are carried into
+    the high parts. The rounding then does not grow with the number of rows.
+    """
+    cdef Py_ssize_t n_rows, n_packs = 0
+    cdef Table recent = table[0]
+    if table.lo:
+        recent.hi = table.lo
     reset_counts(reader)
     while start < stop:
         n_rows = min(stop - start, reader.pack_rows)
@@ -83,27 +104,29 @@ cdef int plain_pass(
         if is_weighted(reader):
             apply_root_weights(&reader.pack, table.width)
         start += n_rows
-        add_products(ADD, reader, table, look_ahead(reader, start, stop))
-        if squares_underflowed(&reader.pack, table):
+        add_products(ADD, reader, &recent, look_ahead(reader, start, stop))
+        if squares_underflowed(&reader.pack, table, &recent):
             return False
+        n_packs += 1
+        if table.lo and (n_packs == packs_per_carry(reader.pack_rows) or start == stop):
+            carry(table)
+            n_packs = 0
     return True
 
 
-cdef int accept_plain(
-    Table* table, Py_ssize_t n_regressors, const double* shift,
+cdef double judge_plain(
+    Table* table, Py_ssize_t n_regressors, const double* shift, double n_roundings,
     double* squares, double* factor, double* work, PyObject* spread,
 ) except -1 nogil:
-    """Centre what plain_pass summed; false if it must be summed again, exactly.
-
-    A sum of accepted chunks is as accurate as they are, however ill-conditioned it is itself: each
-    chunk's error is small in every direction relative to that chunk, and so to any total.
-    """
+    """Centre and factorise what plain_pass summed. Returns how many roundings it can tolerate."""
     cdef Py_ssize_t j
     for j in range(1, table.width):
         squares[j - 1] = table.hi[square_at(table, j)]
         if not (is_moderate(squares[j - 1], MAX_SQUARE) and is_moderate(shift[j], MAX_SHIFT)):
-            return False
+            return 0
     if not is_moderate(table.hi[0], MAX_TOTAL_WEIGHT):
-        return False
+        return 0
     centre(table, shift, table.width <= MAX_EXACTLY_CENTRED)
-    return plain_suffices(table, n_regressors, squares, factor, work, spread)
+    if not factorise_table(table, n_regressors, squares, factor, work, spread):
+        return 0
+    return tolerated_roundings(table, n_regressors, squares, factor, n_roundings, work)
