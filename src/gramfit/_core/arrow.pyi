@@ -1,10 +1,16 @@
 from collections.abc import Hashable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Schema: TypeAlias = tuple[str, str, list[Schema], Schema | None]
+class Schema:
+    format: str
+    name: str
+    metadata: dict[bytes, bytes]
+    children: list[Schema]
+    dictionary: Schema | None
+    is_ordered: bool
 
 def schema_of(capsule: object) -> Schema: ...
 def batch_of(capsule: object) -> Batch: ...
@@ -15,6 +21,7 @@ class Batch:
 class Stream:
     schema: Schema
     def __init__(self, capsule: object) -> None: ...
+    def close(self) -> None: ...
     def __iter__(self) -> Stream: ...
     def __next__(self) -> Batch: ...
 

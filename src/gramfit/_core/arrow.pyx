@@ -56,6 +56,7 @@ cdef enum:
     VALUES = 1
     CHARACTERS = 2
     INLINE_BYTES = 12
+    DICTIONARY_ORDERED = 1  # a bit of ArrowSchema.flags
 
 # Consecutive rows within one batch.
 cdef struct Run:
@@ -64,17 +65,53 @@ cdef struct Run:
     int64_t length
 
 
-cdef tuple describe(const ArrowSchema *schema):
-    return (
-        schema.format.decode(),
-        schema.name.decode() if schema.name else "",
-        [describe(schema.children[i]) for i in range(schema.n_children)],
-        describe(schema.dictionary) if schema.dictionary else None,
-    )
+cdef class Schema:
+    """A copy of one ArrowSchema: the type of a column, or of a table as a column of structs."""
+
+    cdef readonly str format, name
+    cdef readonly dict metadata
+    cdef readonly list children
+    cdef readonly Schema dictionary  # the type of the categories, or None
+    cdef readonly bint is_ordered
+
+
+cdef Schema describe(const ArrowSchema *schema):
+    cdef Schema copy = Schema.__new__(Schema)
+    copy.format = schema.format.decode()
+    copy.name = schema.name.decode() if schema.name else ""
+    copy.metadata = read_metadata(schema.metadata)
+    copy.children = [describe(schema.children[i]) for i in range(schema.n_children)]
+    copy.dictionary = describe(schema.dictionary) if schema.dictionary else None
+    copy.is_ordered = schema.flags & DICTIONARY_ORDERED
+    return copy
+
+
+cdef dict read_metadata(const char *at):
+    """It is stored as a count of pairs, then each key and each value after its length."""
+    cdef dict metadata = {}
+    cdef int32_t n_pairs = take_int32(&at) if at else 0
+    for _ in range(n_pairs):
+        key = take_bytes(&at)
+        metadata[key] = take_bytes(&at)
+    return metadata
+
+
+cdef int32_t take_int32(const char **at) noexcept:
+    cdef int32_t value
+    memcpy(&value, at[0], sizeof(value))  # it need not be aligned
+    at[0] += sizeof(value)
+    return value
+
+
+cdef bytes take_bytes(const char **at):
+    cdef int32_t length = take_int32(at)
+    cdef const char *start = at[0]
+    at[0] += length
+    return start[:length]
 
 
 def schema_of(capsule):
-    """(format, name, children, dictionary) of an "arrow_schema" capsule."""
+    """The contents of an "arrow_schema" capsule."""
     return describe(<ArrowSchema *> PyCapsule_GetPointer(capsule, "arrow_schema"))
 
 
@@ -104,7 +141,7 @@ cdef class Stream:
 
     cdef object capsule  # releases the stream
     cdef ArrowArrayStream *stream
-    cdef readonly tuple schema
+    cdef readonly Schema schema
 
     def __init__(self, capsule):
         cdef ArrowSchema schema
@@ -121,12 +158,20 @@ cdef class Stream:
         finally:
             schema.release(&schema)
 
+    def close(self):
+        """Hand the stream back now. Its producer may refuse other work until then."""
+        if self.stream.release:
+            self.stream.release(self.stream)
+            self.stream.release = NULL
+
     def __iter__(self):
         return self
 
     def __next__(self):
         cdef Batch batch = Batch()
         cdef int status
+        if not self.stream.release:
+            raise OSError("the stream has been closed")
         with nogil:
             status = self.stream.get_next(self.stream, &batch.array)
         self.check(status)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator, KeysView, Mapping, Sequence, ValuesView
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gramfit.errors import GramfitError
+from gramfit.sources.arrow import arrow_table
 from gramfit.sources.columns import UnreadableColumn, array_column, mask_of
+from gramfit.sources.frames import is_pandas, pandas_table
 from gramfit.sources.protocol import Field
 from gramfit.sources.table import Table, check_shape, numbered_fields
 from gramfit.support.dtypes import REAL_KINDS
@@ -27,8 +28,6 @@ def open_table(data: Any, role: str | None = None) -> Table:
     if isinstance(data, Mapping):
         return _dict_table(data)
     if is_pandas(data):
-        from gramfit.sources.frames import pandas_table
-
         return pandas_table(data, role)
     if is_dask(data):
         raise GramfitError(
@@ -36,17 +35,8 @@ def open_table(data: Any, role: str | None = None) -> Table:
             "Dask data; otherwise call .compute() on it"
         )
     if is_arrow(data):
-        from gramfit.sources.arrow import arrow_table
-
         return arrow_table(data, role)
     return _array_table(_as_array(data, role or "the data"), role)
-
-
-def is_pandas(data: Any) -> bool:
-    pandas = sys.modules.get("pandas")
-    return pandas is not None and isinstance(
-        data, (pandas.DataFrame, pandas.Series, pandas.Index, pandas.api.extensions.ExtensionArray)
-    )
 
 
 def is_dask(data: Any) -> bool:

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-import sys
+import json
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, cast
+from contextlib import closing
+from functools import lru_cache
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gramfit._core.arrow import Batch, Chunks, Stream, batch_of, schema_of
 from gramfit.errors import GramfitError
-from gramfit.sources.arrow_columns import arrow_column
+from gramfit.sources.arrow_columns import EXTENSION_NAME, arrow_column
+from gramfit.sources.orders import DeclaredOrder, include_order
 from gramfit.sources.protocol import Block, Request, Result, Source, read_twice
 from gramfit.sources.table import Table
 
@@ -22,10 +26,6 @@ MAX_BATCHES_GATHERED = 1 << 10
 
 
 def open_arrow(data: Any) -> Source:
-    if isinstance(data, getattr(sys.modules.get("polars"), "DataFrame", ())):
-        from gramfit.sources.polars import polars_table
-
-        return polars_table(cast(Any, data))
     # A DuckDB relation has a length, but finds it by running its query.
     is_query = hasattr(type(data), "fetchall")
     if hasattr(type(data), "__len__") and not is_query:
@@ -49,9 +49,29 @@ class ArrowStream(Source):
 
     def __init__(self, data: Any, rereadable: bool) -> None:
         self._data, self.rereadable = data, rereadable
-        self._unread: Stream | None = Stream(data.__arrow_c_stream__())
-        self.fields = _table(self._unread.schema, [], None).fields
+        self._unread: Stream | None = None
+        self._first: list[Batch] = []
         self._n_rows_read: int | None = None
+        if rereadable:
+            # An open result locks its connection, so the query is opened only during a scan.
+            empty = data.limit(0) if hasattr(type(data), "limit") else data
+            with closing(Stream(empty.__arrow_c_stream__())) as stream:
+                fields = _table(stream.schema, [], None).fields
+            # A limit renames columns that share a name.
+            names = [field.name for field in fields] if empty is data else data.columns
+            self.fields = [f._replace(name=name) for f, name in zip(fields, names, strict=True)]
+        else:
+            self._unread = stream = Stream(data.__arrow_c_stream__())
+            self.fields = _table(stream.schema, [], None).fields
+            if any(isinstance(field.order, DeclaredOrder) for field in self.fields):
+                self._first += islice(_checked(stream), 1)  # categories come only with rows
+                self._table_of(stream, self._first, range(len(self.fields)))
+
+    def _table_of(self, stream: Stream, batches: list[Batch], labels: Iterable[int]) -> Table:
+        table = _table(stream.schema, batches, None)
+        for position in labels:
+            include_order(self.fields[position], table.fields[position])
+        return table
 
     def scan(
         self, request: Request, work: Callable[[Block], Result], threads: int
@@ -61,20 +81,46 @@ class ArrowStream(Source):
             if not self.rereadable:
                 raise read_twice()
             stream = Stream(self._data.__arrow_c_stream__())
+        unread, self._first = chain(iter(self._first), _checked(stream)), []
         rows_wanted = VALUES_GATHERED // max(len(self.fields), 1)
         first_row = 0
-        for batches in _gathered(_checked(stream), rows_wanted):
-            table = _table(stream.schema, batches, None)
-            yield from table.scan_from(first_row, request, work, threads)
-            first_row += table.n_rows
-            del table
-            batches.clear()  # before the producer makes more
+        with closing(stream):
+            for batches in _gathered(unread, rows_wanted):
+                table = self._table_of(stream, batches, (at for at, _ in request.labels))
+                yield from table.scan_from(first_row, request, work, threads)
+                first_row += table.n_rows
+                del table
+                batches.clear()  # before the producer makes more
         if self._n_rows_read not in (None, first_row):
             raise GramfitError(
                 f"the query gave {self._n_rows_read:,} rows, then {first_row:,} when it was run "
                 "again; store its result in a table first"
             )
         self._n_rows_read = first_row
+
+
+class PandasColumns(NamedTuple):
+    """What pandas recorded about the columns of a frame that it turned into Arrow."""
+
+    index_names: frozenset[str] = frozenset()
+    categorical: frozenset[str] = frozenset()
+
+
+@lru_cache(maxsize=8)
+def pandas_columns(metadata: bytes | None) -> PandasColumns:
+    try:
+        recorded = json.loads(metadata or b"")
+        return PandasColumns(
+            # A range index is described by a dict, and has no column.
+            frozenset(name for name in recorded["index_columns"] if isinstance(name, str)),
+            frozenset(
+                column.get("field_name", column["name"])
+                for column in recorded["columns"]
+                if column["pandas_type"] == "categorical"
+            ),
+        )
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return PandasColumns()
 
 
 def _gathered(batches: Iterable[Batch], n_rows: int) -> Iterator[list[Batch]]:
@@ -92,7 +138,7 @@ def _gathered(batches: Iterable[Batch], n_rows: int) -> Iterator[list[Batch]]:
 
 def _checked(stream: Stream) -> Iterator[Batch]:
     try:
-        yield from stream
+        yield from iter(stream.__next__, None)  # with no `close` for a generator to pass on
     except OSError as error:
         raise GramfitError(f"the Arrow stream failed: {error}") from None
 
@@ -101,8 +147,8 @@ def _table(
     schema: Schema, batches: Iterable[Batch], role: str | None, one_column: bool = False
 ) -> Table:
     chunks = Chunks.of(tuple(batches))
-    format_string, name, children, _ = schema
-    if one_column or format_string != STRUCT:
+    name = schema.name
+    if one_column or schema.format != STRUCT or EXTENSION_NAME in schema.metadata:
         table = Table.of_columns(
             [arrow_column(name or ("x0" if role is None else role), schema, chunks)], chunks.n_rows
         )
@@ -110,7 +156,12 @@ def _table(
     elif chunks.may_hold_nulls() and (nulls := chunks.nulls()) is not None and nulls.any():
         raise GramfitError("a column of structs with nulls is not a table; unnest it first")
     else:
-        columns = [arrow_column(c[1], c, chunks.child(i)) for i, c in enumerate(children)]
+        index_names, categorical = pandas_columns(schema.metadata.get(b"pandas"))
+        columns = [
+            arrow_column(child.name, child, chunks.child(at), child.name in categorical)
+            for at, child in enumerate(schema.children)
+            if child.name not in index_names
+        ]
         table = Table.of_columns(columns, chunks.n_rows)
     table.batch_ends = chunks.run_ends()
     return table

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+import json
+from collections.abc import Callable, Hashable, Iterator
 from functools import partial
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from gramfit.sources.columns import (
     KIND_OF_DTYPE,
     ArrayColumn,
     Column,
+    ConvertedColumn,
     UnreadableColumn,
     as_codes,
     as_numbers,
@@ -20,15 +23,17 @@ from gramfit.sources.columns import (
     not_numbers,
     recoder,
 )
-from gramfit.sources.protocol import Field
+from gramfit.sources.orders import DeclaredOrder
+from gramfit.sources.protocol import Field, Kind
 from gramfit.support.dtypes import FLOAT64, REAL_KINDS
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from gramfit._core.arrow import Schema
-    from gramfit.sources.columns import Masked, Reader
+    from gramfit.sources.columns import Masked, ReadRows
     from gramfit.sources.levels import Levels
+    from gramfit.sources.orders import Declaration
 
 TIME_UNITS = {"s": "s", "m": "ms", "u": "us", "n": "ns"}
 NUMPY_TYPES = {
@@ -50,13 +55,20 @@ NUMPY_TYPES = {
 TEXT_ENTRY_BYTES = {"u": 4, "z": 4, "U": 8, "Z": 8, "vu": 16, "vz": 16}
 TYPE_NAMES = {"+s": "struct", "+m": "map", "+r": "run-end encoded", "tt": "time of day"}
 TYPE_NAMES |= dict.fromkeys(["+l", "+L", "+w", "+v"], "list")
+EXTENSION_NAME, EXTENSION_SETTINGS = b"ARROW:extension:name", b"ARROW:extension:metadata"
+INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
+DAYS_PER_MONTH = 30  # as DuckDB counts when it makes a timedelta
+MICROSECONDS_PER_DAY = 86_400e6
 
 
-def arrow_column(name: str, schema: Schema, chunks: Chunks) -> Column:
-    format_string, _, _, dictionary = schema
-    code, _, parameters = format_string.partition(":")
-    if dictionary is not None:
-        return _Dictionary(name, chunks, np.dtype(NUMPY_TYPES[code]), dictionary)
+def arrow_column(name: str, schema: Schema, chunks: Chunks, is_ordered: bool = False) -> Column:
+    """`is_ordered` says that a dictionary's order has a meaning, even if it is not flagged so."""
+    code, _, parameters = schema.format.partition(":")
+    if EXTENSION_NAME in schema.metadata and code not in ("u", "U", "vu"):  # text stays text
+        return _extension(name, schema, chunks)
+    if schema.dictionary is not None:
+        dtype = np.dtype(NUMPY_TYPES[code])
+        return _Dictionary(name, chunks, dtype, schema.dictionary, is_ordered or schema.is_ordered)
     if code in NUMPY_TYPES:
         dtype = np.dtype(NUMPY_TYPES[code])
         if len(chunks.run_ends()) == 1 and not chunks.may_hold_nulls():
@@ -68,6 +80,8 @@ def arrow_column(name: str, schema: Schema, chunks: Chunks) -> Column:
         return _Values(name, chunks, np.dtype(bool), Chunks.bools)
     if code == "tdD":
         return _Values(name, chunks, np.dtype("M8[D]"), _dates)
+    if code == "tin":
+        return _Values(name, chunks, FLOAT64, _interval_days)
     if code == "d":
         _, scale, bits, *_ = map(int, f"{parameters},128".split(","))
         return _Values(name, chunks, FLOAT64, partial(_decimals, scale, bits))
@@ -77,7 +91,47 @@ def arrow_column(name: str, schema: Schema, chunks: Chunks) -> Column:
         column = ArrayColumn(name, np.broadcast_to(np.nan, chunks.n_rows))
         column.field = Field(name, "empty")  # even in a schema, which has no rows to show it
         return column
-    return UnreadableColumn(name, chunks.n_rows, TYPE_NAMES.get(code[:2], repr(format_string)))
+    return UnreadableColumn(name, chunks.n_rows, TYPE_NAMES.get(code[:2], repr(schema.format)))
+
+
+def _extension(name: str, schema: Schema, chunks: Chunks) -> Column:
+    """What an extension type stores is not what it means, so an unknown one cannot be read."""
+    extension = schema.metadata[EXTENSION_NAME].decode(errors="replace")
+    if (extension, schema.format) == ("arrow.bool8", "c"):
+        return _Values(name, chunks, np.dtype(bool), lambda run: run.values(np.dtype("i1")) != 0)
+    if (extension, schema.format) == ("pandas.period", "l") and find_spec("pandas"):
+
+        def starts(rows: slice) -> Column:
+            periods = _periods(schema, chunks.rows(rows.start, rows.stop))
+            return ArrayColumn(name, np.asarray(periods.to_timestamp()))
+
+        return ConvertedColumn(_field(name, "date", chunks), chunks.n_rows, starts)
+    return UnreadableColumn(name, chunks.n_rows, extension)
+
+
+def _periods(schema: Schema, run: Chunks) -> Any:
+    import pandas as pd
+
+    ordinals = run.values(np.dtype(np.int64))
+    if (nulls := run.nulls()) is not None:
+        ordinals = np.where(nulls, pd.NaT.value, ordinals)
+    frequency = json.loads(schema.metadata[EXTENSION_SETTINGS])["freq"]
+    return pd.arrays.PeriodArray(ordinals, dtype=pd.PeriodDtype(frequency))
+
+
+def _categories(name: str, schema: Schema, chunks: Chunks) -> Column:
+    """Periods and the bins of `pandas.cut` are spelled as they are in a frame."""
+    extension = schema.metadata.get(EXTENSION_NAME)
+    if extension == b"pandas.period" and find_spec("pandas"):
+        return ArrayColumn(name, np.array([*map(str, _periods(schema, chunks))], object))
+    if extension == b"pandas.interval" and (code := schema.children[0].format) in ("l", "g", "f"):
+        closed = json.loads(schema.metadata[EXTENSION_SETTINGS])["closed"]
+        start = "[" if closed in ("left", "both") else "("
+        end = "]" if closed in ("right", "both") else ")"
+        edges = (chunks.child(side).values(np.dtype(NUMPY_TYPES[code])) for side in (0, 1))
+        bins = [f"{start}{left}, {right}{end}" for left, right in zip(*edges, strict=True)]
+        return ArrayColumn(name, np.array(bins, object))
+    return arrow_column(name, schema, chunks)
 
 
 class _Values(Column):
@@ -104,22 +158,22 @@ class _Values(Column):
         run = self.chunks.rows(rows.start, rows.stop)
         return self.convert(run), run.nulls()
 
-    def numbers(self) -> Reader:
+    def numbers(self) -> ReadRows:
         return lambda rows: as_numbers(self.field.name, *self._read(rows))
 
-    def labels(self, levels: Levels) -> Reader:
+    def labels(self, levels: Levels) -> ReadRows:
         return lambda rows: as_codes(levels, *self._read(rows))
 
 
 class _Text(Column):
     def __init__(self, name: str, chunks: Chunks, entry_bytes: int) -> None:
         self.chunks, self.entry_bytes, self.n_rows = chunks, entry_bytes, chunks.n_rows
-        self.field = _text_field(name, chunks)
+        self.field = _field(name, "text", chunks)
 
-    def numbers(self) -> Reader:
+    def numbers(self) -> ReadRows:
         raise not_numbers(self.field.name, "text")
 
-    def labels(self, levels: Levels) -> Reader:
+    def labels(self, levels: Levels) -> ReadRows:
         def read(rows: slice) -> NDArray[np.int32]:
             run = self.chunks.rows(rows.start, rows.stop)
             text, edges = run.text(self.entry_bytes)
@@ -134,21 +188,28 @@ class _Text(Column):
 class _Dictionary(Column):
     """Positions in a column of categories, which each batch may bring anew."""
 
-    def __init__(self, name: str, chunks: Chunks, dtype: np.dtype[Any], categories: Schema) -> None:
+    def __init__(
+        self, name: str, chunks: Chunks, dtype: np.dtype[Any], categories: Schema, is_ordered: bool
+    ) -> None:
         self.chunks, self.dtype, self.n_rows = chunks, dtype, chunks.n_rows
-        self.categories = partial(arrow_column, name, categories)
-        self.field = _text_field(name, chunks)
+        self.categories = column_of = partial(_categories, name, categories)
+        self.field = _field(name, "text", chunks)
 
-    def numbers(self) -> Reader:
-        def lookup(categories: Column) -> Callable[[NDArray[Any]], NDArray[Any]]:
-            return np.append(categories.numbers()(slice(0, categories.n_rows)), np.nan).take
+        def declarations() -> Iterator[Declaration]:
+            return (column_of(dictionary).codes for _, _, dictionary in chunks.dictionaries())
 
-        return self._reader(lookup)
+        if is_ordered:
+            self.field = self.field._replace(order=DeclaredOrder(declarations))
 
-    def labels(self, levels: Levels) -> Reader:
-        return self._reader(lambda column: recoder(column.labels(levels)(slice(0, column.n_rows))))
+    def numbers(self) -> ReadRows:
+        return self._reader(Column.number_lookup)
 
-    def _reader(self, lookup: Callable[[Column], Callable[[NDArray[Any]], NDArray[Any]]]) -> Reader:
+    def labels(self, levels: Levels) -> ReadRows:
+        return self._reader(lambda column: recoder(column.codes(levels)))
+
+    def _reader(
+        self, lookup: Callable[[Column], Callable[[NDArray[Any]], NDArray[Any]]]
+    ) -> ReadRows:
         latest: list[tuple[Hashable, Any]] = [(None, None)]  # blocks mostly share a dictionary
 
         def read(rows: slice) -> NDArray[Any]:
@@ -168,17 +229,23 @@ class _Dictionary(Column):
         return read
 
 
-def _text_field(name: str, chunks: Chunks) -> Field:
+def _field(name: str, kind: Kind, chunks: Chunks) -> Field:
     def read(rows: slice) -> Masked:
         run = chunks.rows(rows.start, rows.stop)
         return np.zeros(run.n_rows, bool), run.nulls()
 
     is_empty = chunks.may_hold_nulls() and not has_values(read, chunks.n_rows)
-    return Field(name, "empty" if is_empty else "text")
+    return Field(name, "empty" if is_empty else kind)
 
 
 def _dates(run: Chunks) -> NDArray[np.datetime64]:
     return run.values(np.dtype(np.int32)).astype("M8[D]")
+
+
+def _interval_days(run: Chunks) -> NDArray[np.float64]:
+    stored = run.values(INTERVAL)
+    whole_days = stored["months"] * float(DAYS_PER_MONTH) + stored["days"]
+    return (whole_days * MICROSECONDS_PER_DAY + stored["nanoseconds"] / 1e3) / MICROSECONDS_PER_DAY
 
 
 def _decimals(scale: int, bits: int, run: Chunks) -> NDArray[Any]:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import compress, islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gramfit.errors import GramfitError, RowError
+from gramfit.sources.cells import days, kind_of, number_of
+from gramfit.sources.orders import DeclaredOrder
 from gramfit.sources.protocol import Field, Kind
 from gramfit.support.dtypes import FLOAT64, REAL_KINDS
 
@@ -18,7 +21,7 @@ if TYPE_CHECKING:
     from gramfit.sources.levels import Levels
 
     # Reads a run of rows. It is made once for a scan and called from many threads.
-    Reader = Callable[[slice], NDArray[Any]]
+    ReadRows = Callable[[slice], NDArray[Any]]
     # Values, and which of them are missing if any may be.
     Masked = tuple[NDArray[Any], NDArray[np.bool_] | None]
 
@@ -26,6 +29,11 @@ KIND_OF_DTYPE: dict[str, Kind] = {
     **dict.fromkeys(REAL_KINDS + "m", "number"),
     **dict.fromkeys("UST", "text"),
     "M": "date",
+}
+# A column of objects has one of these dtypes if all its values are of the types beside it.
+TYPES_OF_OBJECTS: dict[np.dtype[Any], set[type]] = {
+    np.dtype(bool): {bool, np.bool_},
+    np.dtype(np.float32): {np.float32},
 }
 OBJECTS_SAMPLED = 100
 ROWS_PER_PROBE = 1 << 14
@@ -43,12 +51,21 @@ class Column(ABC):
         return False
 
     @abstractmethod
-    def numbers(self) -> Reader:
+    def numbers(self) -> ReadRows:
         """A reader of real numbers, with NaN for missing."""
 
     @abstractmethod
-    def labels(self, levels: Levels) -> Reader:
+    def labels(self, levels: Levels) -> ReadRows:
         """A reader of codes in `levels`, with -1 for missing."""
+
+    def codes(self, levels: Levels) -> NDArray[np.int32]:
+        """The codes of all the rows, for a column of categories."""
+        return self.labels(levels)(slice(0, self.n_rows))
+
+    def number_lookup(self) -> Callable[[NDArray[Any]], NDArray[Any]]:
+        """For a column of categories: turns positions in it into numbers, and -1 into NaN."""
+        values = self.numbers()(slice(0, self.n_rows))
+        return np.append(values, _float_type(values).type(np.nan)).take
 
 
 class ArrayColumn(Column):
@@ -56,8 +73,11 @@ class ArrayColumn(Column):
 
     def __init__(self, name: str, values: NDArray[Any], mask: NDArray[Any] | None = None) -> None:
         self.values, self.mask, self.n_rows = values, mask, len(values)
-        real = values.dtype.kind in REAL_KINDS
-        self.field = Field(name, self._kind(), values.dtype if real else FLOAT64)
+        if values.dtype.kind == "O":
+            self.field = _field_of_objects(name, values, mask)
+        else:
+            real = values.dtype.kind in REAL_KINDS
+            self.field = Field(name, self._kind(), values.dtype if real else FLOAT64)
 
     @property
     def is_view(self) -> bool:
@@ -66,8 +86,6 @@ class ArrayColumn(Column):
         return is_full and self.values.dtype.kind in REAL_KINDS
 
     def _kind(self) -> Kind:
-        if self.values.dtype.kind == "O":
-            return _kind_of_objects(self.values, self.mask)
         kind = KIND_OF_DTYPE[self.values.dtype.kind]
         if self.mask is None and self.n_rows and (first := self.values[0]) == first:
             return kind
@@ -76,12 +94,15 @@ class ArrayColumn(Column):
     def _read(self, rows: slice) -> Masked:
         return self.values[rows], None if self.mask is None else self.mask[rows]
 
-    def numbers(self) -> Reader:
+    def numbers(self) -> ReadRows:
         if self.mask is None and self.is_view:
             return self.values.__getitem__
-        return lambda rows: as_numbers(self.field.name, *self._read(rows))
+        name, dtype = self.field.name, self.field.dtype
+        if self.values.dtype.kind == "O" and dtype.kind == "f":
+            return lambda rows: as_numbers(name, *self._read(rows)).astype(dtype, copy=False)
+        return lambda rows: as_numbers(name, *self._read(rows))
 
-    def labels(self, levels: Levels) -> Reader:
+    def labels(self, levels: Levels) -> ReadRows:
         return lambda rows: as_codes(levels, *self._read(rows))
 
 
@@ -90,16 +111,17 @@ class CodedColumn(Column):
 
     def __init__(self, name: str, positions: NDArray[Any], categories: Column) -> None:
         self.positions, self.categories, self.n_rows = positions, categories, len(positions)
-        self.field = Field(name, "text" if categories.n_rows else "empty")
+        order = DeclaredOrder(lambda: [categories.codes])
+        self.field = Field(name, "text" if categories.n_rows else "empty", order=order)
 
-    def numbers(self) -> Reader:
+    def numbers(self) -> ReadRows:
         if self.categories.field.kind == "text":
             raise not_numbers(self.field.name, "text")
-        table = np.append(self.categories.numbers()(slice(0, self.categories.n_rows)), np.nan)
-        return lambda rows: table.take(self.positions[rows])
+        look_up = self.categories.number_lookup()
+        return lambda rows: look_up(self.positions[rows])
 
-    def labels(self, levels: Levels) -> Reader:
-        recode = recoder(self.categories.labels(levels)(slice(0, self.categories.n_rows)))
+    def labels(self, levels: Levels) -> ReadRows:
+        recode = recoder(self.categories.codes(levels))
         return lambda rows: recode(self.positions[rows])
 
 
@@ -109,11 +131,11 @@ class ConvertedColumn(Column):
     def __init__(self, field: Field, n_rows: int, convert: Callable[[slice], Column]) -> None:
         self.field, self.n_rows, self.convert = field, n_rows, convert
 
-    def numbers(self) -> Reader:
+    def numbers(self) -> ReadRows:
         return lambda rows: self.convert(rows).numbers()(slice(0, rows.stop - rows.start))
 
-    def labels(self, levels: Levels) -> Reader:
-        return lambda rows: self.convert(rows).labels(levels)(slice(0, rows.stop - rows.start))
+    def labels(self, levels: Levels) -> ReadRows:
+        return lambda rows: self.convert(rows).codes(levels)
 
 
 class UnreadableColumn(Column):
@@ -123,10 +145,10 @@ class UnreadableColumn(Column):
         self.field, self.n_rows = Field(name, "other"), n_rows
         self.holds = f"values of type {type_name}"
 
-    def numbers(self) -> Reader:
+    def numbers(self) -> ReadRows:
         raise not_numbers(self.field.name, self.holds)
 
-    def labels(self, levels: Levels) -> Reader:
+    def labels(self, levels: Levels) -> ReadRows:
         raise GramfitError(
             f"column {self.field.name!r} holds {self.holds}; convert it to text or numbers"
         )
@@ -172,23 +194,39 @@ def as_numbers(name: str, values: NDArray[Any], mask: NDArray[Any] | None) -> ND
     if mask is not None and not mask.any():
         mask = None
     if values.dtype.kind in "Mm":
-        from gramfit.sources.cells import days
-
+        infinite = _infinite_dates(values)
         values = days(values)
+        values[infinite] *= np.inf
     elif values.dtype.kind not in REAL_KINDS:
         objects = values.astype(object, copy=False)
         return _objects_as_numbers(
             name, objects if mask is None else np.where(mask, np.nan, objects)
         )
     elif mask is not None:
-        values = values.astype(values.dtype if values.dtype.kind == "f" else FLOAT64)
+        values = values.astype(_float_type(values))
     if mask is not None:
         np.copyto(values, np.nan, where=mask)
     return values
 
 
+def _float_type(values: NDArray[Any]) -> np.dtype[Any]:
+    """A type that can hold NaN. A narrow float stays narrow, because that shows its precision."""
+    return values.dtype if values.dtype.kind == "f" else FLOAT64
+
+
+def _infinite_dates(times: NDArray[Any]) -> NDArray[np.intp]:
+    """The rows that hold the extremes of their type, which databases use for infinity."""
+    stored = times.view(np.dtype(np.int64).newbyteorder(times.dtype.byteorder))
+    largest = 2**31 - 1 if times.dtype == "M8[D]" else 2**63 - 1  # Arrow's days have 32 bits
+    return np.flatnonzero((stored == largest) | (stored == -largest))
+
+
 def as_codes(levels: Levels, values: NDArray[Any], mask: NDArray[Any] | None) -> NDArray[np.int32]:
     """A block of any dtype as codes in `levels`."""
+    if values.dtype.kind == "M":
+        for row in _infinite_dates(values).tolist():
+            if mask is None or not mask[row]:
+                raise RowError(row, "an infinite date cannot be a category or key; make it null")
     if mask is not None and mask.any():  # what lies under a mask must not become a level
         codes = np.full(len(values), -1, np.int32)
         present = ~mask
@@ -206,22 +244,24 @@ def recoder(codes: NDArray[np.int32]) -> Callable[[NDArray[Any]], NDArray[np.int
     return np.append(codes, np.int32(-1)).take
 
 
-def _kind_of_objects(values: NDArray[Any], mask: NDArray[Any] | None) -> Kind:
+def _field_of_objects(name: str, values: NDArray[Any], mask: NDArray[Any] | None) -> Field:
     """The commonest kind among the first values, so that a stray cell is an error, not a level."""
-    from itertools import compress, islice
 
-    from gramfit.sources.cells import kind_of
+    def cells() -> Iterator[Any]:
+        return iter(values) if mask is None else compress(values, ~mask)
 
-    present = values if mask is None else compress(values, ~mask)
     kinds: list[Kind] = list(
-        islice((k for k in map(kind_of, present) if k != "empty"), OBJECTS_SAMPLED)
+        islice((k for k in map(kind_of, cells()) if k != "empty"), OBJECTS_SAMPLED)
     )
-    return max(sorted(set(kinds)), key=kinds.count, default="empty")
+    kind: Kind = max(sorted(set(kinds)), key=kinds.count, default="empty")
+    if kind == "number":
+        for dtype, types in TYPES_OF_OBJECTS.items():
+            if all(type(cell) in types or kind_of(cell) == "empty" for cell in cells()):
+                return Field(name, kind, dtype)
+    return Field(name, kind)
 
 
 def _objects_as_numbers(name: str, values: NDArray[Any]) -> NDArray[np.float64]:
-    from gramfit.sources.cells import number_of
-
     cells = values.tolist()
     if not set(map(type, cells)) <= {float, bool, type(None), np.float64}:
         cells = [cell if type(cell) is float else number_of(cell) for cell in cells]

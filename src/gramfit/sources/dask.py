@@ -8,7 +8,6 @@ from functools import partial, reduce
 from typing import Any
 
 import numpy as np
-from dask.delayed import delayed
 
 from gramfit.errors import GramfitError
 from gramfit.sources.arrays import open_table, unequal_rows, with_extras
@@ -36,6 +35,8 @@ class DaskSource(PartitionedSource):
         )
 
     def sum_partitions(self, work: Callable[[Source], Result], columns: Collection[str]) -> Result:
+        from dask.delayed import delayed
+
         task = partial(_attempt, work, list(self._extras))
         results = self._map_blocks(task) if self._is_array else self._map_partitions(task, columns)
         # In a fixed tree, the bits of the total do not depend on which worker finishes first.

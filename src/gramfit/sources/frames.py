@@ -1,11 +1,12 @@
 """pandas frames and series, read through the arrays that hold their columns."""
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from gramfit.sources.arrow import arrow_table
 from gramfit.sources.columns import (
     ArrayColumn,
     CodedColumn,
@@ -16,15 +17,19 @@ from gramfit.sources.columns import (
 )
 from gramfit.sources.table import Table, check_shape
 
-MASKED_ARRAYS = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray)
+
+def is_pandas(data: Any) -> bool:
+    pd = sys.modules.get("pandas")
+    return pd is not None and isinstance(
+        data, (pd.DataFrame, pd.Series, pd.Index, pd.api.extensions.ExtensionArray)
+    )
 
 
 def pandas_table(data: Any, role: str | None) -> Table:
+    pd = sys.modules["pandas"]
     if isinstance(data, pd.DataFrame):
         check_shape(data.shape, role)
-        # `items` is the public way, but making a Series of each column costs more than a small fit.
-        arrays = zip(data.columns.tolist(), data._iter_column_arrays(), strict=True)
-        columns = [_column(str(name), array) for name, array in arrays]
+        columns = [_column(str(name), array) for name, array in named_arrays(data)]
         table = Table.of_columns(columns, len(data))
         # A frame made from a bare array has only positions for names.
         table.named = role is None or not isinstance(data.columns, pd.RangeIndex)
@@ -38,20 +43,23 @@ def pandas_table(data: Any, role: str | None) -> Table:
     return table
 
 
+def named_arrays(frame: Any) -> Iterator[tuple[Any, Any]]:
+    """`items` is the public way, but making a Series of each column costs more than a small fit."""
+    return zip(frame.columns.tolist(), frame._iter_column_arrays(), strict=True)
+
+
 def _column(name: str, values: Any) -> Column:
     """The column for a Series, an Index, or the array that holds one."""
     if isinstance(values.dtype, np.dtype):
         return array_column(
             name, np.asarray(values.values if hasattr(values, "values") else values)
         )
-    array = getattr(values, "array", values)
+    pd, array = sys.modules["pandas"], getattr(values, "array", values)
     if isinstance(array, pd.Categorical):
         return CodedColumn(name, array.codes, _categories(name, array.categories))
-    if isinstance(array, MASKED_ARRAYS):
+    if isinstance(array, (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray)):
         return ArrayColumn(name, array._data, array._mask)  # every public way to these copies
     if isinstance(array, pd.arrays.ArrowExtensionArray):
-        from gramfit.sources.arrow import arrow_table
-
         return arrow_table(array.__arrow_array__(), name, one_column=True).column(0)
     if isinstance(array, pd.arrays.DatetimeArray):
         return ArrayColumn(name, np.asarray(array.tz_convert(None)))
@@ -72,6 +80,7 @@ def _converted(name: str, array: Any, convert: Callable[[Any], Any]) -> Column:
 
 
 def _categories(name: str, categories: Any) -> Column:
+    pd = sys.modules["pandas"]
     if isinstance(categories, pd.IntervalIndex | pd.PeriodIndex):  # as from pandas.cut
         return ArrayColumn(name, np.array([str(category) for category in categories], object))
     return _column(name, categories)

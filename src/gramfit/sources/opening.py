@@ -10,13 +10,19 @@ from gramfit.errors import GramfitError
 from gramfit.sources.arrays import (
     is_arrow,
     is_dask,
-    is_pandas,
     is_record,
     open_table,
     records_table,
     with_extras,
 )
+from gramfit.sources.arrow import open_arrow
+from gramfit.sources.csv.source import csv
+from gramfit.sources.dask import DaskSource
+from gramfit.sources.frames import is_pandas
+from gramfit.sources.parquet import ParquetSource
+from gramfit.sources.polars import is_polars_frame, polars_table
 from gramfit.sources.protocol import Source
+from gramfit.sources.streams import TableStream
 from gramfit.sources.table import Table
 
 PARQUET_START = b"PAR1\x15"  # the magic, and the byte that opens the first header
@@ -29,8 +35,6 @@ def open_source(data: Any, extras: Mapping[str, Any] | None = None) -> Source:
     columns become the last fields, at the positions given in the source's `extra_fields`.
     """
     if is_dask(data):
-        from gramfit.sources.dask import DaskSource
-
         return DaskSource(data, extras or {})
     source = open_table(data) if type(data) is np.ndarray else _open(data)
     if not extras:
@@ -48,9 +52,9 @@ def _open(data: Any) -> Source:
         return data
     if isinstance(data, Mapping) or is_pandas(data):
         return open_table(data)
+    if is_polars_frame(data):
+        return polars_table(data)
     if is_arrow(data):
-        from gramfit.sources.arrow import open_arrow
-
         return open_arrow(data)
     if isinstance(data, KeysView | ValuesView):
         data = list(data)
@@ -59,10 +63,8 @@ def _open(data: Any) -> Source:
     if is_list and is_record(first) and all(map(is_record, data)):
         return records_table(data)
     if _is_file(first):
-        return _open_files(data, list(data) if is_list else [data])
+        return ParquetSource(list(data) if is_list else [data]) if _is_parquet(first) else csv(data)
     if _is_table(first) if is_list else _is_stream(data):
-        from gramfit.sources.streams import TableStream
-
         return TableStream(data, _open)
     return open_table(data)
 
@@ -86,16 +88,6 @@ def _is_stream(data: Any) -> bool:
     return isinstance(data, Iterable) and not (isinstance(data, Sequence) or hasattr(data, "shape"))
 
 
-def _open_files(data: Any, files: list[Any]) -> Source:
-    if _is_parquet(files[0]):
-        from gramfit.sources.parquet import ParquetSource
-
-        return ParquetSource(files)
-    from gramfit.sources.csv import csv
-
-    return csv(data)
-
-
 def _is_parquet(file: Any) -> bool:
     """Looks only where looking takes nothing from the next reader, so never into a pipe."""
     try:
@@ -105,9 +97,10 @@ def _is_parquet(file: Any) -> bool:
             position, start = file.tell(), file.read(len(PARQUET_START))
             file.seek(position)
             return isinstance(start, bytes) and start == PARQUET_START
-        if not os.path.isfile(file):
-            return os.fspath(file).endswith(".parquet")
-        with open(file, "rb") as opened:
+        path = os.path.expanduser(file)
+        if not os.path.isfile(path):
+            return path.endswith(".parquet")
+        with open(path, "rb") as opened:
             return _is_parquet(opened)
     except (OSError, ValueError, AttributeError):
         return False  # the CSV reader meets the same fault, and reports it

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import base64
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any
 
 from gramfit.errors import GramfitError, import_extra
-from gramfit.sources.arrow import arrow_table
-from gramfit.sources.protocol import Block, Request, Result, Source
+from gramfit.sources.arrow import arrow_table, pandas_columns
+from gramfit.sources.orders import DeclaredOrder, declarations_of
+from gramfit.sources.protocol import Block, Field, Request, Result, Source
 from gramfit.sources.streams import ColumnMatcher, OpenEnded
 from gramfit.support.parallel import ordered_map
 
-pyarrow = import_extra("pyarrow", "parquet")
-parquet = import_extra("pyarrow.parquet", "parquet")
+if TYPE_CHECKING:
+    from gramfit.sources.orders import Declaration
 
 # Decoded at a time, whatever the size of a row group. Smaller groups go several to a task.
 BATCH_VALUES = 1 << 19
@@ -28,11 +31,31 @@ class ParquetSource(Source):
 
     def __init__(self, files: list[Any]) -> None:
         self._first, self._others = _File(files[0]), files[1:]
-        self._kinds = OpenEnded(self._first.fields)
-        self.fields = self._kinds.fields if self._others else self._first.fields
+        self._kinds = OpenEnded(self._fields_of(self._first))
+        self.fields = self._kinds.fields if self._others else self._fields_of(self._first)
 
     def look_for_values(self, positions: Iterable[int]) -> None:
-        self._kinds.settle(positions, (_File(file).fields for file in self._others))
+        self._kinds.settle(positions, map(self._fields_of, map(_File, self._others)))
+
+    def explain_absence(self, name: str) -> str:
+        if name not in self._first.index_names:
+            return ""
+        return "it is the saved frame's index, which reset_index() in pandas makes a column"
+
+    def _fields_of(self, file: _File) -> list[Field]:
+        """A file's fields, with the categories that all the files declare."""
+        first, others = self._first, self._others
+
+        def declarations(name: str) -> Iterator[Declaration]:
+            for each in chain([first], map(_File, others)):
+                yield from each.declarations(name)
+
+        return [
+            field._replace(order=DeclaredOrder(partial(declarations, field.name)))
+            if field.name in file.ordered
+            else field
+            for field in file.fields
+        ]
 
     def scan(
         self, request: Request, work: Callable[[Block], Result], threads: int
@@ -53,21 +76,42 @@ class ParquetSource(Source):
 
 class _File:
     def __init__(self, file: Any) -> None:
+        pyarrow = import_extra("pyarrow", "parquet")
         is_path = isinstance(file, str | os.PathLike)
         self.name = os.fspath(file) if is_path else str(getattr(file, "name", "the file"))
         # Each task opens a path for itself. An open file has one position, which pyarrow guards.
         self._shared = None if is_path else pyarrow.PythonFile(file, mode="r")
         self._metadata: Any = None
         with self._open() as reader:
-            self._metadata, self._schema = reader.metadata, reader.schema_arrow
-            self.fields = list(
-                arrow_table(pyarrow.Table.from_batches([], self._schema), None).fields
-            )
+            self._metadata, schema = reader.metadata, reader.schema_arrow
+            self.fields = list(arrow_table(pyarrow.Table.from_batches([], schema), None).fields)
             leaves = {path[0]: leaf for leaf, path in enumerate(reader.reader.column_paths)}
+            # Parquet gives categories that are not text back as plain values.
+            written = schema
+            if stored := (self._metadata.metadata or {}).get(b"ARROW:schema"):
+                written = pyarrow.ipc.read_schema(pyarrow.py_buffer(base64.b64decode(stored)))
+        categorical = {f.name for f in written if pyarrow.types.is_dictionary(f.type)}
+        self.index_names = pandas_columns((schema.metadata or {}).get(b"pandas")).index_names
         self._groups = [self._metadata.row_group(i) for i in range(self._metadata.num_row_groups)]
+        # The leaf of each column that declares an order.
+        self.ordered = {
+            f.name: leaves[f.name] for f in self.fields if isinstance(f.order, DeclaredOrder)
+        }
         for position, field in enumerate(self.fields):
             if field.kind != "other" and self._is_all_null(leaves[field.name]):
                 self.fields[position] = field._replace(kind="empty")
+            elif field.name in categorical:
+                self.fields[position] = field._replace(kind="text")
+
+    def declarations(self, name: str) -> Iterator[Declaration]:
+        """A column's categories in each row group. They come whole with its first row."""
+        if name not in self.ordered:
+            return
+        with self._open(buffer_size=READ_BUFFER_BYTES, pre_buffer=False) as reader:
+            for number, group in enumerate(self._groups):
+                if group.column(self.ordered[name]).has_dictionary_page:
+                    for batch in islice(reader.iter_batches(1, [number], [name], False), 1):
+                        yield from declarations_of(arrow_table(batch, None).fields[0])
 
     def _is_all_null(self, leaf: int) -> bool:
         return self._metadata.num_rows > 0 and all(
@@ -77,10 +121,13 @@ class _File:
 
     @contextmanager
     def _open(self, **options: Any) -> Iterator[Any]:
+        pyarrow = import_extra("pyarrow", "parquet")
+        parquet = import_extra("pyarrow.parquet", "parquet")
         try:
             with ExitStack() as stack:
+                path = os.path.expanduser(self.name)
                 # OSFile, because pyarrow would take a bare name like s3://... for an address.
-                handle = self._shared or stack.enter_context(pyarrow.OSFile(self.name))
+                handle = self._shared or stack.enter_context(pyarrow.OSFile(path))
                 yield parquet.ParquetFile(handle, metadata=self._metadata, **options)
         except (OSError, pyarrow.ArrowException) as error:
             raise GramfitError(f"{self.name} cannot be read as Parquet: {error}") from None

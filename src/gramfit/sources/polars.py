@@ -1,6 +1,7 @@
 """polars frames, exported a column at a time wherever exporting the whole frame would copy it."""
 
-import polars
+import sys
+from typing import Any
 
 from gramfit.sources.arrow import arrow_table
 from gramfit.sources.columns import Column, ConvertedColumn
@@ -8,7 +9,12 @@ from gramfit.sources.protocol import Field
 from gramfit.sources.table import Table
 
 
-def polars_table(frame: polars.DataFrame) -> Table:
+def is_polars_frame(data: Any) -> bool:
+    return isinstance(data, getattr(sys.modules.get("polars"), "DataFrame", ()))
+
+
+def polars_table(frame: Any) -> Table:
+    polars = sys.modules["polars"]
     if polars.Categorical not in frame.dtypes and set(frame.n_chunks("all")) == {1}:
         return arrow_table(frame, None)
     columns: list[Column] = []
@@ -25,7 +31,7 @@ def polars_table(frame: polars.DataFrame) -> Table:
     return table
 
 
-def _categorical(series: polars.Series) -> Column:
+def _categorical(series: Any) -> Column:
     """Exporting one renumbers every row."""
     field = Field(series.name, "text" if series.null_count() < max(len(series), 1) else "empty")
     return ConvertedColumn(

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, tee
-from typing import Any, cast
+from itertools import chain, groupby, tee
+from typing import Any
 
 import numpy as np
 
 from gramfit.errors import GramfitError, RowError
+from gramfit.sources.orders import include_order
 from gramfit.sources.protocol import Block, Field, Kind, Request, Result, Source, read_twice
 from gramfit.sources.table import Table
+from gramfit.support.dtypes import FLOAT64
 
 # Tables of fewer values are copied together, because each block has a cost of its own.
 SMALL_TABLE_VALUES = 1 << 14
@@ -76,18 +78,28 @@ class TableStream(Source):
                     f"{place} has {len(source.fields)} columns, but table 0 has {len(self.fields)}"
                 )
             own = matcher.request_for(source.fields, place)
-            is_small = isinstance(source, Table) and source.n_rows * width < SMALL_TABLE_VALUES
-            if not is_small or small.is_full():
+            if isinstance(source, Table) and 0 < source.n_rows * width < SMALL_TABLE_VALUES:
+                try:
+                    block = source.block_reader(own)(slice(0, source.n_rows))
+                except GramfitError as error:
+                    raise _placed(error, place) from None
+                yield from small.add(place, block)
+            elif source.n_rows != 0:
                 yield from small.flush()
-            try:
-                if is_small:
-                    small.add(place, cast(Table, source), own)
-                else:
+                try:
                     yield from source.scan(own, work, threads)
-            except GramfitError as error:
-                raise GramfitError(f"{place}, {error}") from None
+                except GramfitError as error:
+                    raise _placed(error, place) from None
+            for (wanted, _), (found, _) in zip(request.labels, own.labels, strict=True):
+                include_order(self.fields[wanted], source.fields[found])
             self.notes += [note for note in source.notes if note not in self.notes]
         yield from small.flush()
+
+
+def _placed(error: GramfitError, place: str) -> GramfitError:
+    if isinstance(error, RowError):
+        return error.at(f"{place}, row {error.row}")
+    return GramfitError(f"{place}, {error}")
 
 
 class OpenEnded:
@@ -115,11 +127,12 @@ class ColumnMatcher:
     def __init__(self, request: Request, fields: Sequence[Field]) -> None:
         self.request, self.fields = request, fields
         self.kinds: dict[str, Kind] = {}
-        self._latest: tuple[Sequence[Field], Request] | None = None
+        self._latest: tuple[list[tuple[str, Kind]], Request] | None = None
 
     def request_for(self, fields: Sequence[Field], place: str) -> Request:
-        if self._latest is None or self._latest[0] != fields:
-            self._latest = list(fields), self._match(fields, place)
+        columns = [(field.name, field.kind) for field in fields]
+        if self._latest is None or self._latest[0] != columns:
+            self._latest = columns, self._match(fields, place)
         return self._latest[1]
 
     def _match(self, fields: Sequence[Field], place: str) -> Request:
@@ -152,7 +165,10 @@ class ColumnMatcher:
 
 
 class _SmallTables:
-    """Copies of consecutive small tables, waiting to make up one block."""
+    """Copies of consecutive small tables, waiting to make up one block.
+
+    A block's float types show how precise its numbers are, so only tables that agree share one.
+    """
 
     def __init__(self, request: Request, work: Callable[[Block], Any]) -> None:
         self.work = work
@@ -162,14 +178,17 @@ class _SmallTables:
         self.labels = np.empty((len(request.labels), room), np.int32)
         self.n_rows = 0
         self.starts: list[tuple[int, str]] = []  # the first row of each table, and its name
+        self.dtypes: list[np.dtype[Any]] = []  # of each column
 
-    def add(self, place: str, table: Table, request: Request) -> None:
-        if not table.n_rows:
-            return
-        try:
-            block = table.block_reader(request)(slice(0, table.n_rows))
-        except RowError as error:
-            raise error.at(f"row {error.row}") from None
+    def add(self, place: str, block: Block) -> Iterator[Any]:
+        """Yields the result for the tables before it, if this one starts a new block."""
+        dtypes = []
+        for piece in block.numbers:
+            is_narrow = piece.itemsize < FLOAT64.itemsize and piece.dtype.kind == "f"
+            dtypes += [piece.dtype if is_narrow else FLOAT64] * (piece.size // block.n_rows)
+        if dtypes != self.dtypes or self.n_rows >= self.enough_rows:
+            yield from self.flush()
+        self.dtypes = dtypes
         self.starts.append((self.n_rows, place))
         rows, column = slice(self.n_rows, self.n_rows + block.n_rows), 0
         for piece in block.numbers:
@@ -180,14 +199,14 @@ class _SmallTables:
             self.labels[column, rows] = codes
         self.n_rows = rows.stop
 
-    def is_full(self) -> bool:
-        return self.n_rows >= self.enough_rows
-
     def flush(self) -> Iterator[Any]:
         starts, n_rows, self.starts, self.n_rows = self.starts, self.n_rows, [], 0
         if not n_rows:
             return
-        numbers = [self.numbers[:, :n_rows].T] if len(self.numbers) else []
+        numbers, stop = [], 0
+        for dtype, run in groupby(self.dtypes):
+            start, stop = stop, stop + len(list(run))
+            numbers.append(self.numbers[start:stop, :n_rows].astype(dtype, copy=False).T)
         try:
             yield self.work(Block(n_rows, numbers, list(self.labels[:, :n_rows])))
         except RowError as error:

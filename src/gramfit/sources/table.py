@@ -17,7 +17,7 @@ from gramfit.support.parallel import even_slices, ordered_map
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from gramfit.sources.columns import Reader
+    from gramfit.sources.columns import ReadRows
 
     # A plain array stands for its columns: real numbers, in one or two dimensions.
     Part = Column | NDArray[Any]
@@ -73,7 +73,7 @@ class Table(Source):
         )
 
     def block_reader(self, request: Request) -> Callable[[slice], Block]:
-        numbers: list[Reader] = [
+        numbers: list[ReadRows] = [
             part.numbers() if isinstance(part, Column) else part.__getitem__
             for part in _rejoined(self._select(request.numbers))
         ]
