@@ -1,7 +1,9 @@
+from fractions import Fraction
+
 import numpy as np
 import pytest
 from many_fits import hard_problem
-from oracle import ExactFit
+from oracle import ExactFit, exact_gram, exact_inverse
 
 import gramfit
 
@@ -160,3 +162,43 @@ def test_a_basis_of_slowly_fading_rank_fits_as_well_as_in_numpy(basis, rcond):
 def test_a_complex_stack_beside_small_integers_has_numpy_s_type():
     a, b = RNG(0).integers(0, 9, (2, 9, 2), "i1"), RNG(1).normal(size=(2, 9)).astype("c8")
     assert gramfit.lstsq(a, b)[0].dtype == np.linalg.lstsq(a[0], b[0], None)[0].dtype
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_norm_is_least_whatever_the_units(seed):
+    rng = RNG(seed)
+    basis, b = rng.integers(-9, 9, (12, 4)), rng.normal(size=12)
+    combined = np.hstack([np.eye(4), rng.integers(-1, 2, (4, 3))]) * 2.0 ** rng.integers(0, 100, 7)
+    combined = rng.permutation(combined, axis=1)
+    slopes = ExactFit(basis, b, intercept=False).fractions
+    multipliers = np.dot(exact_inverse(exact_gram(combined.T)), slopes)
+    exact = (np.vectorize(Fraction)(combined.T) @ multipliers).astype(float)
+    for x, _ in both_ways(basis @ combined, b):
+        assert np.linalg.norm(x - exact) <= 1e-13 * np.linalg.norm(exact)
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+@pytest.mark.parametrize("shape", [(9, 3), (3, 3), (2, 3)])
+@pytest.mark.parametrize("matrices", ["a", "b", "ab"])
+def test_matrices_give_numpy_s_types(shape, matrices):
+    a, b = RNG(0).normal(size=shape), RNG(1).normal(size=(shape[0], 2))
+    a, b = np.matrix(a) if "a" in matrices else a, np.matrix(b) if "b" in matrices else b
+    assert_like_numpy(a, b)
+    assert [*map(type, gramfit.lstsq(a, b))] == [*map(type, np.linalg.lstsq(a, b, None))]
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [[[1, 2], [3]], [["1", "2"], ["3", "x"]], [[1, None], [3, 4]], np.ones((2, 2), "M8[s]"), None],
+)
+def test_what_is_not_an_array_of_numbers_is_refused(bad):
+    for name, arguments in [("a", (bad, [1, 2])), ("b", (np.eye(2), bad))]:
+        with pytest.raises(gramfit.GramfitError, match=f"{name} must be (an array|equally long)"):
+            gramfit.lstsq(*arguments)
+    with pytest.raises(gramfit.GramfitError, match="rcond must be a number"):
+        gramfit.lstsq(np.eye(2), [1, 2], "warn")
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.longdouble, np.clongdouble])
+def test_wide_problems_in_types_that_numpy_refuses(dtype):
+    np.testing.assert_allclose(gramfit.lstsq(np.array([[3, 4]], dtype), [25])[0], [3, 4])

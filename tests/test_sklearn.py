@@ -1,13 +1,17 @@
 import subprocess
 import sys
+from fractions import Fraction
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from oracle import ExactFit
 from sklearn import linear_model
-from sklearn.model_selection import GridSearchCV
+from sklearn.datasets import load_diabetes
+from sklearn.decomposition import PCA
+from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from gramfit import GramfitWarning
@@ -18,8 +22,10 @@ X = RANDOM.normal(size=(90, 4))
 Y = X @ RANDOM.normal(size=(4, 2)) + RANDOM.normal(size=(90, 2)) + 5
 WEIGHTS = RANDOM.uniform(0.5, 2, 90)
 
+ignore_aliasing = pytest.mark.filterwarnings("ignore::gramfit.GramfitWarning")
 
-@pytest.mark.filterwarnings("ignore::gramfit.GramfitWarning")  # some checks have aliased columns
+
+@ignore_aliasing
 @pytest.mark.parametrize("alpha", [0.0, 0.5])
 def test_the_estimator_contract(alpha):
     check_estimator(LinearRegression(alpha=alpha), on_skip=None)
@@ -41,11 +47,13 @@ def test_attributes_are_scikit_learns(y, fit_intercept):
     assert_allclose(found, expected, atol=1e-11)
 
 
-def test_partial_fit_with_and_without_weights_is_one_fit():
-    model = LinearRegression(alpha=3).partial_fit(X[:30], Y[:30])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_partial_fit_with_and_without_weights_is_one_fit(fit_intercept):
+    model = LinearRegression(alpha=3, fit_intercept=fit_intercept).partial_fit(X[:30], Y[:30])
     model.partial_fit(X[30:60], Y[30:60], WEIGHTS[30:60]).partial_fit(X[60:], Y[60:])
     weights = np.concatenate([np.ones(30), WEIGHTS[30:60], np.ones(30)])
-    assert_allclose(model.coef_, linear_model.Ridge(3).fit(X, Y, weights).coef_, rtol=1e-11)
+    theirs = linear_model.Ridge(3, fit_intercept=fit_intercept).fit(X, Y, weights)
+    assert_allclose(model.coef_, theirs.coef_, rtol=1e-11)
     assert model.model_.n == 90
     assert model.fit(X[:30], Y[:30]).model_.n == 30
 
@@ -56,10 +64,101 @@ def test_partial_fit_is_exact_on_unix_seconds():
     assert_allclose([model.intercept_, *model.coef_], [-149399999881 / 84, 83 / 84], rtol=1e-14)
 
 
-def test_an_aliased_feature_gets_zero():
-    with pytest.warns(GramfitWarning, match="x1"):
-        model = LinearRegression().fit(X[:, [0, 0]], 2 * X[:, 0])
-    assert_allclose(model.coef_, [2, 0])
+def test_dependent_features_share_their_effect():
+    with pytest.warns(GramfitWarning, match="x2"):
+        model = LinearRegression().fit(np.eye(3), [0, 10, 110])
+    assert_allclose(model.coef_, [-40, -30, 70])
+    assert_allclose(model.predict(np.zeros((1, 3))), [40])
+
+
+DEPENDENT = {
+    "sums": X @ RANDOM.integers(-2, 3, (4, 7)),
+    "float32": (X @ RANDOM.normal(size=(4, 7))).astype(np.float32),
+    "one-hot": np.hstack([np.eye(3)[np.arange(90) % 3], X, np.eye(4)[np.arange(90) % 4]]),
+    "constants": np.hstack([np.zeros((90, 1)), X, np.full((90, 2), 3.0)]),
+    "only zeros": np.zeros((90, 2)),
+    "wide": RANDOM.normal(size=(90, 200)) + 1,
+    "rounding": np.column_stack([np.sin(np.pi * np.arange(90)), X]),
+}
+
+
+@ignore_aliasing
+@pytest.mark.parametrize("name", DEPENDENT)
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize(("y", "weights"), [(Y[:, 0], None), (Y, WEIGHTS)])
+def test_the_least_norm_fit_is_scikit_learns(name, fit_intercept, y, weights):
+    x = DEPENDENT[name]
+    theirs = linear_model.LinearRegression(fit_intercept=fit_intercept)
+    theirs.fit(x.astype(float), y, weights)
+    whole, parts = (LinearRegression(fit_intercept=fit_intercept) for _ in range(2))
+    whole.fit(x, y, weights)
+    for rows in (slice(0, 1), slice(1, 50), slice(50, 90)):
+        parts.partial_fit(x[rows], y[rows], None if weights is None else weights[rows])
+    new = np.random.default_rng(0).normal(size=(5, x.shape[1]))
+    tolerance = 1e-5 if name == "float32" else 1e-10
+    for ours in (whole, parts):
+        assert_allclose(ours.coef_, theirs.coef_, atol=tolerance)
+        assert_allclose(ours.intercept_, theirs.intercept_, atol=tolerance)
+        assert_allclose(ours.predict(new), theirs.predict(new), atol=tolerance)
+
+
+@ignore_aliasing
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("n_rows", [40, 300])
+def test_smooth_features_predict_as_well_as_in_scikit_learn(dtype, n_rows):
+    random = np.random.default_rng(0)
+    t = random.uniform(size=n_rows + 100)
+    x = np.exp(-100 * (t[:, None] - np.linspace(0, 1, 100)) ** 2).astype(dtype)
+    y = np.sin(9 * t) + random.normal(0, 0.01, len(t))
+    ours, theirs = (
+        kind().fit(x[100:], y[100:]).score(x[:100], y[:100])
+        for kind in (LinearRegression, linear_model.LinearRegression)
+    )
+    assert ours == pytest.approx(theirs, abs=1e-3)
+
+
+@ignore_aliasing
+def test_a_principal_component_that_is_only_rounding_does_no_harm():
+    x, y = load_diabetes(return_X_y=True)
+    ours, theirs = (
+        cross_val_score(make_pipeline(PolynomialFeatures(2), PCA(), kind()), x, y)
+        for kind in (LinearRegression, linear_model.LinearRegression)
+    )
+    assert_allclose(ours, theirs)
+
+
+@ignore_aliasing
+def test_predictions_keep_their_digits_beside_dependent_features():
+    start, duration = 1_800_000_000 + np.arange(90.0), np.round(10 * X[:, 0])
+    x = np.column_stack([start, start + duration, duration, 1e-9 * X[:, 1]])
+    first, *slopes = ExactFit(x[:, [0, 1, 3]], Y[:, 0]).fractions
+    exact = [first + np.dot(slopes, [*map(Fraction, row)]) for row in x[:, [0, 1, 3]]]
+    found = LinearRegression().fit(x, Y[:, 0]).predict(x)
+    assert_allclose(found, np.array(exact, float), atol=1e-13)
+
+
+@pytest.mark.parametrize("y", [Y[:, 0], Y])
+def test_predict_uses_the_coefficients_that_were_set(y):
+    model = LinearRegression().fit(X, y)
+    model.coef_[..., 1] = 0
+    assert_allclose(model.predict(X), X @ model.coef_.T + model.intercept_)
+    model.fit(X, y).intercept_ = 7
+    assert_allclose(model.predict(X), X @ model.coef_.T + 7)
+    unfitted = LinearRegression()
+    unfitted.coef_, unfitted.intercept_ = [1, 0, 0, 2], 0.5
+    assert_allclose(unfitted.predict(X), X[:, 0] + 2 * X[:, 3] + 0.5)
+
+
+@ignore_aliasing
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("is_set", [False, True])
+def test_predict_refuses_what_is_not_finite_even_in_an_unused_feature(value, is_set):
+    x = DEPENDENT["constants"].copy()
+    model = LinearRegression().fit(x, Y[:, 0])
+    model.intercept_ += is_set
+    x[3, 0] = value
+    with pytest.raises(ValueError, match="Input X contains"):
+        model.predict(x)
 
 
 def test_grid_search_over_a_pipeline():

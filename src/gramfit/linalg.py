@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gramfit._core import groups
 from gramfit.errors import GramfitError
-from gramfit.estimators.solution import solve
+from gramfit.estimators.dependence import combinations, least_norm
+from gramfit.estimators.solution import SUMS_ROUNDING, roundings_of, solve
 from gramfit.estimators.stacked import solve_stack
 from gramfit.sums.dense import BadValue, Sums, accumulate, merged, plan
 from gramfit.sums.stacked import MANY_VALUES, MAX_LANE_WIDTH, SumsStack, sum_runs
@@ -35,6 +37,8 @@ LEAST_RESOLVED_RCOND = 1e-8
 MAX_CANCELLATION = 1e3
 
 FLOAT64 = np.dtype(np.float64)
+# What NumPy is given in place of half and extended precision, which it refuses.
+LAPACK_TYPES = {"e": "d", "g": "d", "G": "D"}
 
 
 class LstsqError(GramfitError, np.linalg.LinAlgError):
@@ -55,9 +59,10 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | None = None) -> Answer:
         x, the residual sums of squares, the rank, and the singular values of `a`. Where the rank is
         below n or m is at most n, the sums of squares are empty, or NaN in a stack.
     """
-    a, b = np.asanyarray(a), np.asanyarray(b)
-    if type(a) is not np.ndarray or type(b) is not np.ndarray:
-        a, b = _unmasked(a, "a"), _unmasked(b, "b")
+    is_matrix = isinstance(b, np.matrix)
+    a, b = _as_numbers(a, "a"), _as_numbers(b, "b")
+    if rcond is not None and not isinstance(np.asarray(rcond, object)[()], Real):
+        raise LstsqError(f"rcond must be a number or None, not {rcond!r}")
     is_vector = b.ndim == 1 or b.ndim == a.ndim - 1
     if a.ndim < 2 or not b.ndim or a.shape[-2] != b.shape[-1 if is_vector else -2]:
         raise LstsqError(
@@ -71,24 +76,39 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | None = None) -> Answer:
     )
     if a.dtype.type is b.dtype.type is np.float32:
         x, rss, s = x.astype(np.float32), rss.astype(np.float32), s.astype(np.float32)
+    if is_matrix and a.ndim == 2:
+        x, rss = x.view(np.matrix), rss.view(np.matrix)
     return x[..., 0] if is_vector else x, rss, rank, s
 
 
-def _unmasked(values: Array, name: str) -> Array:
-    if np.ma.is_masked(values):
+def _as_numbers(given: ArrayLike, name: str) -> Array:
+    if type(given) is np.ndarray and given.dtype is FLOAT64:
+        return given
+    try:
+        values = np.asanyarray(given)
+    except ValueError as error:
+        raise LstsqError(f"the rows of {name} must be equally long: {error}") from None
+    if values.dtype.kind not in "cfiub":
+        raise LstsqError(
+            f"{name} must be an array of numbers, not of {values.dtype}; convert it with "
+            "astype(float), or use gramfit.fit, which takes text as categories"
+        )
+    if type(values) is not np.ndarray and np.ma.is_masked(values):
         raise LstsqError(f"{name} has masked values; gramfit.fit leaves such rows out")
     return np.asarray(values)
 
 
 def _is_ours(a: Array, b: Array) -> bool:
     """Wide, complex and empty problems go to NumPy."""
-    real = a.dtype.kind in "fiub" and b.dtype.kind in "fiub"
+    real = a.dtype.kind != "c" != b.dtype.kind
     return real and a.shape[-2] >= a.shape[-1] > 0 and b.shape[-1] > 0
 
 
 def _by_numpy(a: Array, b: Array, rcond: float | None) -> Answer:
-    if a.dtype.kind in "cfiub" and b.dtype.kind in "cfiub":
-        _refuse_non_finite(a, b)
+    _refuse_non_finite(a, b)
+    a, b = (
+        part.astype(LAPACK_TYPES.get(part.dtype.char, part.dtype), copy=False) for part in (a, b)
+    )
     return np.linalg.lstsq(a, b, rcond)
 
 
@@ -120,7 +140,7 @@ def _solve_one(a: Array, b: Array, rcond: float | None) -> Answer:
         raise _not_finite(a, b)
     is_coarse = rcond is None and a.dtype != FLOAT64
     found = solve(sums, k, False, 0.0, [a.dtype] * n if is_coarse else None)
-    x, factor, rss = found.coef, found.factor[0], found.squares[0]
+    x, factor, rss = found.coef, found.factor[0], found.scaled_rss
     if np.count_nonzero(sums.exponents):  # otherwise those are in the data's units already
         factor, rss = np.hstack([found.triangle, found.effects]), found.rss
     rank = np.count_nonzero(factor.diagonal())
@@ -129,16 +149,16 @@ def _solve_one(a: Array, b: Array, rcond: float | None) -> Answer:
     else:
         s = np.linalg.svd(factor[:, :n], compute_uv=False)
     if rank < n or rcond is not None:
-        ranks, unsure = _settle(factor[None], x[None], s[None], rcond)
+        ranks, unsure = _decide_ranks(factor[None], x[None], s[None], rcond, a.dtype)
         rank = ranks[0]
         if unsure[0] and rcond is None:  # a column that is only rounding has zeros in the factor
             a = a * factor[:, :n].any(axis=0)
-        if unsure[0] and (answer := _second_opinion(a, b, rcond, rank)):
+        if unsure[0] and (answer := _by_svd(a, b, rcond, rank)):
             return answer
     return x, rss if rank == n < m else np.empty(0), np.int32(rank), s
 
 
-def _second_opinion(a: Array, b: Array, rcond: float | None, rank: int) -> Answer | None:
+def _by_svd(a: Array, b: Array, rcond: float | None, rank: int) -> Answer | None:
     """NumPy's answer, unless the rank is ours to decide and NumPy finds no more than we did."""
     rounding = np.finfo(a.dtype if a.dtype.kind == "f" and a.itemsize < 8 else FLOAT64).eps
     cutoff = min(float(rounding) * len(a), 0.5) if rcond is None else rcond
@@ -201,7 +221,7 @@ def _solve_stack(a: Array, b: Array, rcond: float | None) -> Answer:
 
 
 def _solve_lanes(a: Array, b: Array, rcond: float | None) -> tuple[Answer, NDArray[np.bool_]]:
-    """The answers for a 3-D stack, and which problems need NumPy to settle their rank."""
+    """The answers for a 3-D stack, and which problems need NumPy to decide their rank."""
     (count, m, n), k = a.shape, b.shape[2]
     stack = SumsStack.zeros(1 + n + k, count)
     if sum_runs([a.reshape(-1, n), b.reshape(-1, k)], None, m, stack):
@@ -210,14 +230,14 @@ def _solve_lanes(a: Array, b: Array, rcond: float | None) -> tuple[Answer, NDArr
     dtypes = [a.dtype] * n if rcond is None else None
     found = solve_stack(stack, k, False, 0.0, dtypes, factors=factors)
     x, s = found.coef, groups.singular_values(factors)
-    ranks, unsure = _settle(factors.transpose(2, 0, 1), x, s, rcond)
+    ranks, unsure = _decide_ranks(factors.transpose(2, 0, 1), x, s, rcond, a.dtype)
     with np.errstate(over="ignore"):
         rss = np.where(ranks[:, None] == n, found.sigma**2 * (m - n), np.nan)
     return (x, rss, ranks, s), unsure
 
 
-def _settle(
-    factors: Floats, x: Floats, s: Floats, rcond: float | None
+def _decide_ranks(
+    factors: Floats, x: Floats, s: Floats, rcond: float | None, dtype: np.dtype[Any]
 ) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
     """Decide the ranks of a stack of [R | effects], and give `x` the least norm where they are low.
 
@@ -235,10 +255,13 @@ def _settle(
     for rank in set(own_ranks.tolist()) - {n}:
         some = own_ranks == rank
         triangles = factors[some, :, :n]
-        mix = _mix(triangles, kept[some])
-        if rank < n - 1:
-            unsure[some] |= _cancels(mix, triangles)
-        x[some] = _least_norm(mix, x[some], kept[some], rank)
+        sizes = np.abs(triangles).max(axis=1)
+        rounding = SUMS_ROUNDING + (roundings_of([dtype]) if rcond is None else 0)
+        combined = combinations(triangles, sizes, rounding * sizes)
+        if 0 < rank < n - 1:
+            terms = np.abs(combined) * sizes[kept[some]].reshape(-1, rank, 1)
+            unsure[some] |= (terms.max(axis=1) / MAX_CANCELLATION > sizes).any(axis=1)
+        x[some] = least_norm(combined, x[some], kept[some])
         s[some, rank:] = 0
     if rcond is not None and (cut := ranks < own_ranks).any():
         x[cut] = _truncated(factors[cut], ranks[cut])
@@ -251,34 +274,3 @@ def _truncated(factors: Floats, ranks: NDArray[np.intp]) -> Floats:
     u, s, vt = np.linalg.svd(factors[..., :n])
     s[np.arange(n) >= ranks[:, None]] = np.inf
     return vt.swapaxes(1, 2) @ (u.swapaxes(1, 2) @ factors[..., n:] / s[..., None])
-
-
-def _mix(triangles: Floats, kept: NDArray[np.bool_]) -> Floats:
-    """Each column as a combination of the kept ones: a = a @ mix, with zeros in aliased rows."""
-    identity = np.eye(kept.shape[1])
-    mix = np.linalg.solve(triangles + identity * ~kept[:, None], triangles)
-    return np.where(kept[:, None], identity, mix)
-
-
-def _cancels(mix: Floats, triangles: Floats) -> NDArray[np.bool_]:
-    """Which problems have a column that is a small difference of large multiples of others."""
-    sizes = np.abs(triangles).max(axis=1)
-    multiples = (np.abs(mix) * sizes[..., None]).max(axis=1)
-    return (multiples / MAX_CANCELLATION > sizes).any(axis=1)
-
-
-def _least_norm(mix: Floats, x: Floats, kept: NDArray[np.bool_], rank: int) -> Floats:
-    """The shortest solutions of mix @ solution = x, in the `rank` rows of the kept columns."""
-    count, n, k = x.shape
-    solution = np.zeros_like(x)
-    if not rank:
-        return solution
-    mix, wanted = mix[kept].reshape(count, rank, n), x[kept].reshape(count, rank, k)
-    q, r = np.linalg.qr(mix.swapaxes(1, 2))
-    # Reversed, rᵀ is upper triangular, so solving exchanges no rows, whose units may lie far apart.
-    reversed_r = r.swapaxes(1, 2)[:, ::-1, ::-1]
-    for _ in range(2):  # the second round makes up for the rounding of the first
-        solution += q @ np.linalg.solve(reversed_r, (wanted - mix @ solution)[:, ::-1])[:, ::-1]
-    # Whatever is still lacking goes to the kept columns, so that the fit is never the worse for it.
-    solution[kept] += (wanted - mix @ solution).reshape(-1, k)
-    return solution

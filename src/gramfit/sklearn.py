@@ -10,11 +10,16 @@ import numpy as np
 from gramfit.design.names import counted
 from gramfit.errors import GramfitError, import_extra
 from gramfit.fitting import moments
-from gramfit.models.model import check_ridge
+from gramfit.models.model import Model, check_ridge
 from gramfit.models.moments import Moments
+from gramfit.sums.dense import BadValue
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+    from gramfit.design import Design
+    from gramfit.estimators.solution import Solution
+    from gramfit.sums.dense import Sums
 
 import_extra("sklearn", "sklearn")
 
@@ -38,10 +43,10 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type
     Attributes
     ----------
     coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
-        The slopes. A feature that earlier ones determine gets 0, with a warning.
+        The slopes. Where the features are dependent, those of least norm, with a warning.
     intercept_ : float or ndarray of shape (n_targets,)
     model_ : gramfit.Model
-        The same fit with its statistics. Its terms are named x0, x1...
+        The same fit with its statistics, and NaN for aliased terms. Its terms are named x0, x1...
     moments_ : gramfit.Moments
         The sums of all the rows seen.
     n_features_in_ : int
@@ -64,19 +69,33 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type
         """Fit these rows together with all those seen before."""
         if not hasattr(self, "moments_"):
             return self.fit(X, y, sample_weight)
-        seen, new = self.moments_, self._sum(X, y, sample_weight, reset=False)
-        if (seen._design.weights is None) != (new._design.weights is None):
-            seen, new = _as_weighted(seen), _as_weighted(new)
-        return self._solve(seen + new)
+        seen = self.moments_
+        if self.model_.weights is not None and sample_weight is None:
+            sample_weight = 1.0
+        elif self.model_.weights is None and sample_weight is not None:
+            seen = _with_unit_weights(self.model_)
+        return self._solve(seen + self._sum(X, y, sample_weight, reset=False))
 
     def predict(self, X: Any) -> NDArray[np.float64]:
         """The fitted value of each row."""
         check_is_fitted(self)
         X = validate_data(self, X, reset=False, ensure_all_finite=False)
-        predicted = self.model_.predict(X)
-        if self.model_.aliased or not np.isfinite(predicted).all():
+        if self._coefficient_bytes() != getattr(self, "_fitted_bytes", None):
             self._check_finite(X)
-        return predicted
+            return np.asarray(X @ np.transpose(self.coef_) + self.intercept_)
+        try:  # centred, which X @ coef_ + intercept_ is not
+            predicted = self._solution.predict_array(X)
+        except BadValue as bad:
+            self._check_finite(X)
+            raise GramfitError(f"X holds {bad.value}, which is too large to predict from") from None
+        if not np.isfinite(predicted).all():
+            self._check_finite(X)
+        return predicted[:, 0] if self.coef_.ndim == 1 else predicted
+
+    def _coefficient_bytes(self) -> tuple[Any, ...]:
+        """Changes when `coef_` or `intercept_` is replaced, or edited in place."""
+        coef = np.asarray(self.coef_)
+        return coef.shape, coef.tobytes(), np.asarray(self.intercept_).tobytes()
 
     def _sum(self, X: Any, y: Any, weights: Any, reset: bool) -> Moments:
         check_ridge(self.alpha)
@@ -105,11 +124,20 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type
         model = sums.fit(intercept=self.fit_intercept, ridge=self.alpha)
         self.moments_: Moments = sums
         self.model_ = model
-        self.coef_ = np.where(np.isnan(model.slopes), 0.0, model.slopes).T
-        self.intercept_ = model.intercept
+        design, solved, solution = _fitted(model)
+        self._solution = solution.least_norm(solved, design.dtypes)
+        coef = self._solution.coef.reshape(model.coef.shape).copy()
+        self.coef_ = coef[solution.intercept :].T
+        self.intercept_ = coef[0] if solution.intercept else 0.0
+        self._fitted_bytes = self._coefficient_bytes()
         return self
 
 
-def _as_weighted(sums: Moments) -> Moments:
-    """Rows without weights have weights of 1."""
-    return Moments(replace(sums._design, weights="weights"), sums._sums, {}, ())
+def _fitted(model: Model) -> tuple[Design, Sums, Solution]:
+    return model._design, model._sums, model._solution
+
+
+def _with_unit_weights(model: Model) -> Moments:
+    """The moments of an unweighted model's rows, in a form that adds to weighted ones."""
+    design, sums, _ = _fitted(model)
+    return Moments(replace(design, weights="weights", intercept=True), sums, {}, ())

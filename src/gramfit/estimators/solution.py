@@ -4,27 +4,37 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from gramfit._core import solver
+from gramfit._core.rows import AffineMap
 from gramfit.errors import GramfitError
+from gramfit.estimators.dependence import combinations, least_norm, truncated_svd
 from gramfit.sums.dense import WIDE, BadValue, Sums, times_power_of_two
-from gramfit.support.parallel import spread
+from gramfit.support.parallel import count_tasks, even_slices, spread
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from gramfit._core.rows import AffineMap
     from gramfit.support.array_types import Floats
+
+    # The stored type of each regressor; None if all are float64.
+    Dtypes = Sequence[np.dtype[Any]] | None
 
 
 # The relative rounding of a stored value, by the size of its float type. Others count as float64.
 FLOAT64_ROUNDING = 1e-15
 ROUNDINGS = {2: 5e-4, 4: 6e-8}
+# As in the solver's rules, _core/common/rules.pxi.
+SUMS_ROUNDING, NEGLIGIBLE_ROUNDINGS, MAX_NEGLIGIBLE_SHARE = 1e-13, 3e5, 2e-6
 # Rows are mapped in float64 while cancellation costs no more than this factor.
 MAX_PLAIN_CANCELLATION = 1e4
+# A new row follows a dependence if it is within this many times the fit's own tolerance for it.
+DEPENDENCE_MARGIN = 2
+# Past this condition number, aliased columns may between them hide a real direction.
+MAX_TRUSTED_CONDITION = 1e3
 
 
 def roundings_of(dtypes: Sequence[np.dtype[Any]]) -> Floats:
@@ -38,7 +48,7 @@ def solve(
     n_responses: int = 1,
     intercept: bool = True,
     ridge: float = 0.0,
-    dtypes: Sequence[np.dtype[Any]] | None = None,
+    dtypes: Dtypes = None,
     threads: int | None = 1,
     excluded: NDArray[np.bool_] | None = None,
 ) -> Solution:
@@ -54,6 +64,20 @@ def solve(
         excluded, shared,
     )  # fmt: skip
     return Solution(n, intercept, sums.exponents, *parts)
+
+
+class Dependence(NamedTuple):
+    """The k aliased regressors as combinations of the kept ones, all centred."""
+
+    # (rank, p): X = X[:, kept] @ combined.
+    combined: Floats
+    # (p, k): x @ null_space is each one's departure from its combination.
+    null_space: Floats
+    # (k,): the root mean square that rounding may give those departures, in the rows fitted.
+    noise: Floats
+    # (p,): the relative rounding of each regressor.
+    roundings: Floats
+    departures: AffineMap
 
 
 class Solution:
@@ -114,23 +138,38 @@ class Solution:
         return max(self.n - self.rank, 0)  # a ridge fit may keep more columns than it has rows
 
     @property
+    def scaled_rss(self) -> Floats:
+        """The residual sum of squares, in the units of `squares`."""
+        return self.squares[0]
+
+    @property
+    def scaled_ess(self) -> Floats:
+        """The explained sum of squares, likewise."""
+        return self.squares[1]
+
+    @property
+    def scaled_tss(self) -> Floats:
+        """The total sum of squares, likewise."""
+        return self.squares[2]
+
+    @property
     def rss(self) -> Floats:
-        return times_power_of_two(self.squares[0], 2 * self.response_units)
+        return times_power_of_two(self.scaled_rss, 2 * self.response_units)
 
     @property
     def tss(self) -> Floats:
-        return times_power_of_two(self.squares[2], 2 * self.response_units)
+        return times_power_of_two(self.scaled_tss, 2 * self.response_units)
 
     @property
     def log_rss(self) -> Floats:
         """log(rss), which is finite even where rss overflows."""
         with np.errstate(divide="ignore"):
-            return np.log(self.squares[0]) + np.log(4) * self.response_units
+            return np.log(self.scaled_rss) + np.log(4) * self.response_units
 
     @property
     def r2(self) -> Floats:
         with np.errstate(invalid="ignore"):
-            return self.squares[1] / self.squares[2]
+            return self.scaled_ess / self.scaled_tss
 
     @property
     def sigma(self) -> Floats:
@@ -166,6 +205,71 @@ class Solution:
     def predict(self, regressors: list[NDArray[Any]], out: Floats | None = None) -> Floats:
         """(rows, m). `out`, if given, has contiguous columns. A row with a NaN gives NaN."""
         return _applied(self._prediction, regressors, self.coef.shape[1], out)
+
+    def predict_array(self, x: NDArray[Any]) -> Floats:
+        """`predict` for one array, on threads if it is large."""
+        if (count := count_tasks(x.size)) == 1:
+            return self.predict([x])
+        out = np.empty((len(x), self.coef.shape[1]), order="F")
+        spread(lambda at: self.predict([x[at]], out[at]), even_slices(0, len(x), count), None)
+        return out
+
+    def determines(
+        self, regressors: list[NDArray[Any]], dtypes: Dtypes = None
+    ) -> NDArray[np.bool_]:
+        """Which rows the data can predict: added to them, each would leave every column aliased.
+
+        `dtypes` are those of the fit. A row with a NaN counts as determined.
+        """
+        _, null_space, noise, roundings, to_departures = self._dependence(dtypes)
+        departures = np.abs(_applied(to_departures, regressors, len(noise)))
+        allowed = DEPENDENCE_MARGIN * np.sqrt(self.n) * noise
+        determined: NDArray[np.bool_] = ~(departures > allowed).any(axis=1)
+        if len(rows := np.flatnonzero(~determined)):
+            # A distant row magnifies the error of the combination, and has more rounding itself.
+            x = np.column_stack([piece[rows] for piece in regressors]).astype(np.float64)
+            leverage_roots = lengths(self.whiten([x])) * self._root_weight / np.sqrt(self.n)
+            own = np.maximum(roundings, _roundings_of_pieces(regressors)) * np.abs(x)
+            own += SUMS_ROUNDING * np.abs(x - self._centres[0, : self.n_regressors])
+            allowed = np.outer(1 + leverage_roots, allowed)
+            allowed += DEPENDENCE_MARGIN * own @ np.abs(null_space)
+            determined[rows] = ~(departures[rows] > allowed).any(axis=1)
+        return determined
+
+    def dependence(self, dtypes: Dtypes = None) -> Floats:
+        """Each aliased regressor (a column) as a combination of the terms (rows, as in `coef`).
+
+        A multiple that rounding alone could explain is 0, so the others name the terms involved.
+        """
+        _, null_space, noise, *_ = self._dependence(dtypes)
+        multiples = -null_space * self.kept[:, None]
+        if self.intercept:
+            multiples = np.vstack([self._centres[0, : self.n_regressors] @ null_space, multiples])
+        errors = np.outer(lengths(self.unwhiten) * self._root_weight, noise)
+        return np.where(np.abs(multiples) > errors, multiples, 0.0)
+
+    def least_norm(self, sums: Sums, dtypes: Dtypes = None) -> Solution:
+        """The same fit with the shortest slopes, none NaN. Use only its `coef` and `predict`.
+
+        `sums`, those that were solved, must hold every cross-product.
+        """
+        p, kept = self.n_regressors, self.kept
+        if kept.all():
+            return self
+        (high, low), found = self._data_slopes, self._dependence(dtypes)
+        moved = least_norm(found.combined[None], high[None], kept[None])[0, ~kept]
+        # Taken as a step along the null space, it leaves the other slopes all their digits.
+        step = found.null_space @ moved
+        slopes = np.stack([high + step, low + (high - (high + step) + step)])
+        if self.condition > MAX_TRUSTED_CONDITION:
+            self._prefer_svd(slopes, found.noise @ np.abs(moved), sums, found.roundings)
+        centres, coef = self._centres, slopes[0]
+        if self.intercept:
+            exact = _affine(slopes, centres[:, :p], centres[:, p:], exact=True)
+            coef = np.vstack([_applied(exact, [np.zeros((1, p))], coef.shape[1]), coef])
+        slopes = times_power_of_two(slopes, -self._slope_units)
+        parts = coef, slopes, self.squares, self.factor, self.means, self.condition
+        return Solution(self.n, self.intercept, self.exponents, *parts)
 
     def partial_prediction(self, given: list[int]) -> Callable[[list[NDArray[Any]]], Floats]:
         """`predict` from only the regressors at these positions, with the others at zero."""
@@ -203,7 +307,64 @@ class Solution:
 
     @property
     def _scaled_sigma(self) -> Floats:
-        return np.sqrt(self.squares[0] / (self.df_resid or np.nan))
+        return np.sqrt(self.scaled_rss / (self.df_resid or np.nan))
+
+    @property
+    def _root_weight(self) -> float:
+        return float(np.ldexp(np.sqrt(self.means[0, 0]), self.exponents[0]))
+
+    @property
+    def _slope_units(self) -> NDArray[np.int64]:
+        units = self.exponents[1:]
+        return units[self.n_regressors :] - units[: self.n_regressors, None]
+
+    def _prefer_svd(self, slopes: Floats, errors: Floats, sums: Sums, roundings: Floats) -> None:
+        """Replace the slopes, whose fit may be off by `errors`, where a truncated SVD fits better.
+
+        That happens where each column is nearly, not exactly, a combination of its neighbours, as
+        in a spectrum: taken in order, the first few seem to explain all the rest.
+        """
+        p = self.n_regressors
+        with np.errstate(all="ignore"):
+            centred = sums.cov * (1 - 1 / self.n)
+            uncentred = centred + np.outer(sums.mean, sums.mean)
+        if np.isfinite(uncentred).all():
+            products = centred if self.intercept else uncentred
+            noise = 2 * float(np.sqrt(roundings**2 @ uncentred.diagonal()[:p]))
+            zeros = np.flatnonzero(~self.factor[0, :, :p].any(axis=0))  # or only rounding
+            products[zeros] = products[:, zeros] = 0
+            other, residuals = truncated_svd(products, p, noise)
+            better = residuals < (self.rss - 1e-8 * self.tss) / sums.weight + errors**2
+            slopes[..., better] = _planes(other[:, better])
+
+    @cached_property
+    def _dependences(self) -> dict[tuple[np.dtype[Any], ...], Dependence]:
+        return {}
+
+    def _dependence(self, dtypes: Dtypes) -> Dependence:
+        if (key := tuple(dtypes or ())) in self._dependences:
+            return self._dependences[key]
+        p, kept = self.n_regressors, self.kept
+        roundings = roundings_of(dtypes[:p]) if dtypes else np.full(p, FLOAT64_ROUNDING)
+        triangle = self.factor[0, :, :p] / np.sqrt(self.means[0, 0])
+        triangle = times_power_of_two(triangle, self.exponents[1 : 1 + p])
+        spreads = lengths(triangle.T)
+        sizes = np.hypot(spreads, self._centres[0, :p])
+        tolerances = roundings * sizes + SUMS_ROUNDING * spreads
+        combined = combinations(triangle[None], spreads[None], tolerances[None])[0]
+        null_space = np.eye(p)[:, ~kept]
+        null_space[kept] = -combined[:, ~kept]
+        noise = tolerances @ np.abs(null_space)
+        # A column that is only rounding may have other rounding in new rows.
+        shares = np.minimum(NEGLIGIBLE_ROUNDINGS * roundings, MAX_NEGLIGIBLE_SHARE)
+        limits = shares * min(sizes.max(), 1)
+        is_tiny = sizes <= limits
+        is_rounding = is_tiny[~kept] & ~null_space[is_tiny & kept].any(axis=0)
+        noise[is_rounding] += limits[~kept][is_rounding]
+        zeros = np.zeros((2, len(noise)))
+        departures = _affine(_planes(null_space), self._centres[:, :p], zeros, exact=False)
+        self._dependences[key] = Dependence(combined, null_space, noise, roundings, departures)
+        return self._dependences[key]
 
     @cached_property
     def _inverse(self) -> Floats:
@@ -219,8 +380,7 @@ class Solution:
 
     @cached_property
     def _data_slopes(self) -> Floats:
-        units = self.exponents[1:]
-        units = units[self.n_regressors :] - units[: self.n_regressors, None]
+        units = self._slope_units
         slopes = times_power_of_two(self.slopes, units)
         if units.any() and (np.isinf(slopes) | ((slopes == 0) & (self.slopes != 0)))[0].any():
             raise GramfitError("a slope is beyond the range of float64; rescale x or y")
@@ -245,7 +405,7 @@ class Solution:
     def _residual(self) -> AffineMap:
         m = self.coef.shape[1]
         matrix = np.concatenate([-self._data_slopes, _planes(np.eye(m))], axis=1)
-        cancels = self.condition**2 * self.squares[2] > MAX_PLAIN_CANCELLATION**2 * self.squares[0]
+        cancels = self.condition**2 * self.scaled_tss > MAX_PLAIN_CANCELLATION**2 * self.scaled_rss
         return _affine(matrix, self._centres, np.zeros((2, m)), exact=bool(cancels.any()))
 
     @cached_property
@@ -258,9 +418,8 @@ class Solution:
         matrix, p = self.unwhiten, self.n_regressors
         zeros = np.zeros((2, len(matrix)))
         plain = _affine(_planes(matrix), zeros, zeros, exact=False, band=0)
-        root_weight = np.ldexp(np.sqrt(self.means[0, 0]), self.exponents[0])
         with np.errstate(all="ignore"):
-            norms = lengths(self.triangle.T) + root_weight * np.abs(self._centres[0, :p])
+            norms = lengths(self.triangle.T) + self._root_weight * np.abs(self._centres[0, :p])
             terms = np.einsum("i,ij->j", norms, np.abs(matrix[int(self.intercept) :]))
         if terms.max(initial=0) <= MAX_PLAIN_CANCELLATION:
             return plain, None
@@ -300,6 +459,11 @@ def lengths(rows: Floats) -> Floats:
     return norms
 
 
+def _roundings_of_pieces(pieces: list[NDArray[Any]]) -> Floats:
+    widths = [piece[0].size for piece in pieces]
+    return np.repeat(roundings_of([piece.dtype for piece in pieces]), widths)
+
+
 def _planes(values: Floats) -> Floats:
     return np.stack([values, np.zeros_like(values)])
 
@@ -308,8 +472,6 @@ def _affine(
     matrix: Floats, centre: Floats, level: Floats, exact: bool, band: int | None = None
 ) -> AffineMap:
     """level + (x - centre) @ matrix, each given as high and low parts."""
-    from gramfit._core.rows import AffineMap
-
     level = np.array([level[0], level[1] - np.einsum("i,ij->j", centre[1], matrix[0])])
     if not exact:
         level[0] += level[1]
