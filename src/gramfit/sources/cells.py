@@ -82,7 +82,9 @@ def decode_utf8(text: bytes) -> str:
 def days(times: Any) -> Any:
     """NumPy times as days since 1970-01-01, or durations as days. NaT becomes NaN."""
     if times.dtype.kind == "M":
-        times = times - np.datetime64(0, "D")
+        if np.datetime_data(times.dtype)[0] in ("Y", "M"):  # these differ in length
+            times = times.astype("M8[D]")
+        times = times.view(times.dtype.str.replace("M", "m"))
     return times / np.timedelta64(1, "D")
 
 

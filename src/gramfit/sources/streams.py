@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, groupby, tee
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,9 @@ from gramfit.support.dtypes import FLOAT64
 # Tables of fewer values are copied together, because each block has a cost of its own.
 SMALL_TABLE_VALUES = 1 << 14
 VALUES_GATHERED = 1 << 18
+NARROW_FLOATS: dict[type, np.dtype[Any]] = {t: np.dtype(t) for t in (np.float16, np.float32)}
+
+_NAME_AND_KIND = attrgetter("name", "kind")
 
 
 class TableStream(Source):
@@ -90,8 +94,8 @@ class TableStream(Source):
                     yield from source.scan(own, work, threads)
                 except GramfitError as error:
                     raise _placed(error, place) from None
-            for (wanted, _), (found, _) in zip(request.labels, own.labels, strict=True):
-                include_order(self.fields[wanted], source.fields[found])
+            for at, (wanted, _) in enumerate(request.labels):
+                include_order(self.fields[wanted], source.fields[own.labels[at][0]])
             self.notes += [note for note in source.notes if note not in self.notes]
         yield from small.flush()
 
@@ -127,10 +131,10 @@ class ColumnMatcher:
     def __init__(self, request: Request, fields: Sequence[Field]) -> None:
         self.request, self.fields = request, fields
         self.kinds: dict[str, Kind] = {}
-        self._latest: tuple[list[tuple[str, Kind]], Request] | None = None
+        self._latest: tuple[list[Any], Request] | None = None
 
     def request_for(self, fields: Sequence[Field], place: str) -> Request:
-        columns = [(field.name, field.kind) for field in fields]
+        columns = list(map(_NAME_AND_KIND, fields))
         if self._latest is None or self._latest[0] != columns:
             self._latest = columns, self._match(fields, place)
         return self._latest[1]
@@ -184,8 +188,7 @@ class _SmallTables:
         """Yields the result for the tables before it, if this one starts a new block."""
         dtypes = []
         for piece in block.numbers:
-            is_narrow = piece.itemsize < FLOAT64.itemsize and piece.dtype.kind == "f"
-            dtypes += [piece.dtype if is_narrow else FLOAT64] * (piece.size // block.n_rows)
+            dtypes += [NARROW_FLOATS.get(piece.dtype.type, FLOAT64)] * (piece.size // block.n_rows)
         if dtypes != self.dtypes or self.n_rows >= self.enough_rows:
             yield from self.flush()
         self.dtypes = dtypes
