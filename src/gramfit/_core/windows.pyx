@@ -6,12 +6,19 @@ Each of them is the sum of three parts that hold only its own rows:
     the head, summed backwards | the core: whole steps, as a record | the tail, summed forwards
 
 Windows are summed and solved in float64, shifted by a point of their own. Those that fail the
-solver's test are done again in double-double.
+test of `plain_suffices` are done again in double-double.
 """
 
 include "many_fits/lanes.pxi"
 include "many_fits/staging.pxi"
 include "many_fits/lane_solver.pxi"
+
+# What `plain_suffices` lets its bounds reach: on a slope, and on the residual sum of squares.
+cdef double MAX_SLOPE_ERROR = 1e-12
+cdef double MAX_RSS_ERROR = 1e-9
+
+cdef enum:
+    OTHER_ROUNDINGS = 8  # of a product: in its shifts and weight, and in joining and centring
 
 cdef struct Roller:
     Stager stager
@@ -20,6 +27,8 @@ cdef struct Roller:
     Py_ssize_t head_rows  # of a step's first window; each later one has a row less
     Py_ssize_t first_fitted  # row
     double min_rows
+    double slope_limit  # MAX_SLOPE_ERROR / ε, with ε as in `plain_suffices`
+    double rss_limit
     double* head_stage
     double* tail_stage
     Reading[<int> LANES] heads  # each lane's rows
@@ -138,6 +147,41 @@ cdef inline void join_plain(
             out[at + i].hi = vfma(-total, gaps[i], head[at + i] + tail[at + i])
 
 
+cdef inline vec plain_suffices(
+    const Roller* roller, const dd* table, Py_ssize_t p, Py_ssize_t width
+) noexcept nogil:
+    """Where the swept plain table keeps the promise, by the bounds of docs/accuracy.md.
+
+    Entry (i, j) is off by at most ε dᵢ dⱼ: ε counts the roundings that a product passes through,
+    and d holds the norms of the shifted columns. Let fᵢ = dᵢ² variance[i], and size =
+    d_y² + Σ dᵢ² bᵢ². To first order, and with the entries' errors added as squares, the residual
+    sum of squares is off by ε size, and a slope by ε √(max f · Σ f · size / tss) sd(y) / sd(x).
+    """
+    cdef const LaneSolver* solver = &roller.solver
+    cdef vec total = vsplat(0), worst = vsplat(0), aliasing = vsplat(0), inflation, size
+    cdef vec suffices = vand(vless(vsplat(0), table[0].hi), vnot(any_negligible(solver, table, p)))
+    cdef vec slope_limit = vsplat(roller.slope_limit)
+    cdef const dd* column
+    cdef Py_ssize_t i, j
+    for i in range(1, p + 1):
+        inflation = solver.scales[i] * solver.variances[i]
+        total, worst = total + inflation, vmax(inflation, worst)
+        aliasing = vfma(solver.tolerances[i], solver.variances[i], aliasing)
+        suffices = vand(suffices, vor(solver.kept[i], vequal(solver.scales[i], vsplat(0))))
+    inflation = vmax(slope_limit, worst * total)  # the first holds R² to the same error
+    slope_limit *= slope_limit
+    suffices = vand(suffices, vless(inflation, slope_limit))
+    suffices = vand(suffices, vless(aliasing * vsplat(p), vsplat(0.01)))
+    for j in range(p + 1, width):
+        column = table + column_at(j)
+        size = solver.scales[j]
+        for i in range(1, p + 1):
+            size = vfma(column[i].hi * solver.scales[i], column[i].hi, size)
+        suffices = vand(suffices, at_most(inflation * size, slope_limit * solver.totals[j].hi))
+        suffices = vand(suffices, at_most(size, vsplat(roller.rss_limit) * column[j].hi))
+    return suffices
+
+
 cdef inline bint roll_plain(Roller* roller, Py_ssize_t p, Py_ssize_t width) noexcept nogil:
     """Fit every window in float64; true if any is doubtful."""
     cdef Py_ssize_t count_at = column_at(width), size = count_at + 1, last = roller.step - 1, i
@@ -163,7 +207,7 @@ cdef inline bint roll_plain(Roller* roller, Py_ssize_t p, Py_ssize_t width) noex
             False, &roller.solver, table, n_used, wanted,
             roller.results + i * roller.solver.n_results, p, width,
         )
-        fine = vor(plain_suffices(&roller.solver, table, p, width), vnot(wanted))
+        fine = vor(plain_suffices(roller, table, p, width), vnot(wanted))
         roller.is_doubtful[i] = not vall(vand(fine, vequal(table[0].hi, table[0].hi)))
         if roller.is_doubtful[i]:
             any_doubtful = True
@@ -308,6 +352,8 @@ def roll(windows, steps, *, cnp.ndarray cores, cnp.ndarray values):
     cdef double* out = doubles(values)
     roller.step, roller.head_rows = step, step + window % step - 1 if window else 0
     roller.first_fitted, roller.min_rows = windows.first_fitted, windows.min_rows
+    cdef double epsilon = ldexp(max(roller.head_rows, step) + width + OTHER_ROUNDINGS, -53)
+    roller.slope_limit, roller.rss_limit = MAX_SLOPE_ERROR / epsilon, MAX_RSS_ERROR / epsilon
     roller.n_rows = vsplat(n_rows)
     roller.worst_condition, roller.saw_aliased, roller.saw_extreme = vsplat(0), False, False
     allocate(&roller, keep_alive)

@@ -20,13 +20,17 @@ cdef struct LaneSolver:
     bint intercept
     double ridge
     const double* roundings  # of each regressor
-    dd* pivot_row  # the next five have an entry for each column of the table
+    # From here to `excluded`, each has an entry for each column of the table.
+    dd* pivot_row
     dd* totals  # the squares before the sweep
     vec* means
     vec* scales  # exact: the roots of `totals`. Plain: the squares as they were summed
+    vec* stored  # the uncentred squares
     vec* tolerances
     vec* variances  # the diagonal of the inverse of XᵀX
     vec* kept
+    vec* excluded  # masks of the regressors that are only rounding
+    vec* trial  # room for `exclude_rounding`
     vec* triangle  # NULL, or n_regressors × (width - 1) to receive [R | effects]
     vec condition
 
@@ -47,13 +51,17 @@ cdef int allocate_solver(
     cdef Py_ssize_t width = 1 + n_regressors + n_responses
     solver.n_regressors, solver.width = n_regressors, width
     solver.n_results = FIRST_R2 + 2 * (1 + solver.intercept + n_regressors) * n_responses
-    solver.pivot_row = <dd*> vector_scratch(keep_alive, 9 * width)
+    solver.pivot_row = <dd*> vector_scratch(keep_alive, 11 * width)
     solver.totals = solver.pivot_row + width
     solver.means = <vec*> (solver.totals + width)
     solver.scales = solver.means + width
-    solver.tolerances = solver.scales + width
+    solver.stored = solver.scales + width
+    solver.tolerances = solver.stored + width
     solver.variances = solver.tolerances + width
     solver.kept = solver.variances + width
+    solver.excluded = solver.kept + width
+    memset(solver.excluded, 0, width * sizeof(vec))
+    solver.trial = vector_scratch(keep_alive, 4 * column_at(width) + 3 * width)
     solver.triangle = NULL
     return 0
 
@@ -92,7 +100,7 @@ cdef inline void prepare(
         solver.means[j] = table[column_at(j)].hi
         stored = vfma(weight * solver.means[j], solver.means[j], solver.totals[j].hi)
         # A penalised column has a coefficient however it was rounded.
-        stored = vsplat(0) if solver.ridge else vmax(stored, vsplat(0))
+        solver.stored[j] = stored = vsplat(0) if solver.ridge else vmax(stored, vsplat(0))
         if exact:
             solver.scales[j] = vsqrt(vmax(solver.totals[j].hi, vsplat(0)))
         if j <= p and exact:
@@ -120,10 +128,16 @@ cdef inline void sweep(
     cdef dd* own = table + column_at(pivot)
     cdef dd* row = solver.pivot_row
     cdef dd* column
+    cdef vec* entry
     cdef dd reciprocal, slope
     cdef Py_ssize_t i, j
     cdef vec kept = is_independent(solver, own, pivot) if exact else vless(vsplat(0), own[pivot].hi)
     if exact:
+        # What a column of rounding shares with earlier ones is chance: in R it counts as zeros.
+        for i in range(pivot - 1 if solver.triangle else 0):
+            entry = solver.triangle + i * (width - 1) + pivot - 1
+            entry[0] = vand(entry[0], vnot(vand(kept, solver.excluded[pivot])))
+        kept = vand(kept, vnot(solver.excluded[pivot]))
         reciprocal = dd_where(kept, dd_div(dd_from(vsplat(1)), own[pivot]))
     else:
         reciprocal = dd_from(vand(kept, vsplat(1) / own[pivot].hi))
@@ -187,37 +201,6 @@ cdef void clear_solver_noise(const LaneSolver* solver, dd* column, Py_ssize_t j)
     column[j] = dd_where(vless(terms * terms, column[j].hi), column[j])
 
 
-cdef inline vec at_most(vec a, vec b) noexcept nogil:
-    return vor(vless(a, b), vequal(a, b))
-
-
-cdef inline vec plain_suffices(
-    const LaneSolver* solver, const dd* table, Py_ssize_t p, Py_ssize_t width
-) noexcept nogil:
-    """The test of cholesky.pxi, with the inverse's trace as the bound on its weakness."""
-    cdef vec weakness = vsplat(0), aliasing = vsplat(0), size
-    cdef vec suffices = vless(vsplat(0), table[0].hi)
-    cdef const dd* column
-    cdef Py_ssize_t i, j
-    for i in range(1, p + 1):
-        weakness = vfma(solver.scales[i], solver.variances[i], weakness)
-        aliasing = vfma(solver.tolerances[i], solver.variances[i], aliasing)
-        suffices = vand(suffices, vor(solver.kept[i], vequal(solver.scales[i], vsplat(0))))
-    suffices = vand(suffices, vless(weakness, vsplat(MAX_WEAKNESS)))
-    suffices = vand(suffices, vless(aliasing * vsplat(p), vsplat(0.01)))
-    for j in range(p + 1, width):
-        column = table + column_at(j)
-        size = solver.scales[j]
-        # The shift may be far from this fit's responses, which then carry larger errors too.
-        suffices = vand(
-            suffices, at_most(size * weakness, solver.totals[j].hi * vsplat(4 * MAX_WEAKNESS))
-        )
-        for i in range(1, p + 1):
-            size = vfma(column[i].hi * solver.scales[i], column[i].hi, size)
-        suffices = vand(suffices, at_most(size, column[j].hi * vsplat(MAX_WEAKNESS_WITH_RESPONSE)))
-    return suffices
-
-
 cdef inline void solve_lanes(
     bint exact, LaneSolver* solver, dd* table, vec n_used, vec wanted, vec* results,
     Py_ssize_t p, Py_ssize_t width,
@@ -230,6 +213,8 @@ cdef inline void solve_lanes(
     cdef vec explained, undefined, deviation
     cdef dd* column
     prepare(exact, solver, table, p, width)
+    if exact:
+        exclude_rounding(solver, table, df)
     solver.variances[0] = vsplat(1) / table[0].hi
     solver.kept[0], solver.condition = wanted, vsplat(1)
     for i in range(1, p + 1):
@@ -287,3 +272,6 @@ cdef inline double largest_lane(vec values) noexcept nogil:
         if vlane(values, lane) > largest:
             largest = vlane(values, lane)
     return largest
+
+
+include "many_fits/lane_rounding.pxi"

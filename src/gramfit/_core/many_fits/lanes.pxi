@@ -47,6 +47,10 @@ cdef double* records_of(cnp.ndarray records, Py_ssize_t width) except NULL:
     return doubles(records)
 
 
+cdef inline vec at_most(vec a, vec b) noexcept nogil:
+    return vor(vless(a, b), vequal(a, b))
+
+
 cdef inline dd dd_from(vec value) noexcept nogil:
     return dd_of(value, vsplat(0))
 
