@@ -184,3 +184,15 @@ def test_partial_fit_takes_one_target_as_a_vector_or_a_column():
     np.testing.assert_allclose(parts.coef_, LinearRegression().fit(x, y).coef_)
     with pytest.raises(ValueError, match="y must have 1 column, as it had before"):
         parts.partial_fit(x, x)
+
+
+@ignore_aliasing
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_the_least_norm_does_not_cost_the_fit_where_units_lie_far_apart(fit_intercept):
+    # By chance, the rounding of the last column follows the small ones, whose slopes are huge.
+    large = 1e9 * X[:, 0]
+    near = 1e-6 * (X[:, 2] + 1e-5 * X[:, 3])
+    x = np.column_stack([large, 1e-6 * X[:, 2], near, large / 3]).astype(np.float32)
+    y = X[:, 0] + X[:, 3]
+    model = LinearRegression(fit_intercept=fit_intercept).fit(x, y)
+    assert model.score(x, y) > 0.99

@@ -59,15 +59,14 @@ def least_norm(combined: Floats, slopes: Floats, kept: NDArray[np.bool_]) -> Flo
     return x
 
 
-def truncated_svd(products: Floats, p: int, noise: float) -> tuple[Floats, Floats]:
-    """One problem's slopes, and a bound on its residual squares, from the products of [X | y].
+def truncated_svd(products: Floats, p: int, noise: float) -> Floats:
+    """One problem's slopes, from the cross-products of [X | y].
 
     Singular values of X count as zero up to `noise`, and up to scikit-learn's share of the largest.
     """
     squares, directions = np.linalg.eigh(products[:p, :p])
     used = squares > max(SVD_CUTOFF**2 * squares[-1], noise**2)
-    whitening = directions[:, used] / np.sqrt(squares[used])
-    effects = whitening.T @ products[:p, p:]
-    slopes = whitening @ effects
-    error = 1e-14 * squares[-1] * np.square(slopes).sum(axis=0)
-    return slopes, products.diagonal()[p:] - np.square(effects).sum(axis=0) + error
+    slopes: Floats = (
+        directions[:, used] / squares[used] @ (directions[:, used].T @ products[:p, p:])
+    )
+    return slopes

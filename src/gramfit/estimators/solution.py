@@ -35,6 +35,8 @@ MAX_PLAIN_CANCELLATION = 1e4
 DEPENDENCE_MARGIN = 2
 # Past this condition number, aliased columns may between them hide a real direction.
 MAX_TRUSTED_CONDITION = 1e3
+# The least norm may cost this much of the fit.
+MAX_LOST_R2 = 1e-5
 
 
 def roundings_of(dtypes: Sequence[np.dtype[Any]]) -> Floats:
@@ -261,8 +263,10 @@ class Solution:
         # Taken as a step along the null space, it leaves the other slopes all their digits.
         step = found.null_space @ moved
         slopes = np.stack([high + step, low + (high - (high + step) + step)])
-        if self.condition > MAX_TRUSTED_CONDITION:
-            self._prefer_svd(slopes, found.noise @ np.abs(moved), sums, found.roundings)
+        error = found.noise @ np.abs(moved) * self._root_weight
+        allowed = times_power_of_two(np.sqrt(MAX_LOST_R2 * self.scaled_tss), self.response_units)
+        if self.condition > MAX_TRUSTED_CONDITION or (error > allowed).any():
+            self._repair(slopes, sums, found.roundings)
         centres, coef = self._centres, slopes[0]
         if self.intercept:
             exact = _affine(slopes, centres[:, :p], centres[:, p:], exact=True)
@@ -318,24 +322,39 @@ class Solution:
         units = self.exponents[1:]
         return units[self.n_regressors :] - units[: self.n_regressors, None]
 
-    def _prefer_svd(self, slopes: Floats, errors: Floats, sums: Sums, roundings: Floats) -> None:
-        """Replace the slopes, whose fit may be off by `errors`, where a truncated SVD fits better.
+    def _repair(self, slopes: Floats, sums: Sums, roundings: Floats) -> None:
+        """Replace least-norm slopes that fit badly by a truncated SVD's, or else by the plain ones.
 
-        That happens where each column is nearly, not exactly, a combination of its neighbours, as
-        in a spectrum: taken in order, the first few seem to explain all the rest.
+        Where each column is nearly a combination of its neighbours, as in a spectrum, the first few
+        seem to explain all the rest, and moving weight to the rest magnifies what they do not.
         """
-        p = self.n_regressors
+        p, plain = self.n_regressors, self._data_slopes
         with np.errstate(all="ignore"):
             centred = sums.cov * (1 - 1 / self.n)
             uncentred = centred + np.outer(sums.mean, sums.mean)
+        other = plain
         if np.isfinite(uncentred).all():
             products = centred if self.intercept else uncentred
             noise = 2 * float(np.sqrt(roundings**2 @ uncentred.diagonal()[:p]))
             zeros = np.flatnonzero(~self.factor[0, :, :p].any(axis=0))  # or only rounding
             products[zeros] = products[:, zeros] = 0
-            other, residuals = truncated_svd(products, p, noise)
-            better = residuals < (self.rss - 1e-8 * self.tss) / sums.weight + errors**2
-            slopes[..., better] = _planes(other[:, better])
+            other = _planes(truncated_svd(products, p, noise))
+        rss, slack = self.scaled_rss, MAX_LOST_R2 * self.scaled_tss
+        own_loss, other_loss = (self._rss_of(part[0], sums) - rss for part in (slopes, other))
+        # The SVD may leave out directions with a small F statistic, but not a real effect.
+        is_sound = (other_loss - slack) * self.df_resid <= 4 * self.rank * rss
+        is_bad = ~(own_loss <= np.minimum(other_loss, 0) + slack)
+        slopes[..., is_bad] = np.where(is_sound, other, plain)[..., is_bad]
+
+    def _rss_of(self, slopes: Floats, sums: Sums) -> Floats:
+        """The residual sums of squares that other slopes leave, in the units of `squares`."""
+        rows = np.vstack([times_power_of_two(-slopes, -self._slope_units), np.eye(slopes.shape[1])])
+        matrix = np.triu(sums.table) + np.triu(sums.table, 1).swapaxes(1, 2)
+        zeros = np.zeros_like(matrix[:, 0])
+        exact = _affine(matrix[:, 1:], zeros[:, 1:], zeros, exact=True)
+        mean, *products = _applied(exact, [rows.T], len(rows) + 1).T
+        rss: Floats = (rows * products).sum(axis=0)
+        return rss if self.intercept else rss + sums.table[0, 0, 0] * mean**2
 
     @cached_property
     def _dependences(self) -> dict[tuple[np.dtype[Any], ...], Dependence]:
