@@ -6,6 +6,8 @@ from numpy.testing import assert_allclose
 from oracle import ExactFit
 
 import gramfit
+from gramfit.estimators.solution import solve
+from gramfit.sums.dense import accumulate
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*aliased:gramfit.GramfitWarning")
 RNG = np.random.default_rng
@@ -109,3 +111,19 @@ def test_numpy_s_second_opinion_does_not_bring_it_back():
     x, _, rank, _ = gramfit.lstsq(a, b)
     assert (x[-1], rank) == (0, gramfit.lstsq(a[:, :-1], b)[2])
     assert gramfit.lstsq(a[:, -3:], b, 1e-12)[2] == 3  # with rcond, the rule is NumPy's
+
+
+def test_in_a_formula_with_categories():
+    firm = np.repeat(list("abcdef"), 7)
+    size = np.repeat(RNG(0).uniform(1, 900, 6), 7)
+    within = size - np.repeat(size.reshape(6, 7).cumsum(axis=1)[:, -1] / 7, 7)
+    data = {"within": within, "x": RNG(1).normal(size=42), "firm": firm, "y": size}
+    model = gramfit.fit(data, "y ~ within + x + firm")
+    assert model.aliased == ["within"]
+    assert_allclose(np.delete(model.coef, 1), gramfit.fit(data, "y ~ x + firm").coef, atol=1e-10)
+
+
+def test_a_second_regression_can_keep_the_columns_of_the_first():
+    sums = accumulate([RNG(0).normal(size=(30, 4)) * [1, 1e-19, 1, 1]])
+    assert solve(sums).kept.tolist() == [True, False, True]
+    assert solve(sums, excluded=np.array([False, False, True])).kept.tolist() == [True, True, False]
