@@ -52,6 +52,7 @@ NUMPY_TYPES = {
     **{f"ts{code}": f"M8[{unit}]" for code, unit in TIME_UNITS.items()},  # always in UTC
     **{f"tD{code}": f"m8[{unit}]" for code, unit in TIME_UNITS.items()},
 }
+DTYPES = {code: np.dtype(name) for code, name in NUMPY_TYPES.items()}
 TEXT_ENTRY_BYTES = {"u": 4, "z": 4, "U": 8, "Z": 8, "vu": 16, "vz": 16}
 TYPE_NAMES = {"+s": "struct", "+m": "map", "+r": "run-end encoded", "tt": "time of day"}
 TYPE_NAMES |= dict.fromkeys(["+l", "+L", "+w", "+v"], "list")
@@ -67,10 +68,10 @@ def arrow_column(name: str, schema: Schema, chunks: Chunks, is_ordered: bool = F
     if EXTENSION_NAME in schema.metadata and code not in ("u", "U", "vu"):  # text stays text
         return _extension(name, schema, chunks)
     if schema.dictionary is not None:
-        dtype = np.dtype(NUMPY_TYPES[code])
+        dtype = DTYPES[code]
         return _Dictionary(name, chunks, dtype, schema.dictionary, is_ordered or schema.is_ordered)
-    if code in NUMPY_TYPES:
-        dtype = np.dtype(NUMPY_TYPES[code])
+    if code in DTYPES:
+        dtype = DTYPES[code]
         if len(chunks.run_ends()) == 1 and not chunks.may_hold_nulls():
             return ArrayColumn(name, chunks.values(dtype))
         return _Values(name, chunks, dtype, lambda run: run.values(dtype), dtype.kind in REAL_KINDS)
@@ -128,7 +129,7 @@ def _categories(name: str, schema: Schema, chunks: Chunks) -> Column:
         closed = json.loads(schema.metadata[EXTENSION_SETTINGS])["closed"]
         start = "[" if closed in ("left", "both") else "("
         end = "]" if closed in ("right", "both") else ")"
-        edges = (chunks.child(side).values(np.dtype(NUMPY_TYPES[code])) for side in (0, 1))
+        edges = (chunks.child(side).values(DTYPES[code]) for side in (0, 1))
         bins = [f"{start}{left}, {right}{end}" for left, right in zip(*edges, strict=True)]
         return ArrayColumn(name, np.array(bins, object))
     return arrow_column(name, schema, chunks)

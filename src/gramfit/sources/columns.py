@@ -95,7 +95,7 @@ class ArrayColumn(Column):
         return self.values[rows], None if self.mask is None else self.mask[rows]
 
     def numbers(self) -> ReadRows:
-        if self.mask is None and self.is_view:
+        if self.mask is None and self.values.dtype.kind in REAL_KINDS:
             return self.values.__getitem__
         name, dtype = self.field.name, self.field.dtype
         if self.values.dtype.kind == "O" and dtype.kind == "f":

@@ -15,7 +15,7 @@ def is_polars_frame(data: Any) -> bool:
 
 def polars_table(frame: Any) -> Table:
     polars = sys.modules["polars"]
-    if polars.Categorical not in frame.dtypes and set(frame.n_chunks("all")) == {1}:
+    if polars.Categorical not in map(type, frame.dtypes) and set(frame.n_chunks("all")) == {1}:
         return arrow_table(frame, None)
     columns: list[Column] = []
     batch_ends: set[int] = set()
