@@ -147,3 +147,35 @@ def test_summed_scores_are_those_of_the_mapped_rows(p, intercept, power):
         right = products_by_cell(cells, 20, whitened, multiplier)[found.groups]
         for ours, theirs in zip(products[:, 0], right[:, 0], strict=True):
             assert_close(ours, theirs)
+
+
+def test_a_level_that_a_group_lacks_is_not_determined_there():
+    levels, groups = np.array([0, 1, 2, 0, 1, 1, 1, 2, 2]), np.repeat(np.int32([0, 1, 2]), 3)
+    dummies = np.eye(3, dtype=bool)[:, 1:]
+    many = solve_stack(stack_of(dummies[levels], np.arange(9.0), None, groups, 3), 1, True)
+    found = many.determines([np.tile(dummies, (3, 1))], groups).reshape(3, 3)
+    assert found.tolist() == [[True, True, True], [True, True, False], [False, True, True]]
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize(("p", "dtype"), [(4, float), (4, np.float32), (11, float), (105, float)])
+def test_rows_are_determined_as_by_each_solution(p, dtype, intercept):
+    rng = np.random.default_rng(p)
+    groups = np.repeat(np.arange(12, dtype=np.int32), p + 60)
+    x = rng.normal(size=(len(groups), p)) + 1e3 * (groups % 2)[:, None]
+    x[:, 2] = np.select(
+        [groups % 6 == kind for kind in range(5)],
+        [x[:, 0] + x[:, 1], x[:, 0] - x[:, 1], 0, 7, 1e-16 * rng.normal(size=len(x))],
+        x[:, 2],
+    )
+    x[groups == 6] *= 1e100 if dtype is float else 1
+    x, weights, dtypes = x.astype(dtype), rng.uniform(1, 9, len(x)), [np.dtype(dtype)] * p
+    stack = stack_of(x, rng.normal(size=len(x)), weights, groups, 12)
+    new = x * rng.choice([1, 1, 1e4], (len(x), 1))
+    new[:, 2] += 10 ** rng.uniform(-17, 2, len(x))
+    new[::17, 0] = np.nan
+    found = solve_stack(stack, 1, intercept, 0.0, dtypes).determines([new], groups)
+    assert 0.1 < found.mean() < 0.9
+    for at in range(12):
+        one, own = solve(stack[at], 1, intercept, 0.0, dtypes), groups == at
+        assert_array_equal(found[own], one.determines([new[own]], dtypes))

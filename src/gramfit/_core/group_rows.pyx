@@ -16,7 +16,6 @@ include "many_fits/lane_sums.pxi"
 include "many_fits/lane_solver.pxi"
 
 cdef enum:
-    TILE_ROWS = 256  # staged at a time
     ROWS_AHEAD = 16  # of the row whose map is fetched
     MAX_LINES_AHEAD = 16
 
@@ -248,9 +247,7 @@ cdef class GroupMaps:
         open_stager(&stager, columns, None, keep_alive)
         if stager.width != maps.n_inputs:
             raise ValueError("the arrays do not match the maps")
-        cdef const int32_t* group_of = codes_of(groups, stager.columns.n_rows)
-        if groups.min(initial=-1) < -1 or groups.max(initial=-1) >= self.n_groups:
-            raise IndexError("there is no such group")
+        cdef const int32_t* group_of = groups_of(groups, stager.columns.n_rows, self.n_groups)
         cdef double* staged = scratch(keep_alive, TILE_ROWS * maps.row_size)
         cdef cnp.npy_intp[2] shape = [stager.columns.n_rows, maps.n_outputs]
         result = cnp.PyArray_EMPTY(2, shape, cnp.NPY_FLOAT64, True)

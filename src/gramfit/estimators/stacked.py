@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from gramfit._core import groups as lanes
+from gramfit._core.group_dependence import GroupDependence
 from gramfit._core.group_rows import GroupMaps
-from gramfit.estimators.solution import MAX_PLAIN_CANCELLATION, Solution, roundings_of, solve
+from gramfit.estimators.solution import (
+    DEPENDENCE_MARGIN,
+    MAX_PLAIN_CANCELLATION,
+    Solution,
+    roundings_of,
+    solve,
+)
 from gramfit.sums.dense import BadValue, Sums, times_power_of_two
-from gramfit.sums.stacked import MAX_LANE_WIDTH, SumsStack
+from gramfit.sums.stacked import MAX_LANE_WIDTH, SumsStack, width_of
 from gramfit.support.parallel import ordered_map
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from gramfit.estimators.solution import Dtypes
     from gramfit.support.array_types import Codes, Floats, Integers
-
-    Dtypes = Sequence[np.dtype[Any]] | None
 
 # Multiply-adds in one task of solving.
 TASK_WORK = 1 << 20
@@ -159,7 +165,7 @@ class StackedSolution:
     @property
     def rss(self) -> Floats:
         if self.ridge and self.stack is not None:  # without degrees of freedom, sigma cannot tell
-            return times_power_of_two(self.squares[:, 0], 2 * self.response_units)
+            return times_power_of_two(self.scaled_rss, 2 * self.response_units)
         df = self.df_resid[:, None]
         is_saturated = (df == 0) & (self.n > 0)[:, None] & (self.rank > 0)[:, None]
         with np.errstate(over="ignore"):
@@ -177,9 +183,21 @@ class StackedSolution:
         return units
 
     @property
+    def scaled_rss(self) -> Floats:
+        return self.squares[:, 0]
+
+    @property
+    def scaled_ess(self) -> Floats:
+        return self.squares[:, 1]
+
+    @property
+    def scaled_tss(self) -> Floats:
+        return self.squares[:, 2]
+
+    @property
     def log_rss(self) -> Floats:
         with np.errstate(divide="ignore"):
-            return np.log(self.squares[:, 0]) + np.log(4) * self.response_units
+            return np.log(self.scaled_rss) + np.log(4) * self.response_units
 
     @property
     def log_weights(self) -> Floats:
@@ -207,6 +225,23 @@ class StackedSolution:
     def whiten(self, regressors: list[NDArray[Any]], groups: Codes) -> Floats:
         """(rows, intercept + p), likewise."""
         return self._mapped("whitening", Solution.whiten, regressors, groups)
+
+    def determines(self, regressors: list[NDArray[Any]], groups: Codes) -> NDArray[np.bool_]:
+        """Which rows their groups' data can predict. True where `predict` gives NaN anyway."""
+        determined: NDArray[np.bool_] | None = np.ones(len(groups), bool)
+        if self.regression.fits_lanes and self.n_regressors:
+            dtypes = [piece.dtype for piece in regressors for _ in range(width_of([piece]) - 1)]
+            roundings = np.maximum(self.regression.roundings, roundings_of(dtypes))
+            groups = np.ascontiguousarray(groups)
+            determined = self._dependence.determines(
+                regressors, groups, roundings, DEPENDENCE_MARGIN
+            )
+        if determined is None or (self._singles and _has_infinity(regressors)):
+            raise BadValue.within(range(len(groups)), regressors)
+        for one, rows in self._rows_of_singles(groups):
+            own = [piece[rows] for piece in regressors]
+            determined[rows] = one.kept.all() or one.determines(own, self.dtypes)
+        return determined
 
     def sum_scores(
         self,
@@ -250,6 +285,10 @@ class StackedSolution:
         out[..., self.n == 0] = np.nan
         return np.moveaxis(out, -1, 0)
 
+    @cached_property
+    def _dependence(self) -> GroupDependence:
+        return GroupDependence(self._stack.records, self.regression)
+
     def _maps_for(self, kind: str) -> GroupMaps:
         with self._lock:
             if kind not in self._maps:
@@ -276,7 +315,7 @@ class StackedSolution:
         columns, out = columns or [np.empty((len(groups), 0))], None
         if self.regression.fits_lanes:
             out = self._maps_for(kind).apply(columns, np.ascontiguousarray(groups))
-        elif not any(np.isinf(piece).any() for piece in columns):
+        elif not _has_infinity(columns):
             n_outputs = self.coef.shape[1 if kind == "whitening" else 2]
             out = np.full((len(groups), n_outputs), np.nan, order="F")
         if out is None:
@@ -289,3 +328,7 @@ class StackedSolution:
                 raise BadValue(rows.item(bad.row), bad.column, bad.value) from None
             out[rows[np.isnan(own).any(axis=1)]] = np.nan
         return out
+
+
+def _has_infinity(columns: list[NDArray[Any]]) -> bool:
+    return any(np.isinf(piece).any() for piece in columns)

@@ -63,6 +63,14 @@ cdef const int32_t* codes_of(cnp.ndarray codes, Py_ssize_t n_rows) except NULL:
     return <const int32_t*> cnp.PyArray_DATA(codes)
 
 
+cdef const int32_t* groups_of(
+    cnp.ndarray groups, Py_ssize_t n_rows, Py_ssize_t n_groups
+) except NULL:
+    if groups.min(initial=-1) < -1 or groups.max(initial=-1) >= n_groups:
+        raise IndexError("there is no such group")
+    return codes_of(groups, n_rows)
+
+
 cdef tuple stage_by_code(Stager* stager, cnp.ndarray codes, Py_ssize_t many_rows, list space):
     """The results of `sort_rows`, then the sorted rows, in the memory that `space` keeps."""
     cdef Py_ssize_t n_rows = stager.columns.n_rows

@@ -8,6 +8,7 @@
 cdef enum:
     STAGE_BYTES = 16 * 1024
     PLACES_AHEAD = 32
+    TILE_ROWS = 256  # staged at a time, by those who take rows in their order
 
 # Within these magnitudes nothing overflows or underflows, in the sums or in the solver.
 cdef double MAX_VALUE = ldexp(1, 250)
