@@ -1,3 +1,5 @@
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -6,19 +8,15 @@ ISO_DATE: int
 PATTERNED_DATE: int
 
 def convert(
-    buffer: NDArray[np.uint8],
-    ends: NDArray[np.uint32],
-    rows: NDArray[np.uint32],
-    quote: int,
+    records: Any,
     decimal: int,
-    missing: bytes,
     date_pattern: bytes,
     markers: NDArray[np.float64],
     fields: NDArray[np.int32],
     forms: NDArray[np.int32],
     out: NDArray[np.float64],
 ) -> tuple[NDArray[np.float64], dict[int, int]]: ...
-def read(written: bytes, quote: int, decimal: int, missing: bytes, form: int) -> float | None: ...
+def read(written: bytes, dialect: Any, decimal: int, form: int) -> float | None: ...
 def classify(
     buffer: NDArray[np.uint8],
     ends: NDArray[np.uint32],

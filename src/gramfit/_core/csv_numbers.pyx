@@ -139,19 +139,20 @@ cdef inline void read_rows(
 
 
 def convert(
-    cnp.ndarray buffer, cnp.ndarray ends, cnp.ndarray rows,
-    uint8_t quote, uint8_t decimal, bytes missing, bytes date_pattern, cnp.ndarray markers,
+    records, uint8_t decimal, bytes date_pattern, cnp.ndarray markers,
     cnp.ndarray fields, cnp.ndarray forms, cnp.ndarray out,
 ):
-    """Convert the given fields of `rows` into out[column, row], whose rows have 8 to spare.
+    """Write some fields of the records' rows into out[column, row], which has 8 rows to spare.
 
     Returns each column's sum, and {column: first row} for columns with cells that were left as NaN
     because they could not be read.
     """
+    cdef cnp.ndarray buffer = records.buffer, ends = records.ends, rows = records.rows
+    cdef bytes missing = records.dialect.missing
     cdef SplitText cells = SplitText(
         <uint8_t*>cnp.PyArray_DATA(buffer), <uint32_t*>cnp.PyArray_DATA(ends),
         <uint32_t*>cnp.PyArray_DATA(rows), len(rows),
-        Notation(quote, decimal, missing, date_pattern),
+        Notation(records.dialect.quote, decimal, missing, date_pattern),
         <double*>cnp.PyArray_DATA(markers), len(markers),
     )
     cdef Py_ssize_t n_columns = len(fields), c, first, count, _
@@ -187,9 +188,11 @@ def convert(
     return sums, unread
 
 
-def read(bytes written, uint8_t quote, uint8_t decimal, bytes missing, int form):
+def read(bytes written, dialect, uint8_t decimal, int form):
     """One cell's value as `convert` would give it, or None if it cannot be read."""
     cdef const uint8_t* start = written
+    cdef bytes missing = dialect.missing
+    cdef uint8_t quote = dialect.quote
     cdef Notation notation = Notation(quote, decimal, missing, b"")
     cdef double value
     if read_cell(unwrap(Span(start, start + len(written)), quote), &notation, form, &value):

@@ -12,7 +12,7 @@ own: it is a line break and then a blank line, and blank lines are not rows.
 
 cimport numpy as cnp
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
-from libc.string cimport memchr, memcmp, memcpy, memset
+from libc.string cimport memcmp, memcpy, memset
 
 from gramfit._core.bytes cimport (
     count_bits, find_byte, lowest_bit, prefetch_near, running_parity, store_positions,
@@ -34,6 +34,7 @@ cdef struct Splitter:
     Py_ssize_t n_breaks
     Py_ssize_t n_newlines  # as an editor counts them: inside quotes too, and CRLF once
     Py_ssize_t runaway  # where the first field starts whose quote was left open, or -1
+    Py_ssize_t most_quoted  # no line has more separators and line breaks than this inside quotes
     const char* comment  # the mark that starts a comment
     Py_ssize_t comment_length  # 0 if there are no comments
     bint skips_comments  # or else stops at one, as at any line that is not a row
@@ -116,7 +117,7 @@ cdef inline void find_ends(Splitter* text, Py_ssize_t base, bint spaced, bint fe
         const uint8_t* bytes = text.bytes
         uint32_t* ends = text.ends
         uint32_t* breaks = text.breaks
-        Py_ssize_t stop = text.stop, n_ends = 0, count
+        Py_ssize_t stop = text.stop, n_ends = 0, n_quoted = 0, count
         uint8_t sep = text.sep, quote = text.quote
         uint64_t newlines, delimiters, repeated, quotes, inside, halves, trailed
         Quoting quoting = Quoting(0, 0)
@@ -136,6 +137,10 @@ cdef inline void find_ends(Splitter* text, Py_ssize_t base, bint spaced, bint fe
             if newlines & inside:
                 halves = find_byte(block, c'\n') & find_byte(block - 1, c'\r')
                 text.n_newlines += count_bits(newlines & inside & ~halves)
+            if delimiters & inside:
+                count = count_bits(delimiters & inside)
+                text.most_quoted = max(text.most_quoted, n_quoted + count)
+                n_quoted = count if newlines & ~inside else n_quoted + count
             delimiters &= ~inside
             newlines &= ~inside
         delimiters &= ~repeated
@@ -257,6 +262,19 @@ cdef bint is_numeral(const uint8_t* start, const uint8_t* stop) noexcept nogil:
     return has_digit
 
 
+cdef inline bint may_hold_row(
+    const Splitter* text, const uint8_t* cell, Py_ssize_t length, Py_ssize_t width
+) noexcept nogil:
+    """Whether a cell has a line break, and enough separators for a row."""
+    cdef uint64_t within, newlines = 0
+    cdef Py_ssize_t at, n_separators = 0
+    for at in range(0, length, 64):
+        within = ~(<uint64_t>0 if length - at >= 64 else ~<uint64_t>0 << (length - at))
+        n_separators += count_bits(find_byte(cell + at, text.sep) & within)
+        newlines |= (find_byte(cell + at, c'\n') | find_byte(cell + at, c'\r')) & within
+    return newlines != 0 and n_separators >= width - 1
+
+
 cdef bint holds_rows(
     const Splitter* text, const uint32_t* ends, Py_ssize_t width, Py_ssize_t field
 ) noexcept nogil:
@@ -286,22 +304,21 @@ cdef bint holds_rows(
 
 
 cdef Py_ssize_t find_stray_quotes(
-    const Splitter* text, const uint32_t* rows, Py_ssize_t n_rows
+    const Splitter* text, const uint32_t* rows, Py_ssize_t n_rows, Py_ssize_t least
 ) noexcept nogil:
     """Where the first cell starts that is rows caught between two stray quotes, or -1."""
     cdef const uint32_t* ends
     cdef const uint8_t* cell
     cdef Py_ssize_t row, width, field, length
     for row in range(n_rows):
-        ends, width = text.ends + rows[row], 1
+        ends, width = text.ends + rows[row], least
         while text.bytes[ends[width]] not in b"\r\n":
             width += 1
         for field in range(width):
             cell, length = text.bytes + ends[field] + 1, ends[field + 1] - ends[field] - 1
             if (
                 (cell[0] == text.quote or cell[0] == c' ' and cell[1] == text.quote)
-                and memchr(cell, text.sep, length)
-                and (memchr(cell, c'\n', length) or memchr(cell, c'\r', length))
+                and may_hold_row(text, cell, length, width)
                 and holds_rows(text, ends, width, field)
             ):
                 return ends[field] + 1
@@ -329,7 +346,7 @@ def split(
         raise ValueError("the indexes are too short")
     cdef Splitter text = Splitter(
         <uint8_t*>cnp.PyArray_DATA(buffer), stop, dialect.sep, dialect.quote,
-        <uint32_t*>cnp.PyArray_DATA(ends), <uint32_t*>cnp.PyArray_DATA(breaks), 0, 0, -1,
+        <uint32_t*>cnp.PyArray_DATA(ends), <uint32_t*>cnp.PyArray_DATA(breaks), 0, 0, -1, 0,
         comment, len(comment), dialect.skips_comments,
     )
     if text.bytes[start] not in b"\r\n":
@@ -338,10 +355,11 @@ def split(
     cdef Py_ssize_t n_rows, ragged, stray = -1
     with nogil:
         index_text(&text, start)
-        doubts_quotes &= text.n_newlines > 0  # so far, it counts those inside quotes
+        # So far, only the newlines inside quotes are counted.
+        doubts_quotes &= text.n_newlines > 0 and text.most_quoted >= least
         ragged = find_rows(&text, least, named, most, row_data, &n_rows)
         if doubts_quotes:
-            stray = find_stray_quotes(&text, row_data, n_rows)
+            stray = find_stray_quotes(&text, row_data, n_rows, least)
     return text.n_breaks, n_rows, text.n_newlines, ragged, text.runaway, stray
 
 
@@ -354,7 +372,9 @@ cdef bint ends_word(const uint8_t* text, const uint8_t* ending, Py_ssize_t lengt
     for i in range(length):
         if text[i] | 0x20 != ending[i] | 0x20:
             return False
-    return text[length] < 0x80 and not c'a' <= text[length] | 0x20 <= c'z'
+    if text[length] >= 0x80:  # in UTF-8, these bytes start spaces and punctuation
+        return text[length] in (0xC2, 0xE2, 0xE3, 0xEF)
+    return not c'a' <= text[length] | 0x20 <= c'z'
 
 
 def find_endings(cnp.ndarray buffer, Py_ssize_t start, Py_ssize_t stop, list endings):

@@ -1,6 +1,6 @@
 """Fuzzes the CSV reader and writer under AddressSanitizer and UBSan, on every kernel.
 
-    python tests/fuzz_csv.py [--seconds 60] [--seed 0] [--kernels avx2,baseline]
+    python tests/sources/csv/fuzz_csv.py [--seconds 60] [--seed 0] [--kernels avx2,baseline]
 
 Needs Linux and GCC. Damaged files must give a table or a GramfitError, the same table however the
 text is cut, and numbers that the careful path agrees with. A failing input is left in build/fuzz.

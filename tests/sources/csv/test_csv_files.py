@@ -71,6 +71,24 @@ def test_archives(packer, saved):
         read(gramfit.csv(saved(packed[:-30] + bytes(30))))
 
 
+@pytest.mark.parametrize("packer", [gzip, bz2, lzma])
+def test_every_stream_of_an_archive_is_read_or_it_is_an_error(packer, saved):
+    first, second = packer.compress(TEXT[:2000]), packer.compress(TEXT[2000:])
+    for padding in b"", bytes(4), bytes(200_000):
+        assert read(gramfit.csv(saved(first + padding + second + padding))) == TABLE
+    assert read(gramfit.csv(Pipe(first + bytes(8) + packer.compress(b"") + second))) == TABLE
+    flipped = [second[:at] + bytes([second[at] ^ 85]) + second[at + 1 :] for at in (0, 2, 40, -6)]
+    for damaged in *flipped, second[:1], second[:-1], b"4,5\n" * 9:
+        with pytest.raises(GramfitError, match=r"line \d+: the archive is (damaged|cut short)"):
+            read(gramfit.csv(saved(first + damaged)))
+
+
+@pytest.mark.parametrize("packer", [gzip, bz2, lzma])
+def test_streams_that_unpack_to_many_megabytes(packer):
+    stream = packer.compress(b"1,2\n3,5\n" * 300_000)
+    assert gramfit.fit(io.BytesIO(packer.compress(b"x,y\n") + 2 * stream), "y").n == 1_200_000
+
+
 def test_standard_input_is_read_once(monkeypatch):
     monkeypatch.setattr(sys, "stdin", Pipe(TEXT))
     with tiny_buffers():

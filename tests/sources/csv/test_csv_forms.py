@@ -68,6 +68,22 @@ NOTED = {
         "All of",
     ),
     "comments": (f"# made by a, b\n# on 3,4\nx,y\n{ROWS}", "2 lines above"),
+    "units": (f"x,y\nm/s,°C\n{ROWS}", "m/s,°C"),
+    "some units": ("t,x,y\n,,%\na,1,1.5\nb,2,-2\nc,4,1234.5\n", "%"),
+    "numbered columns": (f"x,y\n(1),(2)\n{ROWS}", "(1),(2)"),
+    "tickers": (
+        "Price,x,y\nTicker,7203.T,7203.T\nDate,,\n"
+        + "".join(f"2024-01-0{row}" for row in ("1,1,1.5\n", "2,2,-2\n", "3,4,1234.5\n")),
+        "2 lines above",
+    ),
+    "stacked names": (
+        "Market,,Real\n,Index,\nt,x,y\na,1,1.5\nb,2,-2\nc,4,1234.5\n",
+        "2 lines above",
+    ),
+    "US dollars": ('x,y\n1,US$1.50\n2,-US$2.00\n4,"US$1,234.50"\n', "without its US$"),
+    "reais": ("x;y\n1;R$ 1,50\n2;R$ -2,00\n4;R$ 1.234,50\n", "without its R$"),
+    "francs": ("x;y\n1;CHF 1.50\n2;CHF -2\n4;CHF 1'234.50\n", "without its CHF"),
+    "złoty": ("x;y\n1;1,50 zł\n2;-2 zł\n4;1 234,50 zł\n", "without its zł"),
     "comment under the header": (f"x,y\n# in metres\n{ROWS}", "in metres"),
     "source": (f"x,y\n{ROWS}\nInternational Monetary Fund 2016", "Fund"),
     "source with a year": (f"x,y\n{ROWS}Source: IMF, April, 2016\n", "IMF"),
@@ -86,7 +102,7 @@ REFUSED = {
     "late text": (f"x,y\n{MANY}5,#DIV/0!\n{MANY}", r"line 202: '#DIV/0!' in column 'y'.*na="),
     "text in the last row": (f"x,y\n{MANY}#DIV/0!,#DIV/0!\n", "line 202: '#DIV/0!'"),
     "text in the first row": (f"x,y\nabout 12,3\n{MANY}", "line 2: 'about 12' in column 'x'"),
-    "units row": (f"x,y\nm,kg\n{MANY}", "line 2: 'm' in column 'x'"),
+    "a garbled first row": ("x\nabout 12\n1\n2\n", "line 2: 'about 12'"),
     "dashes": ("x,y\n1,-\n2,-\n3,-\n4,5\n", "line 2: '-' in column 'y'"),
     "a lone unit": (f"x,y\n{MANY}5,6%\n{MANY}", "line 202: '6%'.*plain numbers"),
     "a missing unit": ("x,y\n1,5%\n2,6%\n3,0.07\n", "line 4: '0.07'.*have %"),
@@ -104,11 +120,7 @@ REFUSED = {
     "contradicted mark": ("x;y\n1;1,5\n2;2,5\n3;3.5\n", r"line 4: '3.5'.*decimal="),
     "bad groups": ('x,y\n1,2.5\n2,"1,23.5"\n3,4.5\n', "line 3: '1,23.5'"),
     "numbered header": ("0,1,2\n5,6,7\n8,9,9\n", r"line 1: '0,1,2'.*header=True"),
-    "years": ("Country,2019,2020\na,5,6\nb,7,8\n", r"line 1: .*header=True"),
-    "years under details": (
-        '"Source","WDI",\n\n"Updated","2024-06-28",\n\n"Name","Code","1960","1961",\n"a","A","1.5","2",\n',
-        r"line 5: .*header=True",
-    ),
+    "years over years": ("Kim,2019,2020\nLee,2011,2018\n", r"line 1: .*header=True"),
     "two tables": ("t,y\na,5\n\nt,y\nb,3\nc,4\n", "line 4: 'y' in column 'y'"),
     "empty": ("", "is empty"),
     "blank": ("\ufeff\n \n", "is empty"),
@@ -116,18 +128,26 @@ REFUSED = {
     "comments alone": ("# x y\n# none\n", "comments and no rows"),
     "xlsx": (b"PK\x03\x04\x14\0", "spreadsheet"),
     "xls": (b"\xd0\xcf\x11\xe0\xa1\xb1", "spreadsheet"),
+    "Stata": (b"<stata_dta><header><release>118", "a Stata file"),
+    "old Stata": (b"\x72\x02\x01\0\x03\0", "a Stata file"),
+    "SPSS": (b"$FL2@(#) IBM SPSS\0\0", "an SPSS file"),
+    "SAS": (bytes(12) + b"\xc2\xea\x81\x60\xb3", "a SAS file"),
+    "SAS transport": (b"HEADER RECORD*******LIBRARY HEADER RECORD", "a SAS file"),
     "binary": (b"\x89PNG\r\n\x1a\n\0\0", "binary file"),
     "UTF-16": ("x,y\n1,2\n".encode("utf-16"), 'encoding="utf-16"'),
     "undecodable name": ("x,°C\n1,2\n".encode("latin-1"), "encoding="),
     "labelled totals": ("t,x,y\na,1,2\nb,3,4\n합계,4,6\n", r"line 4: '합계,4,6'.*totals=\"drop\""),
-    "totals first": ("t,x,y\nTotal,4,6\na,1,2\nb,3,4\n", "line 2: 'Total,4,6' is the total"),
+    "totals first": ("t,x,y\nTotal,4,6\na,1,2\nb,3,4\n", "line 2: 'Total,4,6' is labelled"),
     "bare totals": (f"x,y\n{MANY}20100,401\n", "line 202: '20100,401' is the total"),
     "bare totals first": (f"x,y\n20100,401\n{MANY}", "line 2: '20100,401' is the total"),
-    "means": ("t,x,y\na,1,2\nb,3,4\nAverage,2,3\n", "line 4: 'Average,2,3' sums up.*footer="),
-    "totals over means": ("t,x\na,1\nb,3\nTotal,4\nMean,2\nn,2\n", "line 4: 'Total,4' sums up"),
-    "totals at both ends": ("t,x\nTotal,4\na,1\nb,3\nTotal,4\n", "line 5: 'Total,4' sums up"),
+    "means": ("t,x,y\na,1,2\nb,3,4\nAverage,2,3\n", "line 4: 'Average,2,3' is labelled"),
+    "totals over means": (
+        "t,x\na,1\nb,3\nTotal,4\nMean,2\nn,2\n",
+        "line 4: 'Total,4' is labelled.*line 6: 'n,2'",
+    ),
+    "totals at both ends": ("t,x\nTotal,4\na,1\nb,3\nTotal,4\n", "line 2: 'Total,4' .*line 5"),
     "joined files": (f"x,y\n{MANY}x,y\n{MANY}", "line 202: 'x' in column 'x' repeats the header"),
-    "totals in Dutch": ("t,x\na,1\nb,3\nTotaal,4\n", "line 4: 'Totaal,4' is the total"),
+    "totals in Dutch": ("t,x\na,1\nb,3\nTotaal,4\n", "line 4: 'Totaal,4' is labelled"),
     "last row typed with a space": ("x,y\n1,2\n3,4\n\n5 6\n", "line 5: 1 field"),
     "last row with semicolons": ("t,x,y\na,1,2\nb,3,4\nCharlie;5;6\n", "line 4: 1 field"),
     "last row with a point": ("x,y\n1,2\n3,4\n5.5.6\n", "line 4: 1 field"),
@@ -139,7 +159,7 @@ REFUSED = {
     "double spacing": ("t,x\r\r\na,1\r\r\nb,no\r\r\nc,5\r\r\nd,5\r\r\n", "'no' in column 'x'"),
     "bare thousands": ("price,area\n1,200,30\n2,500,60\n4,800,90\n", "line 2: 3 fields"),
     "fractions are no row names": ("x y\n1.5 2 7\n4.2 5 1\n", "line 2: 3 fields"),
-    "label in a numeric column": (f"x,y\n{MANY}Total,401\n", "line 202: 'Total'.*totals="),
+    "label in a numeric column": (f"x,y\n{MANY}Total,401\n", "line 202: 'Total,401'.*totals="),
 }
 
 
@@ -171,6 +191,18 @@ def test_refused_with_the_cause(text, message):
         ("x;y\n1;1.234\n", {"decimal": ","}, {"x": [1], "y": [1234]}),
         ("x;y\n1;1.234\n", {"decimal": "."}, {"x": [1], "y": [1.234]}),
         ("x\ty\n1\t1,234\n2\t1.234\n", {"decimal": "."}, {"x": [1, 2], "y": [1234, 1.234]}),
+        ("x\n $(2.50)\n($3)\n $-   \n$ (4)\n$5\n", {}, {"x": [-2.5, -3, 0, -4, 5]}),
+        ("x;y\n(2,50 €);(7)\n- €;8\n", {}, {"x": [-2.5, 0], "y": [-7, 8]}),
+        ("a,b,c,x\n(1),RM1,A1,1\n(2),RM2,A2,2\n", {}, {"x": [1, 2]}),
+        ('x,t\n1,"Flat 2\n12 High St, York"\n2,b\n', {}, {"x": [1, 2]}),
+        ("t,x\n#N/A,1\nb,2\n#REF!,3\nc,4\n", {}, {"x": [1, 2, 3, 4]}),
+        (
+            "// a\nx,y\n//0,0\n1,2\n // b\n3,4\n//5,6\n",
+            {"comment": "//"},
+            {"x": [1, 3], "y": [2, 4]},
+        ),
+        ("# x y\n1 2\n# 8 9\n3 4\n", {"comment": "#"}, {"x": [1, 3], "y": [2, 4]}),
+        ('x,y\n1,2\n3,4\nno,"rows\n', {"rows": 2}, {"x": [1, 3], "y": [2, 4]}),
         ("x\n1,5\n2\n", {}, {"x": [1.5, 2]}),
         ("floor area\n50\n60\n", {}, {"floor area": [50, 60]}),
         ("x:y\n1:2\n", {"sep": ":"}, {"x": [1], "y": [2]}),
@@ -203,7 +235,7 @@ def test_options_and_other_tables(text, options, expected):
     [
         *({"sep": sep} for sep in ("", "ab", "1", "\n", "é", 3)),
         *({"header": 0}, {"decimal": ";"}, {"skip": -1}, {"totals": "yes"}, {"quote": "x"}),
-        {"na": "-9,-8"},
+        *({"na": "-9,-8"}, {"rows": 0}, {"comment": 1}),
         *({"encoding": "hex"}, {"encoding": "klingon"}, {"date_format": "dd/mm"}, {"text": "z"}),
     ],
 )
@@ -246,8 +278,9 @@ def test_a_column_that_starts_late_is_found():
     assert [field.kind for field in source.fields[2:]] == ["number", "text", "empty"]
 
 
-@pytest.mark.parametrize("row", ["Total,401\n", "20100,401\n"])
-@pytest.mark.parametrize("is_first", [True, False])
+@pytest.mark.parametrize(
+    ("row", "is_first"), [("Total,401\n", True), ("Total,401\n", False), ("20100,401\n", False)]
+)
 def test_totals_are_dropped_on_request(row, is_first):
     text = f"x,y\n{row}{MANY}" if is_first else f"x,y\n{MANY}{row}Source: us\n"
     expected = read(opened(f"x,y\n{MANY}"))
@@ -258,21 +291,42 @@ def test_totals_are_dropped_on_request(row, is_first):
     assert any("row of totals" in note for note in source.notes)
 
 
-def test_dropping_one_row_of_totals_hides_no_other_summary():
-    rows = "t,x\nTotal SA,1\nb,3\n"
-    assert read(opened(f"{rows}Total,4\n", totals="drop")) == {"x": [1, 3]}
-    with pytest.raises(GramfitError, match="line 4: 'Mean,2'"):
-        read(opened(f"{rows}Mean,2\nTotal,4\n", totals="drop"))
-    assert read(opened(f"{rows}Mean,2\nTotal,4\n", footer=2)) == {"x": [1, 3]}
+def test_a_first_row_of_totals_without_a_label():
+    text = f"x,y\n20100,401\n{MANY}"
+    assert read(opened(text, totals="drop")) == read(opened(f"x,y\n{MANY}"))
+    with tiny_buffers(), pytest.raises(GramfitError, match=r"line 2: .*label it as such"):
+        read(opened(text, totals="drop"))
+
+
+def test_subtotals_are_dropped_all_through_a_long_file():
+    plain = "".join(f"shop,{i},{i * i % 7}\n" for i in range(90))
+    text = "t,x,y\n" + "".join(f"{plain}{region} Total,9,9\n" for region in "ABC") + plain
+    for threads in 1, 3:
+        with tiny_buffers(piece=256):
+            source = opened(text, totals="drop")
+            assert read(source, threads=threads) == read(opened("t,x,y\n" + 4 * plain))
+        assert source.notes == ["left out 3 rows of totals, the first on line 92: 'A Total,9,9'"]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "average,a,1\npoor,b,2\naverage,c,3\n",
+        "a,Total,1\nb,Total,2\nc,Total,3\n",
+        "a,b,1\nSummer,consumer,2\nMax,totally,3\n",
+        "Heat,crime,1\nTotal Recall,action,2\n" + "Up,family,3\n" * 5,
+        'a,"Population, total",1\nb,GDP,2\n' * 2,
+    ],
+)
+def test_labels_that_do_not_sum_up(rows):
+    assert len(read(opened(f"t,u,x\n{rows}"))["x"]) == rows.count("\n")
 
 
 def test_what_is_not_a_row_of_totals():
-    assert read(opened("t,year,x\ngood,2020,9\npoor,2021,1\naverage,2022,6"))["x"] == [9, 1, 6]
     assert read(opened(f"x,y\n{MANY}20100,401\n", totals="keep"))["x"][-1] == 20100
     assert len(read(opened(f"x,y\n{MANY}", totals="drop"))["x"]) == 200
     assert read(opened("x,y\n1,2\n2,4\n3,6\n"))["y"] == [2, 4, 6]
     assert len(read(opened("x,y\n" + "0,0\n" * 20))["y"]) == 20
-    assert read(opened("firm,x\nBP,1\nShell,2\nTotal,7\n"))["x"] == [1, 2, 7]
 
 
 def test_names_are_trimmed_and_matched():

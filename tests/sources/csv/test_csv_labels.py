@@ -80,10 +80,10 @@ def test_merged_keys_give_one_error_for_any_thread_count_and_across_files(tmp_pa
     (first := tmp_path / "a.csv").write_text(keyed(7, 8))
     (second := tmp_path / "b.csv").write_text(keyed("007", 9))
     for threads in 1, 2, 7:
-        with tiny_buffers(), pytest.raises(GramfitError, match="both '003' and '03'"):
+        with tiny_buffers(), pytest.raises(GramfitError, match="has '003', '03' and '3'"):
             read(opened(late.read_text()), [], ["k"], threads)
     for files in [first, second], [gramfit.csv(first), gramfit.csv(second)]:
-        with pytest.raises(GramfitError, match="both '007' and '7'"):
+        with pytest.raises(GramfitError, match="has '007' and '7'"):
             gramfit.fit(files, "y ~ C(k)")
 
 

@@ -134,7 +134,7 @@ def test_no_text_is_split_more_than_twice_when_every_guess_is_wrong(monkeypatch)
 
     with tiny_buffers(piece=8192, head=8192):
         source = opened(text)
-        source.layouts[0] = source.layouts[0]._replace(row_bytes=1)
+        source.layouts[0].row_bytes = 1
         monkeypatch.setattr(Records, "split", counted)
         assert read(source) == {"x": [1] * 200}
     assert 1.5 * len(text) < sum(lengths) < 2.3 * len(text)

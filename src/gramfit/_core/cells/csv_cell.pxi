@@ -19,7 +19,7 @@ Kč Ft lei TL Rs Rs. Rp Rp. RM Fr. S/ S/. руб руб. грн лв лв.""".sp
 UNITS = ("", *SIGNS, *CODES)
 cdef int n_units = len(UNITS), first_code = 1 + len(SIGNS)
 cdef list unit_bytes = [unit.encode() for unit in UNITS]
-cdef const char* units[MAX_UNITS]
+cdef const uint8_t* units[MAX_UNITS]
 # Units with the same first byte form a chain, from the longest to the shortest, that ends in 0.
 cdef uint8_t first_unit[256]
 cdef uint8_t next_unit[MAX_UNITS]
@@ -90,7 +90,14 @@ cdef inline int take_sign(Span* cell) noexcept nogil:
 cdef int take_unit(Span* cell) noexcept nogil:
     """Step over a per cent or currency sign, and return its place in UNITS."""
     cdef int unit = first_unit[cell.start[0]] if cell.start < cell.stop else 0
-    while unit and not take(cell, units[unit]):
+    cdef Py_ssize_t i
+    while unit:
+        i = 1
+        while units[unit][i] and cell.start + i < cell.stop and cell.start[i] == units[unit][i]:
+            i += 1
+        if not units[unit][i]:
+            cell.start += i
+            break
         unit = next_unit[unit]
     return unit
 
@@ -224,9 +231,10 @@ cdef int read_number(Span cell, uint8_t decimal, double* value) noexcept nogil:
         return 0
     if cell.start < cell.stop and not is_digit(cell.start[0]):
         is_loss = take(&cell, b"(")
-        skip_spaces(&cell)
+        if sign or is_loss:
+            skip_spaces(&cell)
         unit = take_unit(&cell)
-        if unit:
+        if unit and cell.start < cell.stop and not is_digit(cell.start[0]):
             skip_spaces(&cell)
             is_loss = is_loss or take(&cell, b"(")
             sign = sign or take_sign(&cell)

@@ -1,24 +1,19 @@
 """What each column holds, and which decimal mark the file uses, judged from its first cells."""
 
-from __future__ import annotations
-
 import re
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gramfit._core.csv_numbers import ISO_DATE, PATTERNED_DATE
 from gramfit.sources.csv.lines import NUMBERS
 from gramfit.sources.csv.records import Records
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
 CELLS_EXAMINED = 100
 TEXTS_EXAMINED = 20
 
-MISSING = "NA N/A n/a na <NA> NaN nan null NULL Null None #N/A ? .".split()  # noqa: SIM905
 POINT, COMMA, UNDECIDED = ord("."), ord(","), 0
 
 _IS_NUMBER = np.isin(np.arange(256), list(NUMBERS.encode()))

@@ -1,6 +1,5 @@
 """A file, pipe or archive as chunks of UTF-8 text."""
 
-import importlib
 import io
 import itertools
 import os
@@ -11,16 +10,14 @@ from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from gramfit.errors import GramfitError
+from gramfit.sources.csv.formats import Unpacked, packing_of, refuse_other_formats
+from gramfit.sources.csv.records import MAX_RECORD_BYTES, TOO_LONG
 
 # Chunks are cut at multiples of this, so a file and a pipe of the same text give the same bits.
 PIECE_BYTES = 1 << 20
 # The last chunk is at least this long, so that it holds all of a footer and the last row.
 LAST_CHUNK_BYTES = 1 << 16
-
-MAGIC_BYTES = 10
 
 
 class Chunk(NamedTuple):
@@ -64,7 +61,7 @@ class Input:
                 if self.rereadable and status.st_size:
                     self.size = status.st_size
                     with open(self.path, "rb") as file:
-                        self.is_plain = encoding == "utf-8" and not _packing(file.read(MAGIC_BYTES))
+                        self.is_plain = encoding == "utf-8" and not packing_of(file.read(16))
         # What can be read only once is opened once, and its head kept for the scan.
         self._unread = None if self.rereadable else self._pieces()
         self._kept: list[tuple[bytes, int]] = []
@@ -73,12 +70,15 @@ class Input:
         """The first `size` bytes of the text."""
         if self.is_plain:
             with self._failures_explained(), open(str(self.path), "rb") as file:
-                return file.read(size)
-        kept = [] if self.rereadable else self._kept
-        pieces = self._unread or self._pieces()
-        while sum(len(text) for text, _ in kept) < size and (piece := next(pieces, None)):
-            kept.append(piece)
-        return b"".join(text for text, _ in kept)[:size]
+                text = file.read(size)
+        else:
+            kept = [] if self.rereadable else self._kept
+            pieces = self._unread or self._pieces()
+            while sum(len(text) for text, _ in kept) < size and (piece := next(pieces, None)):
+                kept.append(piece)
+            text = b"".join(text for text, _ in kept)[:size]
+        refuse_other_formats(self.name, text)
+        return text
 
     @contextmanager
     def chunks(self, start: int, n_pieces: int) -> Iterator[Iterator[Chunk]]:
@@ -98,6 +98,10 @@ class Input:
         with closing(pieces):
             yield _joined(itertools.chain(kept, pieces), start, n_pieces)
 
+    def check_length(self, n_bytes: int, line: int) -> None:
+        if n_bytes > MAX_RECORD_BYTES:
+            raise GramfitError(f"{self.name}, line {line}: {TOO_LONG}")
+
     def changed(self) -> GramfitError:
         return GramfitError(f"{self.name} changed or shrank while it was being read")
 
@@ -115,10 +119,8 @@ class Input:
 
     def _read_up_to(self, descriptor: int, stop: int, view: memoryview) -> None:
         while view:
-            try:
+            with self._failures_explained():
                 count = os.preadv(descriptor, [view], stop - len(view))
-            except OSError as error:
-                raise self._unreadable(error) from error
             if not count:
                 raise self.changed()
             view = view[count:]
@@ -131,11 +133,7 @@ class Input:
                 file.seek(self.position)
             stream, stored = file, None
             if not isinstance(file.read(0), str):
-                stream = stored = _Stored(file)
-                if packing := _packing(stored.magic):
-                    archive = stack.enter_context(importlib.import_module(packing).open(stored))
-                    stream = _Unpacked(archive, self.name)
-                stream = io.BufferedReader(stream)
+                stream = io.BufferedReader(stored := Unpacked(file, self.name))
                 if self.encoding != "utf-8":
                     stream = io.TextIOWrapper(stream, self.encoding, "surrogateescape", newline="")
             n_bytes = 0
@@ -152,67 +150,11 @@ class Input:
         except GramfitError:
             raise
         except UnicodeError as error:
-            raise GramfitError(
-                f"{self.name} cannot be decoded ({error}); name its encoding with "
-                "encoding= (--encoding)"
-            ) from error
-        except Exception as error:  # each kind of archive has an exception of its own
-            raise self._unreadable(error) from error
-
-    def _unreadable(self, error: Exception) -> GramfitError:
-        return GramfitError(f"cannot read {self.name}: {getattr(error, 'strerror', 0) or error}")
-
-
-def _packing(magic: bytes) -> str | None:
-    """The module that unpacks a file which starts with these bytes."""
-    if magic.startswith(b"BZh") and magic[4:] in (b"1AY&SY", b"\x17rE8P\x90"):
-        return "bz2"
-    if magic.startswith(b"\x1f\x8b"):
-        return "isal.igzip"  # the interface of gzip, at over twice the speed
-    return "lzma" if magic.startswith(b"\xfd7zXZ\0") else None
-
-
-class _Stored(io.RawIOBase):
-    """Shows a file's first bytes without seeking, counts what is read, and never closes it."""
-
-    def __init__(self, file: Any) -> None:
-        # A buffered `read` loops in C until it has enough, and misses a Ctrl-C between two turns.
-        self.fetch = file.read1 if isinstance(file, io.BufferedReader) else file.read
-        self.count, self.magic = 0, b""
-        while len(self.magic) < MAGIC_BYTES and (more := self.fetch(MAGIC_BYTES - len(self.magic))):
-            self.magic += more
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, view: Any) -> int:
-        data = self.magic[self.count : self.count + len(view)] or self.fetch(len(view))
-        view[: len(data)] = data
-        self.count += len(data)
-        return len(data)
-
-
-class _Unpacked(io.RawIOBase):
-    """Counts an archive's lines, to say where one that is cut short breaks off."""
-
-    def __init__(self, archive: Any, name: str) -> None:
-        self.archive, self.name, self.line, self.count = archive, name, 1, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, view: Any) -> int:
-        try:
-            # A read that meets the break gives nothing back, so each is a small share of the text.
-            data = self.archive.read1(min(len(view), 64 + self.count // 64))
-        except EOFError as error:
-            raise GramfitError(
-                f"{self.name}, line {self.line}: the archive is cut short (truncated) about here"
-            ) from error
-        view[: len(data)] = data
-        self.count += len(data)
-        self.line += int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
-        return len(data)
+            advice = "name its encoding with encoding= (--encoding)"
+            raise GramfitError(f"{self.name} cannot be decoded ({error}); {advice}") from error
+        except Exception as error:  # a file object may raise anything
+            cause = getattr(error, "strerror", None) or error
+            raise GramfitError(f"cannot read {self.name}: {cause}") from error
 
 
 def _joined(pieces: Iterator[tuple[bytes, int]], start: int, n_pieces: int) -> Iterator[Chunk]:

@@ -7,8 +7,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from gramfit.errors import GramfitError
-from gramfit.sources.csv.columns import MISSING, CsvColumn
-from gramfit.sources.csv.options import CsvOptions, option
+from gramfit.sources.csv.columns import CsvColumn
+from gramfit.sources.csv.options import MISSING, CsvOptions, option
 from gramfit.sources.csv.records import excerpt
 from gramfit.sources.levels import Levels
 
@@ -19,12 +19,12 @@ _SPELLINGS: WeakKeyDictionary[Levels, dict[float, str]] = WeakKeyDictionary()
 class Labels:
     """One column that is read as labels, through all the files of a scan."""
 
-    def __init__(self, name: str, levels: Levels, options: CsvOptions, met: set[str]) -> None:
+    def __init__(self, name: str, levels: Levels, options: CsvOptions) -> None:
         self.name, self.levels, self.kept = name, levels, options.not_na
         # A marker that a fitted model has as a level is that level.
         self.markers = set(MISSING).difference(["None"], options.na, options.not_na, levels.values)
         self.missing = {"", *options.na, *self.markers}
-        self.markers_met = met
+        self.markers_met: set[str] = set()
         self.spellings = _SPELLINGS.setdefault(levels, {})
         self.merged: dict[float, set[str]] = {}
 
@@ -44,18 +44,22 @@ class Labels:
             value = int(whole[1])  # a long identifier keeps all its digits
         if not column.is_declared and (first := self.spellings.setdefault(value, text)) != text:
             self.merged.setdefault(value, {first}).add(text)
-        return bool(value) if column.is_boolean and value in (0, 1) else value
+        if column.is_boolean and value in (0, 1):
+            return bool(value)
+        return value if value % 1 else int(value)  # `Levels` numbers an int soonest
 
-    def refuse_merged(self) -> None:
-        """Called once all rows are read, so that the pair does not depend on the threads' order."""
-        for value in sorted(self.merged):
-            forms = {_form(text): text for text in sorted(self.merged[value], reverse=True)}
+
+def refuse_merged(columns: list[tuple[int, Labels]]) -> None:
+    """Called once all rows are read, so that the error does not depend on the threads' order."""
+    for _, column in columns:
+        for value in sorted(column.merged):
+            forms = {_form(text): text for text in sorted(column.merged[value], reverse=True)}
             if len(forms) > 1:
-                one, other, *_ = map(excerpt, sorted(forms.values()))
+                *some, last = map(excerpt, sorted(forms.values())[:4])
                 raise GramfitError(
-                    f"column {excerpt(self.name)} has both {one} and {other}, which as numbers are "
-                    f"one key; pass {option('text', self.name)} to keep them apart, or "
-                    f"{option('numeric', self.name)} to merge them"
+                    f"column {excerpt(column.name)} has {', '.join(some)} and {last}, which as "
+                    f"numbers are one key; pass {option('text', column.name)} to keep them apart, "
+                    f"or {option('numeric', column.name)} to merge them"
                 )
 
 

@@ -3,144 +3,133 @@
 The rules look at the kinds of the cells, one letter each, as `_core.csv_numbers.classify` gives.
 """
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import compress, islice, pairwise
-from typing import Any, NamedTuple
+from functools import cached_property
+from itertools import compress, pairwise
 
 import numpy as np
 
-from gramfit.sources.csv.records import NO_SEPARATOR, Dialect, Records, excerpt
+from gramfit.errors import GramfitError
+from gramfit.sources.csv.records import NO_SEPARATOR, Records, excerpt
 
 NUMBERS = "wpceb"
 VALUES = NUMBERS + "d"
-SEPARATORS = b",\t;| "  # in order of preference
 LINES_EXAMINED = 128
 DETAIL_LINES = 30
+MAX_SUBHEADINGS = 5
 
 _HAS_VALUE = re.compile(f"[{VALUES}]").search
 _IS_VALUE = np.isin(np.arange(256), list(VALUES.encode()))
 # Not a spreadsheet's #N/A or #DIV/0!, nor a column called "#" or "# of rooms".
 _COMMENT = re.compile(rb'[ \t]*"?#(?![A-Z][A-Z/0]+[!?]|N/A|"?[,;|\t]| of )')
-_IS_NO_NAME = re.compile(r"[-–—*]+|#[A-Z/0]+[!?]").fullmatch  # these stand in for numbers
-_TOTALS = (
-    r"(?i)\W*((grand |sub)?total[est]?\b.*|.*\btotals?|sum( of .*)?|all|overall"
-    r"|summe|gesamt|insgesamt|somme|summ?a|totaal|итого|всего"
-    r"|(합|총|소|누)? *계|총 *합 *계?|전 *체|전 *국|合 *[計计]|[総總总] *[計计]|計)\W*"
-)
+_NAME = r"(?s)(?![-–—*]+$|#[A-Z/0]+[!?]$).+"  # dashes and spreadsheet errors stand in for numbers
+_UNIT = r"(?s)(?!#[A-Z]|.*\s[\d.,]+$).*([^\W\d]|[%°$€£]).*"  # not "<5" or "about 12"
 
 
-class Line(NamedTuple):
+class Line:
     """A line that is not blank."""
 
-    first: int  # the place in `Records.ends` of the line break before it
-    kinds: str
-    has_value: bool
-    is_comment: bool
-    follows_gap: bool
+    def __init__(self, records: Records, first: int, start: int, kinds: str, gap: bool) -> None:
+        self.records, self.start, self.follows_gap = records, start, gap
+        self.first = first  # the place in `Records.ends` of the line break before it
+        self.is_comment = kinds[0] == "t" and _COMMENT.match(records.view, start) is not None
+        mark = records.dialect.comment
+        if records.dialect.skips_comments and records.written(first).lstrip(b" ").startswith(mark):
+            self.is_comment, kinds = True, re.sub("[^_]", "t", kinds)
+        self.kinds, self.has_value = kinds, _HAS_VALUE(kinds) is not None
+        self.width, self.n_filled = len(kinds), len(kinds) - kinds.count("_")
+        self.reach = len(kinds.rstrip("_"))  # the width without blank cells at the end
+        self.is_pair = kinds[0] == "t" and self.n_filled <= 2  # as a detail such as "Rows,120" is
 
     @property
-    def width(self) -> int:
-        return len(self.kinds)
+    def number(self) -> int:
+        return self.records.line_number(self.start)
 
     @property
-    def reach(self) -> int:
-        """The width without blank cells at the end."""
-        return len(self.kinds.rstrip("_"))
+    def text(self) -> str:
+        stop = int(self.records.ends[self.first + self.reach])
+        return self.records.text(self.start, stop).decode(errors="replace").strip()
 
-    @property
-    def n_filled(self) -> int:
-        return self.width - self.kinds.count("_")
+    def cell(self, column: int) -> str:
+        return self.records.cell(self.first + column)
 
-    def texts(self, records: Records) -> list[str]:
-        """The cells that hold no value."""
-        return [records.cell(self.first + c) for c, kind in enumerate(self.kinds) if kind == "t"]
+    def error(self, problem: str) -> GramfitError:
+        return self.records.error(self.start, f"{excerpt(self.text)} {problem}")
 
-    def text(self, records: Records) -> str:
-        start, stop = records.position(self.first), records.ends[self.first + self.reach]
-        return records.text(start, int(stop)).decode(errors="replace").strip()
+    def is_mistyped_row(self, among_rows: bool) -> bool:
+        """Whether it is mostly numbers, as a row typed with another separator is."""
+        words = re.findall(r'[^\s,;|"]+', self.text)
+        if self.is_comment or (len(words) == 1 and not among_rows):  # such as a year, as a title
+            return False
+        n_numbers = sum(bool(re.fullmatch(r"[-+]?[\d.]*\d\w{0,2}", word)) for word in words)
+        return 2 * n_numbers + among_rows > len(words) > 0
 
 
-def lines_of(records: Records, first_line: int = 0) -> Iterator[Line]:
-    """The lines from `first_line` on that are not blank."""
-    follows_gap, text = False, records.buffer.data
-    is_spaced, count = records.dialect.sep == ord(" "), 2
-    while first_line < len(records.breaks) - 1:  # in growing batches, as often one is enough
-        breaks = records.breaks[first_line : first_line + count + 1]
-        first_line, count, offset = first_line + count, min(4 * count, 64), int(breaks[0])
-        found = records.classify(np.arange(offset, breaks[-1]))[0]
-        all_kinds = found.tobytes().decode().replace("a", "t")
+def lines_from(records: Records, first: int = 0) -> Iterator[Line]:
+    """The lines that are not blank, from the break at this place in `Records.ends` on."""
+    follows_gap, text, count = False, records.view, 4
+    # From far enough back to see a blank line between CRLFs.
+    at = max(int(np.searchsorted(records.breaks, np.uint32(first))) - 3, 0)
+    while at < len(records.breaks) - 1:  # in growing batches, as often one is enough
+        breaks = records.breaks[at : at + count + 1]
+        at, count, offset = at + count, min(4 * count, 64), int(breaks[0])
+        letters = records.classify(np.arange(offset, breaks[-1]))[0].tobytes().decode()
+        letters, is_spaced = letters.replace("a", "t"), records.dialect.sep == ord(" ")
         edges = zip(breaks.tolist(), records.ends[breaks].tolist(), strict=True)
-        for (first, before), (last, end) in pairwise(edges):
-            kinds = all_kinds[
-                first - offset : last - offset - (is_spaced and text[end - 1] in b" \t")
-            ]
+        for (left, before), (right, end) in pairwise(edges):
+            trailing = is_spaced and text[end - 1] in b" \t"
+            kinds = letters[left - offset : right - offset - trailing]
             if kinds.strip("_"):
-                is_comment = _COMMENT.match(text, before + 1, end + 1) is not None
-                if records.dialect.skips_comments:
-                    line = bytes(text[before + 1 : end]).lstrip(b" ")
-                    if line.startswith(records.dialect.comment):
-                        is_comment, kinds = True, re.sub("[^_]", "t", kinds)
-                yield Line(first, kinds, _HAS_VALUE(kinds) is not None, is_comment, follows_gap)
+                if left >= first:
+                    yield Line(records, left, before + 1, kinds, follows_gap)
                 follows_gap = False
             elif bytes(text[before : end + 1]) != b"\r\n":
                 follows_gap = True
 
 
-def line_at(records: Records, first: int | np.integer[Any]) -> Line:
-    """The line that follows the break at this place in `Records.ends`."""
-    return next(lines_of(records, int(np.searchsorted(records.breaks, first))))
-
-
-def is_totals_label(text: str) -> bool:
-    return len(text) < 100 and re.fullmatch(_TOTALS, text) is not None
-
-
-def is_mistyped_row(records: Records, line: Line, among_rows: bool) -> bool:
-    """Whether a line is mostly numbers, as a row typed with another separator is."""
-    words = re.findall(r'[^\s,;|"]+', line.text(records))
-    if line.is_comment or (len(words) == 1 and not among_rows):  # such as a year, as a title
-        return False
-    n_numbers = sum(bool(re.fullmatch(r"[-+]?[\d.]*\d\w{0,2}", word)) for word in words)
-    return 2 * n_numbers > len(words) or (among_rows and 2 * n_numbers == len(words) > 0)
-
-
-def skipped_note(records: Records, lines: list[Line], where: str) -> str:
+def skipped_note(lines: list[Line], where: str) -> str:
     count, more = (f"{len(lines)} lines", "...") if len(lines) > 1 else ("1 line", "")
-    return f"skipped {count} {where} the data: {excerpt(lines[0].text(records))}{more}"
+    return f"skipped {count} {where} the data: {excerpt(lines[0].text)}{more}"
 
 
 class FirstLines:
     """The first lines as one separator splits them."""
 
-    def __init__(self, text: bytes, dialect: Dialect) -> None:
-        self.records = Records().load(text, dialect)
+    def __init__(self, records: Records, max_rows: int | None) -> None:
+        self.records = records
         self.lines: list[Line] = []
-        n_examined = 0.0
-        for line in lines_of(self.records):
+        self.end = len(records.ends)  # the place in `ends` where a second table starts
+        n_examined, width, run = 0.0, 0, -np.inf  # a run of rows as wide as a header above them
+        for line in lines_from(records):
+            follows_text = bool(self.lines) and not self.lines[-1].has_value
+            is_other = line.has_value and line.width != width and not line.is_comment
+            is_names = line.follows_gap and not line.kinds.strip("t_") and line.n_filled > 1
+            if run >= 3 and (is_names or (is_other and follows_text)):
+                self.end = line.first
+                break
+            if is_other:
+                is_headed = follows_text and self.lines[-1].width == line.width
+                is_detail = line.is_pair and not max_rows
+                width, run = line.width, 0 if is_headed and not is_detail else -np.inf
             self.lines.append(line)
+            run += line.has_value
             # Text may be a long preamble, so more of it is read.
             n_examined += 0 if line.is_comment else 1 if line.has_value else 1 / 8
-            if n_examined >= LINES_EXAMINED:
+            if n_examined >= LINES_EXAMINED or (max_rows and run >= max_rows):
                 break
         # Double spacing, as from CR CR LF line ends, sets no row off from those above it.
         if len(self.lines) > 2 and all(line.follows_gap for line in self.lines[1:]):
-            self.lines = [line._replace(follows_gap=False) for line in self.lines]
+            for line in self.lines:
+                line.follows_gap = False
         self.width = self._usual_width()
         self.body = [line for line in self.lines if line.width == self.width]
         with_values = [line for line in self.body if line.has_value][-DETAIL_LINES:]
         self.reach = max((line.reach for line in with_values or self.body), default=0)
-        columns = map("".join, zip(*(line.kinds for line in with_values), strict=True))
-        self.numeric = [
-            column
-            for column, kinds in enumerate(columns)
-            if sum(map(kinds.count, VALUES)) >= max(kinds.count("t"), 1)
-        ]
-        self.top = self._after_details()  # the place in `lines` where the table may start
-        self.header = self._find_header() if self.numeric else self._first_full_line()
+        columns = enumerate(map("".join, zip(*(line.kinds for line in with_values), strict=True)))
+        self.numeric = [c for c, k in columns if sum(map(k.count, VALUES)) >= max(k.count("t"), 1)]
+        self.header = self._find_header()
 
     def _usual_width(self) -> int:
         """Lines that hold values vote; titles and the header only break ties."""
@@ -148,43 +137,28 @@ class FirstLines:
         widths = [line.width for line in lines]
         votes = Counter(compress(widths, [line.has_value for line in lines]))
         others = Counter(widths) - votes
-        if (
-            not any(line.has_value for line in lines[-DETAIL_LINES:])
-            and len(lines) > 4 * votes.total()
-        ):
+        ends_in_values = any(line.has_value for line in lines[-DETAIL_LINES:])
+        if not ends_in_values and len(lines) > 4 * votes.total():
             votes = others  # a table of text
         wide = [width for width in dict.fromkeys(widths) if width > 1]
         return max(wide, key=lambda width: (votes[width], others[width]), default=1)
 
-    def _after_details(self) -> int:
-        """Narrow lines, such as "Updated,2024-06-28", that a blank line sets off from the table."""
-        top = 0
-        for i, line in enumerate(self.lines[:DETAIL_LINES]):
-            top = i if line.follows_gap and line.reach >= self.reach else top
-            is_narrow = line.kinds[0] == "t" and line.reach < min(self.reach, 3)
-            if not (is_narrow or (line.is_comment and line.reach < self.reach)):
-                break
-        return top
-
+    @cached_property
     def merit(self) -> tuple[bool, bool, int, int]:
         """How well this separator explains the lines; the highest is taken."""
         records, sep = self.records, self.records.dialect.sep
         if self.width == 1 and sep != NO_SEPARATOR:
             return False, False, -1, 0
         is_named = bool(self.numeric) and self.header is not None and self.fits(self.header)
-        if sep == NO_SEPARATOR and self.header and re.search("[,;|\t]", self.header.text(records)):
+        if sep == NO_SEPARATOR and self.header and re.search("[,;|\t]", self.header.text):
             is_named = False
         kinds = np.frombuffer("".join(line.kinds for line in self.body).encode(), np.uint8)
         cells = np.add.outer([line.first for line in self.body], range(self.width)).astype(int)
         cells = cells.ravel()[_IS_VALUE[kinds]]
         value_bytes = int((records.ends[cells + 1] - records.ends[cells]).sum())
         if sep in (ord(" "), NO_SEPARATOR):  # either can make something of any file
-            return (
-                is_named,
-                False,
-                value_bytes,
-                -1 if sep == NO_SEPARATOR else -2 * (not value_bytes),
-            )
+            rank = -1 if sep == NO_SEPARATOR else -2 * (not value_bytes)
+            return is_named, False, value_bytes, rank
         return is_named, is_named, value_bytes, 2 * len(self.body) - len(self.lines) + 1
 
     def fits(self, line: Line) -> bool:
@@ -193,109 +167,67 @@ class FirstLines:
 
     def lacks_corner(self, line: Line) -> bool:
         """Whether this could be R's header, which has no name over the row names."""
-        is_quoted = self.records.buffer[self.records.position(line.first)] == ord('"')
+        is_quoted = self.records.buffer[line.start] == ord('"')
         return line.width == self.reach - 1 and (line.width > 1 or bool(is_quoted))
 
-    def count(self, line: Line, wanted: str) -> int:
-        """How many of a line's cells in numeric columns are of the wanted kinds."""
-        kinds = "_" * self.lacks_corner(line) + line.kinds
-        return sum(kinds[column] in wanted for column in self.numeric if column < len(kinds))
-
-    def _n_names(self, line: Line) -> int:
-        """How many of a line's cells could name a numeric column."""
+    def cells(self, line: Line, wanted: str) -> list[int]:
+        """The places in `ends` of a line's cells, in numeric columns, of the wanted kinds."""
         shift = self.lacks_corner(line)
-        return sum(
-            line.kinds[column - shift] == "t"
-            and not _IS_NO_NAME(self.records.cell(line.first + column - shift))
-            for column in self.numeric
-            if shift <= column < line.width + shift
-        )
+        columns = (c - shift for c in self.numeric if shift <= c < line.width + shift)
+        return [line.first + c for c in columns if line.kinds[c] in wanted]
 
-    def _first_full_line(self) -> Line | None:
-        full = (line for line in self.lines if self.fits(line) and not self._is_title(line))
-        return next((line for line in full if not line.is_comment), None)
-
-    def _is_title(self, line: Line) -> bool:
-        return line.reach == 1 and self.reach > 1 + self.lacks_corner(line)
+    def has_names(self, line: Line, pattern: str) -> bool:
+        """Whether a line has a word where the rows have numbers."""
+        return any(re.fullmatch(pattern, self.records.cell(c)) for c in self.cells(line, "t"))
 
     def _find_header(self) -> Line | None:
-        """The line above the data that has text where they have numbers."""
-        header: Line | None = None
-        for i, line in enumerate(self.lines[self.top :], self.top):
-            has_values = self.count(line, VALUES) > 0
+        """The fullest line of names above the rows: the first such, in the paragraph nearest them.
+
+        A name that is asked for and stands on another line leads to the `skip=` that selects it.
+        """
+        ranks: dict[Line, tuple[int, ...]] = {}
+        paragraph = 0
+        for line in self.lines:
             if line.is_comment and not self.is_row(line):
+                paragraph += 1
                 continue
-            if header and has_values and not self._is_detail(header, i, i - 1):
+            is_label = re.search(r":(\s|$)", line.cell(0)) is not None
+            is_title = line.reach == 1 and self.reach > 1 + self.lacks_corner(line)
+            paragraph += line.follows_gap
+            if self.fits(line) and not is_title and not self.numeric:
+                return line
+            if self.fits(line) and not is_title and self.has_names(line, _NAME):
+                filled = line.n_filled + (line.kinds[0] == "_")
+                n_values = len(self.cells(line, VALUES))
+                ranks[line] = min(filled, 3), not is_label, -n_values, filled, paragraph
+                continue
+            is_detail = line.is_pair and (is_label or 0 in self.numeric or self.reach > 2)
+            if self.is_row(line) and not is_detail:
                 break
-            if self.fits(line) and self._n_names(line) and not self._is_title(line):
-                # A second line of text is a row of units unless the first was no header.
-                if header is None or self._gives_way(header, line):
-                    header = line
-                elif not has_values:
-                    break
-            elif self.is_row(line) and not self._is_detail(line, i, i):
-                break
-        return header
-
-    def _gives_way(self, earlier: Line, later: Line) -> bool:
-        if self.count(later, VALUES) > self.count(earlier, VALUES):
-            return False
-        repeated = set(earlier.texts(self.records)) & set(later.texts(self.records))
-        if earlier.n_filled == later.n_filled and repeated:
-            return False  # the header again, over a second table
-        between = self.lines[self.lines.index(earlier) + 1 : self.lines.index(later) + 1]
-        return (
-            any(line.follows_gap for line in between)
-            or self._is_label(earlier)
-            or (earlier.n_filled <= 2 and (earlier.has_value or len(between) > 1))
-            or earlier.n_filled < later.n_filled - (earlier.kinds[0] == "_")
-        )
-
-    def _is_label(self, line: Line) -> bool:
-        return re.search(r":(\s|$)", self.records.cell(line.first)) is not None
-
-    def _is_detail(self, line: Line, next_line: int, place: int) -> bool:
-        """Whether a line such as "Rows,120" is among export details above a later header."""
-        if line.kinds[0] != "t" or line.n_filled > 2 or place >= DETAIL_LINES:
-            return False
-        return any(
-            self.fits(later)
-            and self._n_names(later) == len(self.numeric)
-            and later.n_filled >= self.reach
-            and (later.follows_gap or later.n_filled > 2 or self._is_label(line))
-            and following.has_value
-            for later, following in zip(
-                self.lines[next_line:DETAIL_LINES], self.lines[next_line + 1 :], strict=False
-            )
-        )
+            paragraph += 1
+        return max(ranks, key=ranks.__getitem__, default=None)
 
     def is_row(self, line: Line) -> bool:
         if not line.is_comment and line.has_value and "t" not in line.kinds:
             return line.n_filled > 1 or line.width >= self.reach
         if set(line.kinds) == {"?"}:
             return line.width == self.width
-        if line.is_comment and (0 in self.numeric or self.count(line, "t")):
+        if line.is_comment and (0 in self.numeric or self.cells(line, "t")):
             return False
-        return (
-            line.width >= self.reach and line.reach <= self.width and self.count(line, VALUES) > 0
-        )
+        return self.fits(line) and not self.lacks_corner(line) and bool(self.cells(line, VALUES))
 
-    def first_row(self) -> Line:
-        return next(filter(self.is_row, self.lines[self.top :]), self.lines[self.top])
-
-    def after(self, line: Line) -> Iterator[Line]:
-        return islice(self.lines, self.lines.index(line) + 1, None)
-
-
-def find_table(text: bytes, dialect: Dialect) -> FirstLines:
-    """The table under the separator that explains the text best."""
-    candidates = [*(sep for sep in SEPARATORS if sep in text), NO_SEPARATOR]
-    best: FirstLines | None = None
-    for sep in candidates:
-        if best and sep in (ord(" "), NO_SEPARATOR) and best.merit()[1]:
-            break  # neither can win now
-        table = FirstLines(text, dialect._replace(sep=sep))
-        if best is None or table.merit() > best.merit():
-            best = table
-    assert best is not None
-    return best
+    def below(self, header: Line) -> Line | None:
+        """The first row, past any comments and the further lines of a header, such as its units."""
+        n_skipped = 0
+        for line in self.lines[self.lines.index(header) + 1 :]:
+            if line.is_comment and not self.is_row(line):
+                continue
+            is_lone = line.reach == 1 and (n_skipped or line.width < self.reach)
+            numbers_columns = re.search(r"\(1\)\W+\(2\)", line.text)
+            is_heading = self.has_names(line, _UNIT) or is_lone or numbers_columns
+            if line.has_value or not (self.numeric and is_heading) or n_skipped == MAX_SUBHEADINGS:
+                return line
+            if line.width < self.reach and line.is_mistyped_row(among_rows=True):
+                return line
+            n_skipped += 1
+        return None

@@ -8,7 +8,9 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from gramfit.errors import GramfitError
+from gramfit.sources.csv.records import Dialect
 
+MISSING = "NA N/A n/a na <NA> NaN nan null NULL Null None #N/A ? .".split()  # noqa: SIM905
 SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " "}
 MAX_MARKER_BYTES = 255
 
@@ -29,6 +31,18 @@ class CsvOptions(NamedTuple):
     numeric: tuple[str, ...]
     date_format: str | None
     totals: str | None
+
+    @property
+    def undecodable(self) -> str:
+        return f"not {self.encoding} text; name its encoding= (--encoding), such as cp1252 or cp949"
+
+    def dialect(self, sep: int) -> Dialect:
+        markers = [m.encode(errors="surrogateescape") for m in (*MISSING, *self.na) if m]
+        missing = b"".join(bytes([len(marker)]) + marker for marker in markers)
+        quote = ord('"' if self.quote is None else self.quote or "\0")
+        comment = ("#" if self.comment is None else self.comment).encode(errors="replace")
+        dialect = Dialect(sep, quote, missing, comment=comment, skips_comments=bool(self.comment))
+        return dialect._replace(doubts_quotes=self.quote is None)
 
     def checked(self) -> "CsvOptions":
         """These options in their normal spelling."""
@@ -68,12 +82,8 @@ class CsvOptions(NamedTuple):
 
 
 def is_separator(sep: object) -> bool:
-    return (
-        isinstance(sep, str)
-        and len(sep) == 1
-        and sep.isascii()
-        and not sep.isalnum()
-        and sep not in "\0\r\n\"'+-."
+    return isinstance(sep, str) and bool(
+        re.fullmatch(r"""(?![\0\r\n"'+.-]|[^\W_])[\0-\x7f]""", sep)
     )
 
 
@@ -82,8 +92,9 @@ def option(name: str, value: object) -> str:
     flag = name.replace("_", "-")
     if isinstance(value, bool):
         return f"{name}={value} (--{'' if value else 'no-'}{flag})"
+    word = "=" * str(value).startswith("-") or " "  # or else it would be taken for a flag
     shown = json.dumps(value, ensure_ascii=False)
-    return f"{name}={shown} (--{flag} {shlex.quote(str(value))})"
+    return f"{name}={shown} (--{flag}{word}{shlex.quote(str(value))})"
 
 
 def _texts(values: Any) -> tuple[str, ...]:

@@ -7,45 +7,34 @@ if the guess was wrong or anything failed, so no byte is read more than twice, a
 raised with its line known.
 """
 
-from __future__ import annotations
-
 import math
 import re
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import closing
-from itertools import islice
-from typing import TYPE_CHECKING, Any, NamedTuple
+from contextlib import closing, suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gramfit._core.csv_split import MARGIN
 from gramfit.errors import GramfitError, RowError
 from gramfit.sources.csv import inputs
-from gramfit.sources.csv.columns import UNDECIDED
-from gramfit.sources.csv.footer import footer_of
+from gramfit.sources.csv.footer import footer_of, with_ending
 from gramfit.sources.csv.inputs import Chunk, Input
-from gramfit.sources.csv.lines import line_at, lines_of, skipped_note
-from gramfit.sources.csv.records import (
-    MAX_RECORD_BYTES,
-    TOO_LONG,
-    Dialect,
-    Records,
-    TextError,
-    count_newlines,
-    excerpt,
-)
+from gramfit.sources.csv.lines import Line, lines_from, skipped_note
+from gramfit.sources.csv.options import option
+from gramfit.sources.csv.records import QUOTE_ADVICE, Dialect, Records, count_newlines, excerpt
 from gramfit.sources.csv.totals import TotalRows
-from gramfit.sources.csv.values import Values
+from gramfit.sources.csv.values import CellError, Values
 from gramfit.sources.protocol import Block
+from gramfit.support.array_types import Floats
 from gramfit.support.parallel import ordered_map
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 LOOK_BEHIND_BYTES = 1 << 12
 MAX_CHUNK_BYTES = 16 << 20
 MAX_THREADS = 16  # more would only wait for the interpreter, each with buffers of its own
+
+Work = Callable[[Block, Records, Values], Any]
 
 
 class _Outcome(NamedTuple):
@@ -55,7 +44,7 @@ class _Outcome(NamedTuple):
     tail: bytes  # the text that the next chunk must carry
     n_newlines: int
     n_rows: int
-    sums: NDArray[np.float64]
+    sums: Floats
     result: Any
 
 
@@ -64,13 +53,6 @@ class Workspace(threading.local):
 
     def __init__(self) -> None:
         self.records, self.trial = Records(), Records()
-        self._numbers = np.empty(0)
-
-    def numbers(self, size: int) -> NDArray[np.float64]:
-        if len(self._numbers) < size:
-            spare = np.empty(size + size // 8 + 8)
-            self._numbers = spare[-spare.ctypes.data % 64 // 8 :]  # on a cache line
-        return self._numbers
 
 
 def _guess_start(text: bytes, dialect: Dialect, trial: Records) -> int:
@@ -87,24 +69,17 @@ def _guess_start(text: bytes, dialect: Dialect, trial: Records) -> int:
 
 class Scan:
     def __init__(
-        self,
-        source: Input,
-        values: Values,
-        work: Callable[[Block, Records, Values], Any],
-        totals: str | None,
-        workspace: Workspace,
-        note: Callable[[str], None],
+        self, source: Input, values: Values, work: Work, totals: str | None, workspace: Workspace
     ) -> None:
-        self.source, self.values, self.work = source, values, work
-        self.workspace, self.note = workspace, note
+        self.source, self.values, self.work, self.workspace = source, values, work, workspace
+        self.notes: list[str] = []
         self.layout = values.layout
         self.look_behind = LOOK_BEHIND_BYTES + 4 * self.layout.row_bytes
         # The state of the ordered stage. The tail starts with the break that ends `line`.
         self.tail = b"\n"
         self.line = count_newlines(self.layout.preamble)
-        self.rows_left = values.options.rows  # None if the table runs to the end
         self.is_done = False
-        self.totals = TotalRows(source.name, values, totals, note)
+        self.totals = TotalRows(values, totals)
 
     def results(self, min_rows: int, threads: int) -> Iterator[tuple[Any, int]]:
         """What `work` gives for each chunk, with the bytes of the input read so far."""
@@ -112,7 +87,7 @@ class Scan:
         if self.source.is_plain and self.source.head(len(preamble)) != preamble:
             raise self.source.changed()
         is_small = self.source.is_plain and (self.source.size or 0) <= 2 * inputs.PIECE_BYTES
-        if is_small or self.rows_left:
+        if is_small or self.values.options.rows:
             threads = 1
         with (
             self.source.chunks(len(preamble), self._pieces_per_chunk(min_rows)) as chunks,
@@ -125,12 +100,17 @@ class Scan:
                     outcome = self._read_in_order(chunk)
                 self.tail = outcome.tail
                 self.line += outcome.n_newlines
-                self.totals.add(outcome.sums, outcome.n_rows)
+                with np.errstate(all="ignore"):
+                    self.totals.sums += outcome.sums
+                self.totals.n_rows += outcome.n_rows
                 if outcome.n_rows:
                     yield outcome.result, chunk.progress
                 del outcome
                 if self.is_done:
-                    return
+                    break
+        if count := self.totals.n_dropped:
+            rows = f"{count:,} rows of totals, the first" if count > 1 else "the row of totals"
+            self.notes.append(f"left out {rows} on {self.totals.first_dropped}")
 
     def _only_lengthens_tail(self, chunk: Chunk) -> bool:
         """Carry over a chunk that lies within one line, as indexing that takes much memory."""
@@ -139,8 +119,7 @@ class Scan:
         if chunk.is_last or b"\n" in text or b"\r" in text:
             return False
         self.tail += text
-        if len(self.tail) > MAX_RECORD_BYTES + 1:
-            raise GramfitError(f"{self.source.name}, line {self.line + 1}: {TOO_LONG}")
+        self.source.check_length(len(self.tail) - 1, self.line + 1)
         return True
 
     def _pieces_per_chunk(self, min_rows: int) -> int:
@@ -152,7 +131,7 @@ class Scan:
     def _attempt(self, chunk: Chunk) -> tuple[Chunk, _Outcome | None]:
         """Read a chunk out of order, if it is an ordinary one."""
         n_behind = min(self.look_behind, chunk.offset - len(self.layout.preamble))
-        if chunk.is_last or not n_behind or self.rows_left:
+        if chunk.is_last or not n_behind or self.values.options.rows:
             return chunk, None
         records, dialect = self.workspace.records, self.layout.dialect
         try:
@@ -163,9 +142,9 @@ class Scan:
                 return chunk, None
             records.split(MARGIN + start, MARGIN + len(view), dialect)
             records.check_quotes(is_whole=False)
-            if records.ragged_line >= 0:
+            if records.ragged_line >= 0 or self.totals.labelled(records, False, False):
                 return chunk, None
-            return chunk, self._outcome(records, n_behind - start, *self._convert(records))
+            return chunk, self._outcome(records, n_behind - start, *self.values.block(records))
         except GramfitError:
             return chunk, None
 
@@ -177,78 +156,73 @@ class Scan:
         if chunk.is_last:
             view[-1] = ord("\n")
         records.split(MARGIN, MARGIN + len(view), self.layout.dialect)
+        records.name, records.line, totals = self.source.name, self.line, self.totals
+        n_earlier = totals.n_rows + totals.n_dropped
+        self._check_structure(records, n_earlier, chunk.is_last)
+        # Labelled rows go before they are converted, as the label may be in a numeric column.
+        labelled = totals.labelled(records, not totals.n_rows, self.is_done)
+        rows = records.rows
+        totals.drop(records, labelled, "is labelled as summing up other rows")
         try:
-            self._check_structure(records, chunk.is_last)
-            self.totals.drop_labelled(records, self.line, self.is_done)
-            block, sums = self._convert_in_order(records)
-            if self.totals.drop_by_sum(records, self.line, self.is_done, sums):
+            block, sums = self._convert(records)
+            if found := totals.unlabelled(records, block, sums, self.is_done):
+                totals.drop(records, found, "is the total of the other rows")
                 block, sums = self._convert(records)
             return self._outcome(records, n_carried, block, sums)
-        except TextError as error:
-            raise GramfitError(f"{self._place(records, error.position)}: {error.problem}") from None
         except RowError as error:
-            raise error.at(
-                self._place(records, records.position(int(records.rows[error.row])))
-            ) from None
+            line, problem = next(lines_from(records, records.rows[error.row])), error.problem
+            if isinstance(error, CellError) and (line.is_pair or not line.has_value):
+                records.rows = rows
+                problem = with_ending(problem, line, n_earlier, chunk.is_last)
+            raise records.error(line.start, problem) from None
 
-    def _convert(self, records: Records) -> tuple[Block, NDArray[np.float64]]:
-        n_rows = len(records.rows)
-        space = self.workspace.numbers(self.values.room_for(n_rows))
-        numbers, sums = self.values.numbers(records, space)
-        return Block(n_rows, [numbers] if len(sums) else [], self.values.codes(records)), sums
+    def _convert(self, records: Records) -> tuple[Block, Floats]:
+        if not self.values.decimal:
+            with suppress(CellError):
+                return self.values.block(records)
+            self.values.decide_decimal(records)
+        return self.values.block(records)
 
-    def _convert_in_order(self, records: Records) -> tuple[Block, NDArray[np.float64]]:
-        if self.values.decimal == UNDECIDED:
-            try:
-                return self._convert(records)
-            except TextError:
-                self.values.decide_decimal(records)
-        return self._convert(records)
-
-    def _outcome(
-        self, records: Records, n_carried: int, block: Block, sums: NDArray[np.float64]
-    ) -> _Outcome:
+    def _outcome(self, records: Records, n_carried: int, block: Block, sums: Floats) -> _Outcome:
         result = self.work(block, records, self.values) if block.n_rows else None
         tail = records.tail()
         n_newlines = records.n_newlines - count_newlines(tail)
         return _Outcome(n_carried, tail, n_newlines, block.n_rows, sums, result)
 
-    def _check_structure(self, records: Records, is_last: bool) -> None:
-        """Leave out a footer; refuse open quotes and rows of the wrong width."""
-        self.is_done = is_last
-        if self.rows_left and len(records.rows) >= self.rows_left:
-            records.rows, self.is_done = records.rows[: self.rows_left], True
-            end = records.ends[records.rows[-1] + self.layout.dialect.widths[0]]
-            if 0 <= records.runaway < end or 0 <= records.stray < end:
-                records.check_quotes(is_whole=False)
-            return
-        self.rows_left = self.rows_left and self.rows_left - len(records.rows)
-        table_end = len(records.ends)
-        count = self.values.options.footer
-        if is_last and (footer := footer_of(records, self.layout.columns, count)):
+    def _check_structure(self, records: Records, n_earlier: int, is_last: bool) -> None:
+        """Leave out what follows the table; refuse open quotes and lines that are not rows."""
+        options, table_end = self.layout.options, len(records.ends)
+        wanted = (options.rows or math.inf) - n_earlier
+        self.is_done = is_last or wanted <= len(records.rows)
+        if wanted <= len(records.rows):
+            records.rows = records.rows[: int(wanted)]
+            end = records.rows[-1] + records.dialect.widths[0]
+            return records.check_quotes(False, records.position(end))
+        if is_last and (footer := footer_of(records, self.layout.columns, options.footer)):
             table_end = footer[0].first
             records.rows = records.rows[: np.searchsorted(records.rows, table_end)]
-            self.note(skipped_note(records, footer, "below"))
+            self.notes.append(skipped_note(footer, "below"))
         if records.ragged_line >= 0:
             first, last = records.breaks[records.ragged_line : records.ragged_line + 2]
             if first < table_end and not 0 <= records.runaway < records.ends[last]:
-                raise self._wrong_width(records, is_last)
-        records.check_quotes(is_last)
+                raise self._not_a_row(next(lines_from(records, first)), n_earlier, is_last)
+        return records.check_quotes(is_last)
 
-    def _wrong_width(self, records: Records, is_last: bool) -> TextError:
-        line = line_at(records, records.breaks[records.ragged_line])
-        least, named, _ = self.layout.dialect.widths
-        problem = (
-            f"{line.width} field{'s' * (line.width != 1)} where there should be "
-            f"{least if line.width < least else named}: {excerpt(line.text(records))}"
-        )
-        if not self.totals.n_rows + len(records.rows):
-            problem += (
-                "; give the separator with sep= (--sep), or the lines above with skip= (--skip)"
-            )
-        elif is_last and not any(islice(lines_of(records, records.ragged_line), 3, 4)):
-            problem += "; the file may be cut short; count any lines of notes in footer= (--footer)"
-        return TextError(records.position(line.first), problem)
-
-    def _place(self, records: Records, position: int) -> str:
-        return f"{self.source.name}, line {self.line + records.newlines_before(position)}"
+    def _not_a_row(self, line: Line, n_earlier: int, is_last: bool) -> GramfitError:
+        records, (least, named, _) = line.records, self.layout.dialect.widths
+        if line.text.startswith("#") and self.layout.options.comment is None:
+            advice = f"{option('comment', '#')} to skip such lines, or {option('comment', '')}"
+            return line.error(f"may be a comment; pass {advice} if they are rows")
+        expected = least if line.width < least else named
+        problem = f"{line.width} field{'s' * (line.width != 1)} where there should be {expected}"
+        problem += f": {excerpt(line.text)}"
+        n_separators = line.text.partition("\n")[0].count(chr(records.dialect.sep))
+        if '"' in line.text and n_separators == named - 1:
+            problem += f"; {QUOTE_ADVICE}"
+        elif not n_earlier + len(records.rows):
+            problem += "; correct it, or give the right sep= (--sep) or skip= (--skip)"
+        else:
+            is_cut = is_last and line.has_value and records.ragged_line > len(records.breaks) - 5
+            problem += "; the file may be cut short" * is_cut
+            problem = with_ending(problem, line, n_earlier, is_last)
+        return records.error(line.start, problem)

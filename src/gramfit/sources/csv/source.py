@@ -1,11 +1,8 @@
 """One or several CSV files as a `Source`."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from functools import partial
 from typing import IO, Any, Literal, TypeVar
 
 import numpy as np
@@ -14,11 +11,11 @@ from gramfit._core.csv_numbers import UNITS
 from gramfit.errors import GramfitError
 from gramfit.sources.csv.columns import UNDECIDED, CsvColumn, judge_columns
 from gramfit.sources.csv.inputs import Input
-from gramfit.sources.csv.labels import Labels
+from gramfit.sources.csv.labels import Labels, refuse_merged
 from gramfit.sources.csv.layout import FileLayout, read_layout
 from gramfit.sources.csv.options import CsvOptions, option
 from gramfit.sources.csv.records import Records, excerpt
-from gramfit.sources.csv.scan import Scan, Workspace
+from gramfit.sources.csv.scan import Scan, Work, Workspace
 from gramfit.sources.csv.values import Values
 from gramfit.sources.protocol import Block, Field, Request, Source
 from gramfit.support import progress
@@ -47,7 +44,7 @@ def csv(
     numeric: str | Iterable[str] = (),
     date_format: str | None = None,
     totals: Literal["drop", "keep"] | None = None,
-) -> CsvSource:
+) -> "CsvSource":
     """Delimited text with reading options, to pass wherever gramfit takes data.
 
     Only the head is read here. An option left as None is worked out from it.
@@ -86,38 +83,40 @@ class CsvSource(Source):
 
     def __init__(self, inputs: list[Input], options: CsvOptions) -> None:
         self.inputs, self.options = inputs, options
-        layouts = [read_layout(source, options) for source in inputs]
+        self.layouts = layouts = [read_layout(source, options) for source in inputs]
         for source, layout in zip(inputs, layouts, strict=True):
             width, first_width = len(layout.columns), len(layouts[0].columns)
-            if layout.header is None and width != first_width:
+            if layout.header.cells is None and width != first_width:
                 raise GramfitError(
                     f"{source.name} has {width} columns and {inputs[0].name} has {first_width}, "
                     "and there is no header to match them by"
                 )
         # For each file, where each of the first file's columns is in it.
         self.places = [_places(layouts[0].columns, layout.columns) for layout in layouts]
-        self.layouts = _reconciled(layouts, self.places)
+        _reconcile(layouts, self.places)
         self.fields: list[Field] = list(map(_field, self.layouts[0].columns))
-        self.decimal = chr(mark) if (mark := self.layouts[0].decimal) else None
+        self.decimal = chr(layouts[0].decimal) if layouts[0].decimal else None
+        self._doubt = layouts[0].header.doubt
         self._markers_met: dict[str, set[str]] = {}
         self.rereadable = all(source.rereadable for source in inputs)
-        self.named = layouts[0].header is not None
+        self.named = layouts[0].header.cells is not None
         self._taken_for_empty: set[int] = set()  # in a pipe, where that cannot be checked ahead
         self.notes: list[str] = []
         for source, layout in zip(inputs, layouts, strict=True):
-            for note in layout.notes:
-                self._note(source, note)
+            self._note(source, *layout.header.notes)
 
     def __repr__(self) -> str:
         return f"gramfit.csv({[source.name for source in self.inputs]})"
 
     def explain_absence(self, name: str) -> str:
-        line = self.layouts[0].other_names.get(fold(name))
+        layout = self.layouts[0]
+        line = layout.header.other_names.get(fold(name))
         if line is None or self.options.header is False:
-            return ""
+            return layout.header.doubt
+        advice = option("skip", line - 1) + f" and {option('header', True)}" * (not self.named)
         return (
             f"it stands on line {line} of {self.inputs[0].name}, which was not taken for the "
-            f"header; to take the names from that line, pass {option('skip', line - 1)}"
+            f"header; to take the names from that line, pass {advice}"
         )
 
     def explain_missing(self, name: str) -> str:
@@ -129,6 +128,11 @@ class CsvSource(Source):
         return f"{', '.join(map(repr, markers))} were read as missing; {advice}" if markers else ""
 
     def look_for_values(self, positions: Iterable[int]) -> None:
+        positions = list(positions)
+        # A header that may be a row stands once a column is picked from it, and not before.
+        if self._doubt and len(positions) >= sum(bool(field.name) for field in self.fields):
+            raise GramfitError(self._doubt)
+        self._doubt = ""
         empty = [field for field in positions if self.fields[field].kind == "empty"]
         if not empty or all(layout.is_whole for layout in self.layouts):
             return
@@ -178,37 +182,28 @@ class CsvSource(Source):
         return self.scan_text(request, checked, threads, self.options.totals)
 
     def scan_text(
-        self,
-        request: Request,
-        work: Callable[[Block, Records, Values], Result],
-        threads: int,
-        totals: str | None,
-    ) -> Generator[Result, None, None]:
+        self, request: Request, work: Work, threads: int, totals: str | None
+    ) -> Generator[Any, None, None]:
         """Like `scan`, but `work` is also given the text of the block and its reader."""
-        labels = []
-        for field, levels in request.labels:
-            name = self.fields[field].name
-            met = self._markers_met.setdefault(name, set())
-            labels.append((field, Labels(name, levels, self.options, met)))
+        names = [(field, self.fields[field].name, levels) for field, levels in request.labels]
+        labels = [(field, Labels(name, levels, self.options)) for field, name, levels in names]
+        for _, column in labels:
+            column.markers_met = self._markers_met.setdefault(column.name, set())
         readers = [self._values(file, request.numbers, labels) for file in range(len(self.inputs))]
         sizes = [source.size or 0 for source in self.inputs]
         workspace, done = Workspace(), 0
-
-        def refuse_merged() -> None:
-            for _, column in labels:
-                column.refuse_merged()
-
         with progress.reading(sum(sizes) if all(sizes) else None) as show:
             for source, values, size in zip(self.inputs, readers, sizes, strict=True):
-                scan = Scan(source, values, work, totals, workspace, partial(self._note, source))
+                scan = Scan(source, values, work, totals, workspace)
                 for result, position in scan.results(request.min_rows, threads):
                     show(done + position)
                     if scan.is_done and values is readers[-1]:
-                        refuse_merged()  # before the last rows, which may be the only ones
+                        refuse_merged(labels)  # before the last rows, which may be the only ones
                     yield result
                 done += size
+                self._note(source, *scan.notes)
                 self.decimal = self.decimal or (chr(values.decimal) if values.decimal else None)
-        refuse_merged()
+        refuse_merged(labels)
 
     def _values(self, file: int, fields: Sequence[int], keys: list[tuple[int, Labels]]) -> Values:
         source, layout = self.inputs[file], self.layouts[file]
@@ -217,13 +212,11 @@ class CsvSource(Source):
         for place in numbers + [place for place, _ in labels]:
             name, form = layout.columns[place].name, layout.columns[place].form
             if "\ufffd" in name:
-                raise GramfitError(
-                    f"{source.name}: the column name {excerpt(name)} is not "
-                    f"{self.options.encoding} text; name the encoding with encoding= (--encoding)"
-                )
+                problem = f"the column name {excerpt(name)} is {self.options.undecodable}"
+                raise GramfitError(f"{source.name}: {problem}")
             if form > 0:
                 self._note(source, f"read {excerpt(name)} as written, without its {UNITS[form]}")
-        return Values(layout, self.options, numbers, labels)
+        return Values(layout, numbers, labels)
 
     def file_of(self, values: Values) -> int:
         return next(file for file, layout in enumerate(self.layouts) if layout is values.layout)
@@ -240,10 +233,9 @@ class CsvSource(Source):
             )
         return place
 
-    def _note(self, source: Input, note: str) -> None:
-        note = f"{source.name}: {note}" if len(self.inputs) > 1 else note
-        if note not in self.notes:
-            self.notes.append(note)
+    def _note(self, source: Input, *notes: str) -> None:
+        prefix = f"{source.name}: " * (len(self.inputs) > 1)
+        self.notes += [prefix + note for note in notes if prefix + note not in self.notes]
 
 
 def _field(column: CsvColumn) -> Field:
@@ -263,27 +255,18 @@ def _places(wanted: list[CsvColumn], columns: list[CsvColumn]) -> list[int | Non
     return [places[0] if len(places) == 1 else None for places in found]
 
 
-def _reconciled(layouts: list[FileLayout], places: list[list[int | None]]) -> list[FileLayout]:
+def _reconcile(layouts: list[FileLayout], places: list[list[int | None]]) -> None:
     """Make the files read as one would: a column has the kind that it first shows."""
     for field_places in zip(*places, strict=True):
-        present = [
-            (layout.columns, place)
-            for layout, place in zip(layouts, field_places, strict=True)
-            if place is not None
-        ]
+        pairs = zip(layouts, field_places, strict=True)
+        present = [(layout.columns, place) for layout, place in pairs if place is not None]
         first = next((c[p] for c, p in present if c[p].kind != "empty"), None)
         for columns, place in present:
             column = columns[place]
             if first and (column.kind != first.kind or column.kind == "number"):
                 columns[place] = first._replace(name=column.name)
     proofs = {(layout.dialect.sep, layout.decimal) for layout in layouts if layout.decimal}
-    return [
-        layout._replace(decimal=layout.decimal or _shared_decimal(layout.dialect.sep, proofs))
-        for layout in layouts
-    ]
-
-
-def _shared_decimal(sep: int, proofs: set[tuple[int, int]]) -> int:
-    """The mark that other files prove. Commas and semicolons each suggest a country of origin."""
-    marks = {mark for other_sep, mark in proofs if other_sep == sep or sep not in b",;"}
-    return marks.pop() if len(marks) == 1 else UNDECIDED
+    for layout in layouts:  # commas and semicolons each suggest a country of origin
+        sep = layout.dialect.sep
+        marks = {mark for other_sep, mark in proofs if other_sep == sep or sep not in b",;"}
+        layout.decimal = layout.decimal or (marks.pop() if len(marks) == 1 else UNDECIDED)

@@ -1,163 +1,135 @@
-"""Watches a file's first and last rows for the total of all the others."""
-
-from __future__ import annotations
+"""Finds rows that sum up others: by their labels, or at either end by being the sum of the rest."""
 
 import re
-from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from itertools import product
 
 import numpy as np
 
+from gramfit._core.csv_split import find_endings
 from gramfit.errors import GramfitError
-from gramfit.sources.csv.lines import is_totals_label, line_at
+from gramfit.sources.csv.lines import lines_from
 from gramfit.sources.csv.options import option
 from gramfit.sources.csv.records import Records, excerpt
 from gramfit.sources.csv.values import Values
+from gramfit.sources.protocol import Block
+from gramfit.support.array_types import Floats
 
-if TYPE_CHECKING:
-    from gramfit.support.array_types import Floats
-
-
+EXAMINED_BYTES = 1 << 16  # at each end of a file
 MIN_ROWS_WITHOUT_LABEL = 10
 MAX_SUMMARY_ROWS = 4  # such as a total, with a mean and a count under it
-FIRST, LAST = 0, -1
 
-_MEANS = r"(?i)\W*(means?|averages?|avg|mittelwert|durchschnitt|moyenne|promedio|평 *균|平 *均)\W*"
-
-
-class _Row(NamedTuple):
-    line: int
-    text: str
-    is_labelled: bool  # as a total
-    is_called_mean: bool
-    values: Floats  # in the used numeric columns
-
-    def is_total_of(self, sums: Floats, n_rows: int) -> bool:
-        # TotalRows are often rounded, and beside a label some may be rates or means.
-        tolerance = 5e-3 if self.is_labelled else 1e-6
-        is_zero = self.values == 0
-        agrees = np.abs(sums - self.values) <= tolerance * np.abs(self.values) + 1e-9 * is_zero
-        agrees &= np.isfinite(self.values)
-        if not (agrees & ~is_zero).any():
-            return False
-        if self.is_labelled:
-            return n_rows >= 2
-        return n_rows >= MIN_ROWS_WITHOUT_LABEL and bool(agrees.all())
-
-    def is_mean_of(self, sums: Floats, n_rows: int) -> bool:
-        if not self.is_called_mean or n_rows < 2:
-            return False
-        given = np.isfinite(self.values)
-        agrees = np.isclose(sums / n_rows, self.values, rtol=5e-3, atol=5e-3)
-        return bool(given.any() and agrees[given].all())
-
-    def is_total_among(self, sums: Floats, n_rows: int) -> bool:
-        """The same, for sums that include this row."""
-        return self.is_total_of(sums - np.nan_to_num(self.values), n_rows - 1)
+# A label that says so wherever it stands, and how such a label may end.
+_TOTAL = (
+    r"(?i)\W*((grand|sub)[ -]?totals?\b.*|(sous-)?tota(l|ls|le|les|lt|al)|sum|(zwischen)?summe"
+    r"|(ins)?gesamt|итого|всего|(합|총|소|누|총 *합)? *계|[合小総總总]? *[計计])\W*"
+)
+_ENDINGS = "total totals totale totales totalt totaal sum summe gesamt того ТОГО сего СЕГО 계 計 计"
+# One that may also be a name, as in "Total Recall".
+_NAMED_TOTAL = r"(?i)\W*(total[est]?\b.*|.*\b(sub)?totals?|sum of .*)\W*"
+# Words that sum up a table only at its ends, and words that do only below one of those.
+_SUMMARY = (
+    r"(?i)\W*(all|overall|somme|summ?a|총 *합|전 *[체국]|means?|averages?|avg|mittelwert"
+    r"|durchschnitt|moyenne|promedio|평 *균|平 *均)\W*"
+)
+_STATISTIC = r"(?i)\W*(n|count|(min|max)(imum)?|median|var(iance)?|s\.?d|st(an)?d.*)\W*"
+_KEEP = option("totals", "keep")
 
 
 class TotalRows:
-    """Is shown every chunk's sums, and in order the chunks that hold the first and last rows."""
+    """Refuses or drops them. It is shown in order the chunks that may hold one."""
 
-    def __init__(
-        self, name: str, values: Values, choice: str | None, note: Callable[[str], None]
-    ) -> None:
-        self.name, self.values, self.choice, self.note = name, values, choice, note
-        self.may_drop = choice == "drop"  # one row at most
-        self.summed = values.forms >= 0  # not dates
-        self.sums: Floats = np.zeros(len(values.fields))
+    def __init__(self, values: Values, choice: str | None) -> None:
+        self.values, self.choice = values, choice
+        self.sums: Floats = np.zeros(len(values.fields))  # of the chunks so far
         self.n_rows = 0
-        self.first: _Row | None = None
-        self.dropped_on_trust: _Row | None = None
+        self.first, self.first_quoted = self.sums, ""  # the first row: its numbers, and its text
+        self.exempt: list[int] = []  # columns that say "total" all the way down
+        self.n_dropped, self.first_dropped = 0, ""
 
-    def add(self, sums: Floats, n_rows: int) -> None:
-        with np.errstate(all="ignore"):
-            self.sums += sums
-        self.n_rows += n_rows
+    def labelled(self, records: Records, is_first: bool, is_last: bool) -> list[int]:
+        """The places in `records.rows` of those that are labelled as totals."""
+        rows, reach = records.rows, records.stop if self.choice else EXAMINED_BYTES
+        if self.choice == "keep" or not len(rows) or not (is_first or is_last or self.choice):
+            return []
+        start, stop = (
+            records.position(rows[0]),
+            records.position(rows[-1] + records.dialect.widths[0]),
+        )
+        head_end = min(start + reach * (is_first or not is_last), stop)
+        endings = _ENDINGS.encode().split()
+        found = find_endings(records.buffer, start, head_end, endings)
+        found += find_endings(records.buffer, max(stop - reach * is_last, head_end), stop, endings)
+        edges = [0] * is_first + [*range(len(rows))[-MAX_SUMMARY_ROWS:]] * is_last
+        if found:
+            cells = np.unique(np.searchsorted(records.ends, np.array(found, np.uint32)) - 1)
+            places = np.searchsorted(rows, cells.astype(np.uint32), "right") - 1
+            columns = cells - rows[places]
+            if is_first:
+                n_head = np.searchsorted(records.ends[rows], head_end)
+                counts = np.bincount(columns[places < n_head])
+                self.exempt = np.flatnonzero(counts > max(0.9 * n_head, 1)).tolist()
+            found = places[~np.isin(columns, self.exempt)].tolist()
+        totals: list[int] = []
+        for at in sorted((hits := set(found)).union(edges)):
+            words = [_TOTAL, _NAMED_TOTAL] * (at in hits) + [_SUMMARY] * (at in edges)
+            words += [_STATISTIC] * (at in edges and at - 1 in totals[-1:])
+            if self._is_labelled(records, int(rows[at]), words, at in edges):
+                totals.append(at)
+        return totals
 
-    def drop_labelled(self, records: Records, line: int, is_last: bool) -> None:
-        """These go before they are converted, as the label may stand in a numeric column."""
-        for end, is_here in (LAST, is_last), (FIRST, not self.n_rows):
-            if self.may_drop and is_here and len(records.rows):
-                row = self._row(records, line, end)
-                if row.is_labelled:
-                    self._drop(records, row, end)
-
-    @np.errstate(all="ignore")
-    def drop_by_sum(self, records: Records, line: int, is_last: bool, sums: Floats) -> bool:
-        """Refuse or drop a row of totals, given this chunk's sums. Return whether a row went."""
-        if self.choice == "keep":
-            return False
-        is_first, drops = not self.n_rows, self.may_drop
-        total, n_rows = (self.sums + sums)[self.summed], self.n_rows + len(records.rows)
-        if is_first and len(records.rows):
-            self.first = self._row(records, line, FIRST)
-        if self.first is None:
-            return False
-        if not is_last:
-            # The sums are not known yet, but no ordinary row outweighs a whole chunk of others.
-            size = np.abs(self.first.values)
-            if drops and is_first and size.any() and (size >= abs(total - self.first.values)).all():
-                self.dropped_on_trust = self.first
-                return self._drop(records, self.first, FIRST)
-        elif self.dropped_on_trust:
-            if not self.dropped_on_trust.is_total_of(total, n_rows):
-                raise self._error(self.first, "was left out, but is not the total of the others")
-        elif self.first.is_total_among(total, n_rows):
-            if not (drops and is_first):
-                raise self._error(self.first)
-            return self._drop(records, self.first, FIRST)
-        elif len(records.rows):
-            last = self._row(records, line, LAST)
-            if last.is_total_among(total, n_rows):
-                if not drops:
-                    raise self._error(last)
-                return self._drop(records, last, LAST)
-            self._refuse_summary(records, line, total, n_rows)
+    def _is_labelled(self, records: Records, row: int, words: list[str], at_edge: bool) -> bool:
+        columns = self.values.columns
+        kinds = records.classify(np.arange(row, row + len(columns)))[0].tobytes().decode()
+        texts = {c: records.cell(row + c) for c, kind in enumerate(kinds) if kind == "t"}
+        pairs = zip(kinds, columns, strict=True)
+        is_sparse = len(texts) == 1 or any(k == "_" and c.kind == "text" for k, c in pairs)
+        for (c, text), word in product(texts.items(), words):
+            if c in self.exempt or len(text) > 100 or not re.fullmatch(word, text):
+                continue
+            if word == _TOTAL or (word == _NAMED_TOTAL and is_sparse):
+                return True
+            if at_edge and (word == _NAMED_TOTAL or c == min(texts)):
+                near = {*records.rows[:200].tolist(), *records.rows[-200:].tolist()} - {row}
+                if all(records.cell(other + c) != text for other in near):  # or it is a level
+                    return True
         return False
 
-    def _refuse_summary(self, records: Records, line: int, total: Floats, n_rows: int) -> None:
-        """A labelled row of means, or of totals with more figures under it."""
-        closing = records.rows[-MAX_SUMMARY_ROWS:]
-        texts = {text for row in closing for text in line_at(records, row).texts(records)}
-        if not any(is_totals_label(text) or re.fullmatch(_MEANS, text) for text in texts):
+    @np.errstate(all="ignore")
+    def unlabelled(self, records: Records, block: Block, sums: Floats, is_last: bool) -> list[int]:
+        """The same for a first or last row that is the sum of the others, given a chunk's sums."""
+        if self.choice == "keep" or not block.n_rows or not block.numbers:
+            return []
+        summed = self.values.forms >= 0  # not dates
+        is_first, numbers = not self.n_rows, block.numbers[0]
+        if is_first:
+            self.first, self.first_quoted = numbers[0].copy(), _quoted(records, 0)
+
+        def is_total(row: Floats) -> bool:
+            agrees = abs(self.sums + sums - 2 * row) <= 1e-6 * abs(row) + 1e-9
+            return bool((agrees & np.isfinite(row))[summed].all() and row[summed].any())
+
+        if not (is_last and self.n_rows + len(numbers) > MIN_ROWS_WITHOUT_LABEL):
+            return []
+        if not is_first and is_total(self.first):  # it has been used by now
+            problem = f"is the total of the other rows; label it as such, or pass {_KEEP}"
+            raise GramfitError(f"{records.name}, {self.first_quoted} {problem}")
+        return [0] if is_total(self.first) else [-1] * is_total(numbers[-1])
+
+    def drop(self, records: Records, places: list[int], reason: str) -> None:
+        if not places:
             return
-        # With a row of totals at each end, everything has been counted three times.
-        if self.first and self.first.is_total_of(total / 3, n_rows):
-            total, n_rows = total - np.nan_to_num(self.first.values), n_rows - 1
-        for count in range(1, len(closing) + 1):
-            row = self._row(records, line, -count)
-            total, n_rows = total - np.nan_to_num(row.values), n_rows - 1
-            if row.is_mean_of(total, n_rows) or (
-                row.is_labelled and row.is_total_of(total, n_rows)
-            ):
-                raise GramfitError(
-                    f"{self.name}, line {row.line}: {row.text} sums up the rows above it; count "
-                    f"the lines from here on in footer= (--footer), or pass "
-                    f"{option('totals', 'keep')}"
-                )
+        if self.choice is None:
+            more = f" (the last of {len(places)} is on {_quoted(records, places[-1])})"
+            more *= len(places) > 1
+            raise GramfitError(
+                f"{records.name}, {_quoted(records, places[0])} {reason}{more}; "
+                f"pass {option('totals', 'drop')} to leave out such rows, or {_KEEP}"
+            )
+        self.n_dropped += len(places)
+        self.first_dropped = self.first_dropped or _quoted(records, places[0])
+        records.rows = np.delete(records.rows, places)
 
-    def _row(self, records: Records, first_line: int, end: int) -> _Row:
-        line, values = line_at(records, records.rows[end]), self.values
-        texts = line.texts(records)
-        fields = values.fields[self.summed].tolist()
-        return _Row(
-            first_line + records.newlines_before(records.position(line.first)),
-            excerpt(line.text(records)),
-            any(map(is_totals_label, texts)),
-            len(texts) == 1 and re.fullmatch(_MEANS, texts[0]) is not None,
-            np.array([values.value(f, records.written(line.first + f)) for f in fields], float),
-        )
 
-    def _drop(self, records: Records, row: _Row, end: int) -> bool:
-        records.rows = records.rows[1:] if end == FIRST else records.rows[:-1]
-        self.may_drop = False
-        self.note(f"left out the row of totals on line {row.line}: {row.text}")
-        return True
-
-    def _error(self, row: _Row, problem: str = "is the total of the other rows") -> GramfitError:
-        keep = option("totals", "keep")
-        advice = f"pass {option('totals', 'drop')} to leave it out, or {keep}"
-        if self.choice == "drop":
-            advice = f"remove the row, or pass {keep}"
-        return GramfitError(f"{self.name}, line {row.line}: {row.text} {problem}; {advice}")
+def _quoted(records: Records, place: int) -> str:
+    row = next(lines_from(records, records.rows[place]))
+    return f"line {row.number}: {excerpt(row.text)}"

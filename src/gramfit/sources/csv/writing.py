@@ -1,26 +1,23 @@
 """Streams a source's rows out as CSV, with computed columns added."""
 
-from __future__ import annotations
-
 import codecs
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gramfit._core.csv_write import format_rows
 from gramfit.errors import GramfitError
 from gramfit.sources.csv.columns import COMMA, POINT
 from gramfit.sources.csv.records import NO_SEPARATOR, Records
+from gramfit.sources.csv.scan import Work
 from gramfit.sources.csv.source import CsvSource
 from gramfit.sources.csv.values import Values
 from gramfit.sources.protocol import Block, Request, Source
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    Compute = Callable[[Block], NDArray[np.float64]]
+Compute = Callable[[Block], NDArray[np.float64]]
 
 
 def write_with(
@@ -45,7 +42,9 @@ def write_with(
 
     encoding = "utf-8"
     if isinstance(source, CsvSource):
-        header, texts = _with_rows(source, request, columns, new_names, threads, decimal)
+        header, text_of = _with_rows(source, columns, new_names, decimal)
+        # A row of totals spoils a fit, but not the other rows' predictions.
+        texts: Any = source.scan_text(request, text_of, threads, source.options.totals or "keep")
         encoding = source.options.encoding
     else:
         header = b",".join(_quoted(name, COMMA) for name in new_names) + b"\n"
@@ -53,7 +52,7 @@ def write_with(
             request, lambda block: format_rows(columns(block), COMMA, POINT, b"NA", b"\n"), threads
         )
     write = _writer(out, encoding)
-    with closing(texts):  # type: ignore[type-var]
+    with closing(texts):
         first = next(texts, b"")
         write(header)
         write(first)
@@ -63,13 +62,9 @@ def write_with(
 
 
 def _with_rows(
-    source: CsvSource,
-    request: Request,
-    columns: Compute,
-    new_names: Sequence[str],
-    threads: int,
-    decimal: str | None,
-) -> tuple[bytes, Iterator[Any]]:
+    source: CsvSource, columns: Compute, new_names: Sequence[str], decimal: str | None
+) -> tuple[bytes, Work]:
+    """The header, and what makes the text of a block."""
     first = source.layouts[0]
     sep = first.dialect.sep
     usual = POINT if sep == COMMA else ord(decimal or ("," if sep == ord(";") else "."))
@@ -82,24 +77,18 @@ def _with_rows(
     n_fields = first.dialect.widths[1] if len(orders) == 1 else len(first.columns)
 
     def text_of(block: Block, records: Records, values: Values) -> NDArray[np.uint8]:
-        rows = (
-            records.buffer,
-            records.ends,
-            records.rows,
-            n_fields,
-            orders[source.file_of(values)],
-        )
+        order = orders[source.file_of(values)]
+        rows = records.buffer, records.ends, records.rows, n_fields, order
         # Only in a file of one block is a mark that the scan settles known before any row.
         shown = values.decimal if first.is_whole else 0
         return format_rows(columns(block), sep, shown or mark, missing, first.newline, *rows)
 
     header = codecs.BOM_UTF8 if first.preamble.startswith(codecs.BOM_UTF8) else b""
-    if first.header is not None:
-        cells = first.header[: n_fields - first.lacks_corner]
+    if first.header.cells is not None:
+        cells = first.header.cells[: n_fields - first.header.lacks_corner]
         header += bytes([sep]).join([*cells, *(_quoted(name, sep) for name in new_names)])
         header += first.newline
-    # A row of totals spoils a fit, but not the other rows' predictions.
-    return header, source.scan_text(request, text_of, threads, source.options.totals or "keep")
+    return header, text_of
 
 
 def _order(source: CsvSource, file: int) -> NDArray[np.int32] | None:
