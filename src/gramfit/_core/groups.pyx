@@ -199,9 +199,10 @@ def solve(
     cdef double* factor_data = output_of(factors, factor_size, n_fits)
     cdef double* square_data = output_of(squares, n_squares, n_fits)
     cdef double* unwhiten_data = output_of(unwhiten, unwhiten_size, n_fits)
-    cdef vec* record = vector_scratch(keep_alive, size + solver.n_results)
+    cdef Py_ssize_t extra_size = max(factor_size, n_squares, unwhiten_size)
+    cdef vec* record = vector_scratch(keep_alive, size + solver.n_results + extra_size)
     cdef vec* results = record + size
-    cdef vec* extra = vector_scratch(keep_alive, max(factor_size, n_squares, unwhiten_size))
+    cdef vec* extra = results + solver.n_results
     cdef vec worst = vsplat(0)
     cdef int n_lanes
     if factor_data:

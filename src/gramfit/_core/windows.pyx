@@ -18,6 +18,8 @@ cdef double MAX_SLOPE_ERROR = 1e-12
 cdef double MAX_RSS_ERROR = 1e-9
 
 cdef enum:
+    NARROW_WIDTH = 8
+    NARROW_TABLE = NARROW_WIDTH * (NARROW_WIDTH + 1) // 2
     OTHER_ROUNDINGS = 8  # of a product: in its shifts and weight, and in joining and centring
 
 cdef struct Roller:
@@ -69,12 +71,12 @@ cdef inline vec is_wanted(const Roller* roller, Py_ssize_t i, vec n_used) noexce
     )
 
 
-cdef inline void note_aliased(Roller* roller, vec wanted, Py_ssize_t p) noexcept nogil:
+cdef inline bint any_aliased(const LaneSolver* solver, vec wanted, Py_ssize_t p) noexcept nogil:
     cdef vec kept = wanted
     cdef Py_ssize_t i
     for i in range(1, p + 1):
-        kept = vand(kept, roller.solver.kept[i])
-    roller.saw_aliased |= vany(vand(wanted, vnot(kept)))
+        kept = vand(kept, solver.kept[i])
+    return vany(vand(wanted, vnot(kept)))
 
 
 # A plain table holds the cross-products of [1, x - shift], and after them the count of rows.
@@ -128,13 +130,13 @@ cdef inline void add_plain_row(
 
 
 cdef inline void join_plain(
-    Roller* roller, const vec* head, dd* out, Py_ssize_t width
+    Roller* roller, LaneSolver* solver, const vec* head, dd* out, Py_ssize_t width
 ) noexcept nogil:
     """The sum of `head` and the tail, centred if there is an intercept, as the solver's table."""
     cdef const vec* tail = roller.tail
-    cdef vec* gaps = roller.row
+    cdef vec* gaps = solver.variances  # not yet in use
     cdef vec weight = head[0] + tail[0], total
-    cdef vec reciprocal = vsplat(roller.solver.intercept) / weight
+    cdef vec reciprocal = vsplat(solver.intercept) / weight
     cdef Py_ssize_t i, j, at
     out[0].hi = weight
     for j in range(1, width):
@@ -142,13 +144,13 @@ cdef inline void join_plain(
         total = head[at] + tail[at]
         gaps[j] = total * reciprocal
         out[at].hi = gaps[j] + roller.shift[j]
-        roller.solver.scales[j] = head[at + j] + tail[at + j]
+        solver.scales[j] = head[at + j] + tail[at + j]
         for i in range(1, j + 1):
             out[at + i].hi = vfma(-total, gaps[i], head[at + i] + tail[at + i])
 
 
 cdef inline vec plain_suffices(
-    const Roller* roller, const dd* table, Py_ssize_t p, Py_ssize_t width
+    const Roller* roller, const LaneSolver* solver, const dd* table, Py_ssize_t p, Py_ssize_t width
 ) noexcept nogil:
     """Where the swept plain table keeps the promise, by the bounds of docs/accuracy.md.
 
@@ -157,7 +159,6 @@ cdef inline vec plain_suffices(
     d_y² + Σ dᵢ² bᵢ². To first order, and with the entries' errors added as squares, the residual
     sum of squares is off by ε size, and a slope by ε √(max f · Σ f · size / tss) sd(y) / sd(x).
     """
-    cdef const LaneSolver* solver = &roller.solver
     cdef vec total = vsplat(0), worst = vsplat(0), aliasing = vsplat(0), inflation, size
     cdef vec suffices = vand(vless(vsplat(0), table[0].hi), vnot(any_negligible(solver, table, p)))
     cdef vec slope_limit = vsplat(roller.slope_limit)
@@ -182,13 +183,22 @@ cdef inline vec plain_suffices(
     return suffices
 
 
-cdef inline bint roll_plain(Roller* roller, Py_ssize_t p, Py_ssize_t width) noexcept nogil:
+cdef inline bint roll_plain(
+    bint is_narrow, Roller* roller, Py_ssize_t p, Py_ssize_t width
+) noexcept nogil:
     """Fit every window in float64; true if any is doubtful."""
     cdef Py_ssize_t count_at = column_at(width), size = count_at + 1, last = roller.step - 1, i
     cdef vec* heads = roller.heads_and_core
     cdef dd* table = table_in(roller.whole)
     cdef vec n_used, wanted, fine
     cdef bint any_doubtful = False
+    cdef LaneSolver solver = roller.solver
+    # Arrays that nothing else can reach may stay in registers.
+    cdef vec[<int> (VECTORS_PER_COLUMN * NARROW_WIDTH)] narrow_arrays
+    cdef dd[<int> NARROW_TABLE] narrow_table
+    if is_narrow:
+        place_arrays(&solver, narrow_arrays, width)
+        table = narrow_table
     choose_shift(roller)
     plain_core(roller, heads + last * size)
     for i in reversed(range(roller.head_rows)):
@@ -200,19 +210,19 @@ cdef inline bint roll_plain(Roller* roller, Py_ssize_t p, Py_ssize_t width) noex
     for i in range(roller.step):
         add_plain_row(roller, roller.tails, i, roller.tail, roller.tail, width)
         heads = roller.heads_and_core + (i if roller.head_rows else last) * size
-        join_plain(roller, heads, table, width)
+        join_plain(roller, &solver, heads, table, width)
         n_used = heads[count_at] + roller.tail[count_at]
         wanted = is_wanted(roller, i, n_used)
         solve_lanes(
-            False, &roller.solver, table, n_used, wanted,
+            False, &solver, table, n_used, wanted,
             roller.results + i * roller.solver.n_results, p, width,
         )
-        fine = vor(plain_suffices(roller, table, p, width), vnot(wanted))
+        fine = vor(plain_suffices(roller, &solver, table, p, width), vnot(wanted))
         roller.is_doubtful[i] = not vall(vand(fine, vequal(table[0].hi, table[0].hi)))
         if roller.is_doubtful[i]:
             any_doubtful = True
         else:
-            note_aliased(roller, wanted, p)
+            roller.saw_aliased |= any_aliased(&solver, wanted, p)
     return any_doubtful
 
 
@@ -220,13 +230,13 @@ cdef bint roll_plain_any_width(Roller* roller) noexcept nogil:
     """The loops of a narrow table are too short to run well unless their lengths are constants."""
     cdef Py_ssize_t p = roller.solver.n_regressors, width = roller.solver.width
     if width == p + 2:
-        if p == 1: return roll_plain(roller, 1, 3)
-        if p == 2: return roll_plain(roller, 2, 4)
-        if p == 3: return roll_plain(roller, 3, 5)
-        if p == 4: return roll_plain(roller, 4, 6)
-        if p == 5: return roll_plain(roller, 5, 7)
-        if p == 6: return roll_plain(roller, 6, 8)
-    return roll_plain(roller, p, width)
+        if p == 1: return roll_plain(True, roller, 1, 3)
+        if p == 2: return roll_plain(True, roller, 2, 4)
+        if p == 3: return roll_plain(True, roller, 3, 5)
+        if p == 4: return roll_plain(True, roller, 4, 6)
+        if p == 5: return roll_plain(True, roller, 5, 7)
+        if p == 6: return roll_plain(True, roller, 6, 8)
+    return roll_plain(False, roller, p, width)
 
 
 cdef void add_exact_row(
@@ -274,7 +284,7 @@ cdef void roll_exactly(Roller* roller) noexcept nogil:
             results[0] = or_nan(is_extreme, results[0])
             roller.saw_extreme |= vany(is_extreme)
             roller.worst_condition = vmax(roller.solver.condition, roller.worst_condition)
-            note_aliased(roller, wanted, roller.solver.n_regressors)
+            roller.saw_aliased |= any_aliased(&roller.solver, wanted, roller.solver.n_regressors)
 
 
 cdef void write_results(const Roller* roller, Py_ssize_t first_row, double* out) noexcept nogil:

@@ -74,10 +74,10 @@ def solve_stack(
     solution = StackedSolution(values, n_responses, intercept, ridge, dtypes, stack)
     regression, every = solution.regression, range(len(stack))
     step = max(8, TASK_WORK // stack.width**3)
-    tasks = [every[at : at + step] for at in every[::step] if regression.fits_lanes]
-    others = list(stack.unpacked if regression.fits_lanes else every)
+    starts, others = (every[::step], stack.unpacked) if regression.fits_lanes else ((), every)
 
-    def solve_lanes(fits: range) -> float:
+    def solve_lanes(start: int) -> float:
+        fits = every[start : start + step]
         return lanes.solve(stack.records, regression, fits, values=values, factors=factors)
 
     def solve_other(at: int) -> float:
@@ -86,8 +86,9 @@ def solve_stack(
             factors[..., at] = np.hstack([found.triangle, found.effects])
         return found.condition if found else 0.0
 
-    conditions = [*ordered_map(solve_lanes, tasks, threads if len(tasks) > 1 else 1)]
-    conditions += ordered_map(solve_other, others, threads if len(others) > 1 else 1)
+    conditions = [*ordered_map(solve_lanes, starts, threads if len(starts) > 1 else 1)]
+    if others:
+        conditions += ordered_map(solve_other, others, threads if len(others) > 1 else 1)
     solution.condition = max(conditions, default=0.0)
     return solution
 
@@ -119,9 +120,9 @@ class StackedSolution:
     ) -> None:
         self.values, self.n_responses, self.intercept = values, n_responses, intercept
         self.ridge, self.dtypes, self.stack, self.condition = ridge, dtypes, stack, condition
-        k = len(values[1:]) // (2 * n_responses) - 1
+        k = (len(values) - 1) // (2 * n_responses) - 1
         self.n_regressors = p = k - intercept
-        by_fit = values[1:].reshape(2 + 2 * k, n_responses, len(self)).transpose(2, 0, 1)
+        by_fit = values[1:].reshape(2 + 2 * k, n_responses, -1).transpose(2, 0, 1)
         self.r2, self.sigma = by_fit[:, 0], by_fit[:, 1]
         self.coef, self.stderr = by_fit[:, 2 : 2 + k], by_fit[:, 2 + k :]
         roundings = roundings_of([np.dtype(float)] * p if dtypes is None else dtypes[:p])

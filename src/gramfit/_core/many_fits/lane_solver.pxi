@@ -12,6 +12,7 @@ from libc.math cimport NAN
 cdef enum:
     # A fit's results: the rows used, then for all responses r2, sigma, coef[term], stderr[term].
     FIRST_R2 = 1
+    VECTORS_PER_COLUMN = 11  # in `place_arrays`
 
 cdef struct LaneSolver:
     Py_ssize_t n_regressors
@@ -51,7 +52,15 @@ cdef int allocate_solver(
     cdef Py_ssize_t width = 1 + n_regressors + n_responses
     solver.n_regressors, solver.width = n_regressors, width
     solver.n_results = FIRST_R2 + 2 * (1 + solver.intercept + n_regressors) * n_responses
-    solver.pivot_row = <dd*> vector_scratch(keep_alive, 11 * width)
+    cdef Py_ssize_t trial_size = 4 * column_at(width) + 3 * width
+    place_arrays(solver, vector_scratch(keep_alive, VECTORS_PER_COLUMN * width + trial_size), width)
+    memset(solver.excluded, 0, width * sizeof(vec))
+    solver.trial, solver.triangle = solver.excluded + width, NULL
+    return 0
+
+
+cdef inline void place_arrays(LaneSolver* solver, vec* memory, Py_ssize_t width) noexcept nogil:
+    solver.pivot_row = <dd*> memory
     solver.totals = solver.pivot_row + width
     solver.means = <vec*> (solver.totals + width)
     solver.scales = solver.means + width
@@ -60,10 +69,6 @@ cdef int allocate_solver(
     solver.variances = solver.tolerances + width
     solver.kept = solver.variances + width
     solver.excluded = solver.kept + width
-    memset(solver.excluded, 0, width * sizeof(vec))
-    solver.trial = vector_scratch(keep_alive, 4 * column_at(width) + 3 * width)
-    solver.triangle = NULL
-    return 0
 
 
 cdef inline void copy_number(bint exact, dd* target, const dd* source) noexcept nogil:
