@@ -17,6 +17,10 @@ ctypedef vec real
 
 include "common/double_double.pxi"
 
+cdef enum:
+    PARTS_AHEAD = 12  # of the part whose total is prefetched
+    MAX_LINES_AHEAD = 16
+
 cdef uint64_t GOLDEN_RATIO = 0x9E3779B97F4A7C15
 
 
@@ -196,7 +200,8 @@ def merge_into(cnp.ndarray totals, cnp.ndarray targets, cnp.ndarray parts):
         raise ValueError("the parts do not match the totals")
     if totals.shape[1] != 2 or not cnp.PyArray_ISWRITEABLE(totals):
         raise ValueError("expected writable totals, in high and low parts")
-    cdef Py_ssize_t n_rows = parts.shape[0], width = parts.shape[2], row, left
+    cdef Py_ssize_t n_rows = parts.shape[0], width = parts.shape[2], row, left, ahead, line
+    cdef Py_ssize_t n_lines = min(2 * width // DOUBLES_PER_LINE + 1, <Py_ssize_t> MAX_LINES_AHEAD)
     cdef const int32_t* cell_of = <const int32_t*> vector_of(targets, cnp.NPY_INT32, n_rows)
     check_cells(targets, totals.shape[0])
     cdef const double* part = doubles(parts)
@@ -205,6 +210,10 @@ def merge_into(cnp.ndarray totals, cnp.ndarray targets, cnp.ndarray parts):
     cdef dd added
     with nogil:
         for row in range(n_rows):
+            ahead = min(row + PARTS_AHEAD, n_rows - 1)
+            for line in range(n_lines):
+                prefetch(out + <Py_ssize_t> cell_of[ahead] * 2 * width + line * DOUBLES_PER_LINE)
+                prefetch(part + ahead * 2 * width + line * DOUBLES_PER_LINE)
             left = width if cell_of[row] >= 0 else 0
             while left > 0:
                 total = out + <Py_ssize_t> cell_of[row] * 2 * width + width - left
