@@ -44,8 +44,8 @@ def target_kernels():
 def translate():
     """Run Cython on every module of the core."""
     modules = [
-        Extension(f"gramfit._core.{source.stem}", [str(source)])
-        for source in sorted(CORE.glob("*.pyx"))
+        Extension(".".join(source.relative_to("src").with_suffix("").parts), [str(source)])
+        for source in sorted(CORE.rglob("*.pyx"))
     ]
     return cythonize(
         modules,
@@ -69,12 +69,13 @@ def compile_as(module, name, flags):
 
 def extensions():
     for module in translate():
-        package, _, stem = module.name.rpartition(".")
-        if stem == "cpu":  # runs before any kernel is chosen
+        inner_name = module.name.removeprefix("gramfit._core.")
+        if inner_name == "cpu":  # runs before any kernel is chosen
             yield compile_as(module, module.name, [])
         else:
             for kernel in target_kernels():
-                yield compile_as(module, f"{package}.{kernel}.{stem}", KERNEL_FLAGS[kernel])
+                name = f"gramfit._core.{kernel}.{inner_name}"
+                yield compile_as(module, name, KERNEL_FLAGS[kernel])
 
 
 class BuildKernels(build_ext):
@@ -90,8 +91,8 @@ class BuildKernels(build_ext):
         build_ext.build_extension(builder, extension)
 
     def copy_extensions_to_source(self):
-        for kernel in target_kernels():
-            (CORE / kernel).mkdir(exist_ok=True)
+        for extension in self.extensions:
+            Path("src", *extension.name.split(".")).parent.mkdir(parents=True, exist_ok=True)
         super().copy_extensions_to_source()
 
 

@@ -2,6 +2,7 @@
 
 Every module here is built once per kernel (instruction set), into a folder of that name. The
 chosen folder joins this package's path, so `from gramfit._core import gram` finds its build.
+The subfolders are namespace packages, so their modules are found in the same way.
 """
 
 import os

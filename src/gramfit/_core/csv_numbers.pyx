@@ -1,20 +1,25 @@
 """Converts the cells that csv_split found into float64, bit for bit as Python's float() would."""
 
+import numpy as np
+
 cimport numpy as cnp
-from libc.math cimport isnan
-from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
+from libc.math cimport NAN, isnan
+from libc.stdint cimport int32_t, uint32_t, uint64_t, uint8_t
 from libc.string cimport memchr
 
 from gramfit._core.bytes cimport *
+from gramfit._core.cells.csv_cell cimport (
+    Notation, Span, first_code, is_missing, is_word, read_number, unwrap,
+)
+from gramfit._core.cells.csv_date cimport read_date, read_patterned_date
+from gramfit._core.cells.csv_tile cimport TILE, CellTile, read_tile
 from gramfit._core.vector cimport *
 
-import numpy as np
+from gramfit._core.cells import csv_cell
 
 cnp.import_array()
 
-include "cells/csv_tile.pxi"
-include "cells/csv_cell.pxi"
-include "cells/csv_date.pxi"
+UNITS = csv_cell.UNITS
 
 # A column's form is the place of its unit in UNITS, or one of these.
 cdef enum:

@@ -21,6 +21,7 @@ from unittest import mock
 CHECKOUT = Path(__file__).resolve().parents[3]
 FOLDER = CHECKOUT / "build" / "fuzz"
 MODULES = {"cpu", "keys", "csv_split", "csv_numbers", "csv_write"}
+MODULES |= {"csv_cell", "csv_date", "powers"}
 SANITIZE = "-fsanitize=address,undefined -fno-sanitize-recover=all"
 TOKENS = [
     *(bytes([byte]) for byte in b'""",,;\t| \n\n\r.-+eE#%$\'0159\0\x1f\xe2\xff'),

@@ -1,9 +1,11 @@
-# The careful path: everything that one cell of a numeric column may hold.
+"""The careful path: everything that one cell of a numeric column may hold."""
 
 from libc.math cimport INFINITY, NAN
+from libc.stdint cimport uint64_t, uint8_t
 from libc.stdio cimport snprintf
 from libc.stdlib cimport strtod
-from libc.string cimport memcmp, strlen
+
+from gramfit._core.cells.powers cimport UNIT_POWER, power_high
 
 cdef enum:
     # No halfway point between doubles has more digits, so the rest only need to be told from zero.
@@ -17,58 +19,17 @@ CODES = """USD EUR GBP JPY CNY RMB KRW INR CHF CAD AUD NZD HKD SGD TWD SEK NOK D
 RUB UAH TRY BRL MXN ARS CLP COP ZAR NGN KES EGP AED SAR ILS THB IDR MYR PHP VND PKR kr kr. Kr Kr. zł
 Kč Ft lei TL Rs Rs. Rp Rp. RM Fr. S/ S/. руб руб. грн лв лв.""".split()
 UNITS = ("", *SIGNS, *CODES)
-cdef int n_units = len(UNITS), first_code = 1 + len(SIGNS)
+first_code = 1 + len(SIGNS)
 cdef list unit_bytes = [unit.encode() for unit in UNITS]
 cdef const uint8_t* units[MAX_UNITS]
 # Units with the same first byte form a chain, from the longest to the shortest, that ends in 0.
 cdef uint8_t first_unit[256]
 cdef uint8_t next_unit[MAX_UNITS]
-assert n_units <= MAX_UNITS
+assert len(UNITS) <= MAX_UNITS
 for unit_text in sorted(unit_bytes[1:], key=len):
     index = unit_bytes.index(unit_text)
     units[index] = <bytes>unit_bytes[index]
     next_unit[index], first_unit[unit_text[0]] = first_unit[unit_text[0]], index
-
-
-cdef struct Span:
-    const uint8_t* start
-    const uint8_t* stop
-
-
-cdef struct Notation:
-    uint8_t quote
-    uint8_t decimal  # 0 while it is undecided: only whole numbers are read
-    const uint8_t* missing  # the markers of a missing value, each after its length; then a 0
-    const char* date_pattern
-
-
-cdef inline bint is_digit(uint8_t byte) noexcept nogil:
-    return c'0' <= byte <= c'9'
-
-
-cdef inline Span strip(Span cell) noexcept nogil:
-    while cell.start < cell.stop and cell.start[0] in b" \t":
-        cell.start += 1
-    while cell.start < cell.stop and (cell.stop - 1)[0] in b" \t":
-        cell.stop -= 1
-    return cell
-
-
-cdef inline Span unwrap(Span cell, uint8_t quote) noexcept nogil:
-    """The cell without its padding and quotes."""
-    cell = strip(cell)
-    if cell.stop - cell.start >= 2 and cell.start[0] == quote and (cell.stop - 1)[0] == quote:
-        return strip(Span(cell.start + 1, cell.stop - 1))
-    return cell
-
-
-cdef inline bint take(Span* cell, const char* word) noexcept nogil:
-    """Step over `word` if the cell starts with it."""
-    cdef Py_ssize_t length = strlen(word)
-    if cell.stop - cell.start < length or memcmp(cell.start, word, length):
-        return False
-    cell.start += length
-    return True
 
 
 cdef inline bint take_wide_space(Span* cell) noexcept nogil:
@@ -79,12 +40,6 @@ cdef inline bint take_wide_space(Span* cell) noexcept nogil:
 cdef inline void skip_spaces(Span* cell) noexcept nogil:
     while cell.start < cell.stop and (take(cell, b" ") or take_wide_space(cell)):
         pass
-
-
-cdef inline int take_sign(Span* cell) noexcept nogil:
-    if take(cell, b"-") or take(cell, b"\xe2\x88\x92"):  # or the typographer's minus
-        return -1
-    return take(cell, b"+")
 
 
 cdef int take_unit(Span* cell) noexcept nogil:
@@ -100,25 +55,6 @@ cdef int take_unit(Span* cell) noexcept nogil:
             break
         unit = next_unit[unit]
     return unit
-
-
-cdef inline bint is_word(Span cell, const char* lower_case) noexcept nogil:
-    cdef Py_ssize_t i
-    if cell.stop - cell.start != <Py_ssize_t>strlen(lower_case):
-        return False
-    for i in range(cell.stop - cell.start):
-        if cell.start[i] | 0x20 != lower_case[i]:
-            return False
-    return True
-
-
-cdef bint is_missing(Span cell, const uint8_t* marker) noexcept nogil:
-    while marker[0] and cell.start < cell.stop:
-        if marker[1] == cell.start[0] and marker[0] == cell.stop - cell.start:
-            if not memcmp(marker + 1, cell.start, marker[0]):
-                return True
-        marker += 1 + marker[0]
-    return cell.start == cell.stop
 
 
 cdef struct Decimal:

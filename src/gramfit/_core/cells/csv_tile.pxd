@@ -5,11 +5,16 @@
 # many cells are in flight at once. Text is held in words of eight bytes, counted from the cell's
 # end, which lines the digits up by place value.
 
+from libc.math cimport NAN
+from libc.stdint cimport uint64_t, uint8_t
+
+from gramfit._core.bytes cimport *
+from gramfit._core.cells.powers cimport MAX_POWER, UNIT_POWER, power_high, power_low
+from gramfit._core.vector cimport *
+
 cdef enum:
     TILE = 64
     MAX_WORDS = 3
-    MAX_POWER = 270  # far enough from the ends of the range for error terms to be exact
-    UNIT_POWER = MAX_POWER + 8  # the place of 1 in the tables, which have room at both ends
 
 cdef extern from *:
     """
@@ -20,24 +25,6 @@ cdef extern from *:
     const uint64_t EVERY_BYTE
     const uint64_t PLACES
     const uint64_t LOW_HALF
-
-# The powers of ten, as the nearest double and the remainder.
-cdef double power_high[2 * UNIT_POWER]
-cdef double power_low[2 * UNIT_POWER]
-
-
-cdef void fill_powers_of_ten() except *:
-    cdef object top, bottom, ten = 10
-    for power in range(-MAX_POWER, MAX_POWER + 1):
-        top, bottom = pow(ten, max(power, 0)), pow(ten, max(-power, 0))
-        nearest = top / bottom
-        numerator, denominator = nearest.as_integer_ratio()
-        remainder = (top * denominator - numerator * bottom) / (bottom * denominator)
-        power_high[UNIT_POWER + power], power_low[UNIT_POWER + power] = nearest, remainder
-
-
-fill_powers_of_ten()
-
 
 cdef struct CellTile:
     uint64_t bounds[TILE]  # the position before the cell, and in the upper half its end

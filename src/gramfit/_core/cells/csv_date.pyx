@@ -1,8 +1,9 @@
-# The careful path for dates, which are read as days since 1970-01-01 UTC.
+"""The careful path for dates, which are read as days since 1970-01-01 UTC."""
 
 from libc.string cimport memcpy, memset
 from libc.time cimport tm
 
+from gramfit._core.cells.csv_cell cimport Span, is_digit, take, take_sign
 
 cdef extern from "<time.h>" nogil:
     char* strptime(const char* text, const char* pattern, tm* out)

@@ -1,0 +1,8 @@
+# The powers of ten, as the nearest double and the remainder.
+
+cdef enum:
+    MAX_POWER = 270  # far enough from the ends of the range for error terms to be exact
+    UNIT_POWER = MAX_POWER + 8  # the place of 1 in the tables, which have room at both ends
+
+cdef double power_high[2 * UNIT_POWER]
+cdef double power_low[2 * UNIT_POWER]
