@@ -6,12 +6,15 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import gramfit
 from gramfit.sums.dense import accumulate
+from gramfit.support import parallel
 from gramfit.support.parallel import _Job, ordered_map, thread_count
 
 
@@ -119,6 +122,46 @@ def test_thread_count(monkeypatch):
     for bad in (0, -1, 2.5, "2", 10**6):
         with pytest.raises(gramfit.GramfitError, match="threads must be"):
             thread_count(bad)
+
+
+@pytest.mark.skipif(
+    not any(pool["user_api"] == "blas" and pool["num_threads"] > 1 for pool in threadpool_info()),
+    reason="NumPy's BLAS has no threads to limit",
+)
+@pytest.mark.parametrize("user_api", [None, "blas"])
+def test_threadpoolctl_limits_the_default(user_api, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    with threadpool_limits(1, user_api):
+        assert (thread_count(), thread_count(3)) == (1, 3)
+    assert thread_count() == 2
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "expected"),
+    [
+        ("0::/\n", {"cpu.max": "250000 100000"}, 3),
+        ("0::/\n", {"cpu.max": "max 100000"}, 64),
+        ("0::/pod/job\n", {"pod/cpu.max": "50000 100000", "pod/job/cpu.max": "400000 100000"}, 1),
+        ("0::/job\n", {"job/cpu.max": "9900000 100000"}, 64),
+        (
+            "5:cpuset:/\n4:cpu,cpuacct:/docker/1f\n0::/\n",
+            {"cpu/cpu.cfs_quota_us": "200000", "cpu/cpu.cfs_period_us": "50000"},
+            4,
+        ),
+        ("1:cpu:/\n", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
+        ("", {}, 64),
+    ],
+)
+def test_a_quota_of_cpu_time_limits_the_default(groups, files, expected, tmp_path, monkeypatch):
+    texts = {f"sys/fs/cgroup/{name}": f"{text}\n" for name, text in files.items()}
+    for name, text in (texts | {"proc/self/cgroup": groups}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.delitem(sys.modules, "threadpoolctl")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr(parallel, "_cpu_quota", partial(parallel._cpu_quota, str(tmp_path)))
+    assert thread_count() == expected
 
 
 @pytest.mark.kernel

@@ -7,10 +7,12 @@ count, so a result has the same bits on any number of threads.
 import math
 import operator
 import os
+import sys
 from _thread import RLock, allocate_lock
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from contextvars import ContextVar
+from functools import cache
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -28,19 +30,56 @@ TASKS_AHEAD_PER_THREAD = 2
 
 
 def thread_count(threads: int | None = None) -> int:
-    """The number of threads to use: `threads`, else OMP_NUM_THREADS, else the usable CPUs."""
+    """`threads`; or else OMP_NUM_THREADS or the usable CPUs, within threadpoolctl's limit."""
     if threads is None:
+        has_affinity = hasattr(os, "sched_getaffinity")
+        n_cpus = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
         setting = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-        if setting.isdecimal() and int(setting) > 0:
-            return min(int(setting), MAX_THREADS)
-        if hasattr(os, "sched_getaffinity"):
-            return len(os.sched_getaffinity(0))
-        return os.cpu_count() or 1
+        wanted = (setting.isdecimal() and int(setting)) or min(n_cpus, _cpu_quota())
+        # threadpool_limits acts only on libraries that are loaded when it is entered, and ours
+        # may not be yet. So the limit is read from NumPy's BLAS.
+        limits = [blas.num_threads for blas in _blas()] if "threadpoolctl" in sys.modules else []
+        return min(wanted, MAX_THREADS, *(limit for limit in limits if limit and limit < n_cpus))
     if not hasattr(threads, "__index__") or not 1 <= threads <= MAX_THREADS:
         raise GramfitError(
             f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}"
         )
     return operator.index(threads)
+
+
+@cache
+def _blas() -> Any:
+    pools = sys.modules["threadpoolctl"].ThreadpoolController()
+    return pools.select(user_api="blas").lib_controllers
+
+
+@cache
+def _cpu_quota(root: str = "") -> int:
+    """How many CPUs' time the tightest of this process's control groups allows, rounded up."""
+    quota = MAX_THREADS
+    for line in _text_of(f"{root}/proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers:  # version 2
+            top, names = "", ["cpu.max"]
+        elif "cpu" in controllers.split(","):
+            top, names = "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        else:
+            continue
+        groups = path.rstrip("/").split("/")
+        for depth in range(len(groups)):  # a container sees its own group at the top
+            folder = f"{root}/sys/fs/cgroup/{top}{'/'.join(groups[: depth + 1])}"
+            words = " ".join(_text_of(f"{folder}/{name}") for name in names).split()
+            if len(words) == 2 and words[0].isdecimal():  # "max" and -1 mean no limit
+                quota = min(quota, math.ceil(int(words[0]) / int(words[1])))
+    return quota
+
+
+def _text_of(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            return os.fsdecode(file.read())
+    except OSError:
+        return ""
 
 
 def count_tasks(n_values: int) -> int:
