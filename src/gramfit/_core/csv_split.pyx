@@ -201,11 +201,13 @@ cdef inline bint is_blank(const Splitter* text, Py_ssize_t first, Py_ssize_t las
 
 
 cdef bint is_comment(const Splitter* text, Py_ssize_t first) noexcept nogil:
-    """Whether the line after one of the ends starts with the comment mark."""
+    """Whether the line after one of the ends starts with the comment mark, or may be a comment."""
     cdef const uint8_t* start = text.bytes + text.ends[first] + 1
     cdef const uint8_t* stop = text.bytes + text.ends[first + 1]
-    while start[0] == c' ':
+    while start < stop and start[0] in b" \t":
         start += 1
+    if not text.skips_comments and stop - start >= 2 and not memcmp(start, b"//", 2):
+        return True
     if text.bytes + text.stop - start < text.comment_length:
         return False
     if memcmp(start, text.comment, text.comment_length):
@@ -231,7 +233,7 @@ cdef Py_ssize_t find_rows(
             n_halves += is_half_of_crlf(text.bytes + text.ends[last])
             continue
         lead = text.bytes[text.ends[first] + 1]
-        if (lead == mark or lead == c' ') and text.comment_length and is_comment(text, first):
+        if (lead == mark or lead in b" \t/") and text.comment_length and is_comment(text, first):
             if text.skips_comments:
                 continue
             n_rows[0] = count

@@ -27,7 +27,7 @@ cdef struct Style:
     Py_ssize_t missing_length
 
 
-cdef struct Rows:
+cdef struct CopiedRows:
     const char* text
     const uint32_t* ends
     const int32_t* order  # the fields to copy; NULL for all, as they stand
@@ -55,7 +55,7 @@ cdef inline char* put_number(char* out, double value, const Style* style) noexce
 
 
 cdef inline char* put_fields(
-    char* out, const Rows* rows, Py_ssize_t first, char sep
+    char* out, const CopiedRows* rows, Py_ssize_t first, char sep
 ) noexcept nogil:
     """Copy a row's fields, each followed by the separator."""
     cdef const uint32_t* ends = rows.ends + first
@@ -84,7 +84,7 @@ def format_rows(
     cdef cnp.ndarray values = np.ascontiguousarray(numbers, np.float64)
     cdef Py_ssize_t n_rows = len(values), n_columns = cnp.PyArray_DIM(values, 1), row, column
     cdef Style style = Style(sep, decimal, missing, len(missing))
-    cdef Rows source = Rows(NULL, NULL, NULL, n_fields)
+    cdef CopiedRows source = CopiedRows(NULL, NULL, NULL, n_fields)
     cdef const uint32_t* firsts = NULL
     cdef const char* line_end = newline
     cdef Py_ssize_t line_end_length = len(newline)

@@ -25,11 +25,33 @@ MODULES |= {"csv_cell", "csv_date", "powers"}
 SANITIZE = "-fsanitize=address,undefined -fno-sanitize-recover=all"
 TOKENS = [
     *(bytes([byte]) for byte in b'""",,;\t| \n\n\r.-+eE#%$\'0159\0\x1f\xe2\xff'),
-    *(b'""', b"\r\n", b"NA", b"Total", b"inf", b"true", b"1e-400", b"e+308", b"9" * 25, b"0" * 900),
+    *(
+        b'""',
+        b"\r\n",
+        b"NA",
+        b"Total",
+        b"US$",
+        b"inf",
+        b"true",
+        b"1e-400",
+        b"e+308",
+        b"9" * 25,
+        b"0" * 900,
+    ),
     *(b"2024-02-29T23:59:60.5+09:00", b"sep=;\n", b"," * 70, b"\n" * 70, b" " * 70, b'"' * 65),
-    *(mark.encode() for mark in "€−\u00a0\u202f\ufeff"),
+    *(mark.encode() for mark in "()계€−\u00a0\u202f\ufeff"),
 ]
-OPTIONS = [{}, {}, {"sep": " "}, {"quote": ""}, {"skip": 1}, {"date_format": "%d/%m/%Y"}]
+OPTIONS = [
+    {},
+    {},
+    {"comment": "#"},
+    {"comment": "//"},
+    {"rows": 3},
+    {"sep": " "},
+    {"quote": ""},
+    {"skip": 1},
+    {"date_format": "%d/%m/%Y"},
+]
 
 
 def build_and_run(options):
@@ -48,7 +70,7 @@ def build_and_run(options):
     subprocess.run(build, cwd=FOLDER, env=env, check=True)
     runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
     env |= {"LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0", "PYTHONMALLOC": "malloc"}
-    env |= {"PYTHONPATH": str(FOLDER / "src")}
+    env |= {"PYTHONPATH": f"{FOLDER}/src{os.pathsep}{CHECKOUT}/tests/helpers"}
     kernels = options.kernels.split(",")
     limits = ["--seconds", str(options.seconds / len(kernels)), "--seed", str(options.seed)]
     for kernel in kernels:
@@ -109,6 +131,7 @@ def check(text, rng):
 
 
 def fuzz(options):
+    import test_csv_advice as advice
     import test_csv_forms as forms
     import test_csv_properties as properties
 
@@ -119,7 +142,7 @@ def fuzz(options):
     rng = random.Random(options.seed)
     texts = [
         *forms.SAME.values(),
-        *(t for t, _ in [*forms.NOTED.values(), *forms.REFUSED.values()]),
+        *(t for t, _ in [*forms.NOTED.values(), *forms.REFUSED.values(), *advice.ASKS.values()]),
     ]
     texts += [properties.random_table(rng)[1] for _ in range(30)]
     for spell in [*properties.SPELLINGS.values()] * 3:

@@ -26,6 +26,20 @@ ASKS = {
     "a wide colon": (f"g,x,y\n{TOP}小计：,6,21\n{BOTTOM}", "totals"),
     "a label among numbers": (f"g,x,y\n{TOP},TOTAL:,21\n{BOTTOM}", "totals"),
     "statistics": (f"{TABLE}Mean,3.5,10\nSD,1.9,3.7\nN,6,6\n", "totals"),
+    "many statistics": (f"{TABLE}Min,1,5\nMax,6,15\nMean,3.5,10\nSD,2,4\nN,6,6\n", "totals"),
+    "quartiles": (f"{TABLE}count,6,6\nmean,3,9\nstd,2,4\n25%,2,7\n75%,5,13\nmax,6,15\n", "totals"),
+    "a deviation alone": (f"{TABLE}Std. Dev.,1.9,3.7\n", "totals"),
+    "a pivot table": (f"g,x,y\n{TOP}Nord Ergebnis,6,21\n{BOTTOM}Gesamtergebnis,21,60\n", "totals"),
+    "a named subtotal in Korean": (f"g,x,y\n{TOP}서울 합계,6,21\n{BOTTOM}", "totals"),
+    "a subtotal beside text": (
+        "t,g,x,y\n" + f"{TOP}a total,6,21\n{BOTTOM}".replace("a,", "t,a,").replace("a t", "t,a t"),
+        "totals",
+    ),
+    "a label in a later column": (
+        "t," + TABLE.replace("a,", "t,a,") + "World,All,21,61\n",
+        "totals",
+    ),
+    "an unknown label": (f"{TABLE}Jumlah,21,60\n", "totals"),
     "ditto marks": (DITTO, "quote"),
     "ditto marks, CRLF": (DITTO.replace("\n", "\r\n"), "quote"),
     "ditto marks in front": (
@@ -40,6 +54,8 @@ ASKS = {
     "a commented row": (f"g,x,y\n{TOP}# a,2,500\n{BOTTOM}", "comment"),
     "a commented first row": (f"g,x,y\n#a,2,500\n{TOP}{BOTTOM}", "comment"),
     "a commented last row": (f"{TABLE}#a,2,500\n", "comment"),
+    "a row behind slashes": (f"g,x,y\n{TOP}// a,2,500\n{BOTTOM}", "comment"),
+    "an indented comment": (f"g,x,y\n{TOP}\t# a,2,500\n{BOTTOM}", "comment"),
     "a comment among rows": (f"g,x,y\n{TOP}  # checked\n{BOTTOM}", "comment"),
     "tabs and commas": (re.sub(r"(\t\d)\t", r"\1,000\t", TABLE.replace(",", "\t")), "decimal"),
     "pipes and commas": (re.sub(r"(\|\d)\|", r"\1,000|", TABLE.replace(",", "|")), "decimal"),
@@ -59,6 +75,8 @@ ASKS = {
 }
 SETTLED = {
     "units": TABLE.replace("y\n", "y\n,second,Volt\n"),
+    "multiples": TABLE.replace("y\n", "y\n,in 1000,per 100\n"),
+    "a rule": TABLE.replace("y\n", "y\n---,-----,-----\n"),
     "currency": re.sub(r"(\d+)\n", r"US$\1.00\n", TABLE),
     "accounting": "g,x,y\na,1, $5.00 \na,-2, $(1.00)\na,-1.5, $-   \na,4,$11\na,5,$13\na,-4,($5)\n",
 }
@@ -154,6 +172,25 @@ def test_asking_for_a_year_settles_the_header(command):
     for unsettled in gramfit.moments, lambda data: gramfit.fit(data, "x2", "x1"):
         with pytest.raises(GramfitError, match=r"line 4: .*header=True .*header=False"):
             unsettled(opened(text))
+
+
+def test_a_second_table_under_the_same_years():
+    text = "".join(f"g,1990,1991\n{rows}\n" for rows in (TOP + BOTTOM, OTHER))
+    with pytest.raises(GramfitError, match=r"line 9: .* repeats the header") as caught:
+        gramfit.fit(opened(text), "1991", "1990")
+    first = opened(text, **advised(str(caught.value), "rows")[0])
+    assert gramfit.fit(first, "1991", "1990").coef == pytest.approx([3, 2])
+
+
+@pytest.mark.parametrize("amount", ["Zq {}.00", "Zq${}.50", "{}.00 XYZ"])
+def test_amounts_in_an_unknown_currency_are_no_category(amount):
+    text = "p,y\n" + "".join(f"{amount.format(n % 3)},{n * n}\n" for n in range(9))
+    with pytest.raises(GramfitError, match=r"line 2: .* is not a number") as caught:
+        gramfit.fit(opened(text), "y", "p")
+    assert "na=" not in str(caught.value)
+    assert (
+        len(gramfit.fit(opened(text, **advised(str(caught.value), "text")[0]), "y", "p").coef) == 3
+    )
 
 
 def test_a_name_in_a_first_row_of_numbers_is_pointed_out():

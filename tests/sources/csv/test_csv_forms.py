@@ -141,6 +141,10 @@ REFUSED = {
     "bare totals": (f"x,y\n{MANY}20100,401\n", "line 202: '20100,401' is the total"),
     "bare totals first": (f"x,y\n20100,401\n{MANY}", "line 2: '20100,401' is the total"),
     "means": ("t,x,y\na,1,2\nb,3,4\nAverage,2,3\n", "line 4: 'Average,2,3' is labelled"),
+    "means of groups and of all": (
+        "t,x\na,1\nb,3\nAverage,2\nc,5\nd,7\nAverage,6\nAverage,4\n",
+        "line 8: 'Average,4' sums up the other rows; delete those with its label",
+    ),
     "totals over means": (
         "t,x\na,1\nb,3\nTotal,4\nMean,2\nn,2\n",
         "line 4: 'Total,4' is labelled.*line 6: 'n,2'",
@@ -203,6 +207,8 @@ def test_refused_with_the_cause(text, message):
         ),
         ("# x y\n1 2\n# 8 9\n3 4\n", {"comment": "#"}, {"x": [1, 3], "y": [2, 4]}),
         ('x,y\n1,2\n3,4\nno,"rows\n', {"rows": 2}, {"x": [1, 3], "y": [2, 4]}),
+        ("v,d,x\nv1.10,0.25 mg,1\nv1.20,0.50 mg,2\n", {}, {"x": [1, 2]}),
+        ("u,x\n//a.org,1\n//b.org,2\n", {}, {"x": [1, 2]}),
         ("x\n1,5\n2\n", {}, {"x": [1.5, 2]}),
         ("floor area\n50\n60\n", {}, {"floor area": [50, 60]}),
         ("x:y\n1:2\n", {"sep": ":"}, {"x": [1], "y": [2]}),
@@ -311,8 +317,9 @@ def test_subtotals_are_dropped_all_through_a_long_file():
 @pytest.mark.parametrize(
     "rows",
     [
-        "average,a,1\npoor,b,2\naverage,c,3\n",
+        "average,a,1\npoor,b,2\naverage,c,4\n",
         "a,Total,1\nb,Total,2\nc,Total,3\n",
+        "a,b,1\nSC,c,7\nSD,d,2\nStandard Oil,e,4\n",
         "a,b,1\nSummer,consumer,2\nMax,totally,3\n",
         "Heat,crime,1\nTotal Recall,action,2\n" + "Up,family,3\n" * 5,
         'a,"Population, total",1\nb,GDP,2\n' * 2,

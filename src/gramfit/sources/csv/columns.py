@@ -20,6 +20,8 @@ _IS_NUMBER = np.isin(np.arange(256), list(NUMBERS.encode()))
 _IS_PRESENT = ~np.isin(np.arange(256), list(b"_?"))
 # Dashes, stars and spreadsheet errors stand in for numbers; they do not make a column text.
 _STAND_IN = r"[\W_]+|#[A-Z/0]+[!?]"
+FIGURES = r"\d[\d,.'\s]*(?<=[.,]\d\d)(?!\d)"
+_MARKED = r"([A-Za-z]{0,4}\s?[$₠-₿]\s?|[A-Z][^\W\d]{0,3}\.?\s)0|0\s?([$₠-₿]|[A-Z]{3}|Euros?)"
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 _MONTH += r"(uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\.?"
 _DAY, _YEAR = r"(0?[1-9]|[12]\d|3[01])(st|nd|rd|th)?", r"(1[5-9]|2[01])\d\d"
@@ -90,13 +92,21 @@ def _judge_column(
         dated = [t for t in texts if re.search(r"\d", t) and re.fullmatch(_OTHER_DATE, t)]
         if 2 * len(dated) > len(texts):
             return CsvColumn(name, "date", ISO_DATE)
-        if not n_numbers or not all(re.fullmatch(_STAND_IN, text) for text in texts):
+        has_stand_ins = n_numbers and all(re.fullmatch(_STAND_IN, text) for text in texts)
+        if not has_stand_ins and not are_amounts(texts):
             return CsvColumn(name, "text")
-    counts = np.bincount(units[is_number])
+    counts = np.bincount(units[is_number], minlength=1)
     # A lone mark among plain numbers is the odd one; plain zeros among marked ones are not.
     if len(counts) > 1 and all(records.cell(c) == "0" for c in cells[is_number & (units == 0)]):
         counts[0] = 0
     return CsvColumn(name, "number", int(counts.argmax()), bool((kinds == ord("b")).all()))
+
+
+def are_amounts(texts: list[str]) -> bool:
+    """Whether all have two decimals beside one short mark, such as a currency that is not known."""
+    marks = {re.sub(r"[-()]", "", re.sub(FIGURES, "0", text)) for text in texts}
+    has_figures = all(re.search(FIGURES, text) for text in texts)
+    return len(marks) == 1 and has_figures and bool(re.fullmatch(_MARKED, marks.pop()))
 
 
 def proven_decimal(kinds: NDArray[np.uint8], sep: int) -> int:

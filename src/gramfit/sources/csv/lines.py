@@ -26,6 +26,8 @@ _IS_VALUE = np.isin(np.arange(256), list(VALUES.encode()))
 _COMMENT = re.compile(rb'[ \t]*"?#(?![A-Z][A-Z/0]+[!?]|N/A|"?[,;|\t]| of )')
 _NAME = r"(?s)(?![-–—*]+$|#[A-Z/0]+[!?]$).+"  # dashes and spreadsheet errors stand in for numbers
 _UNIT = r"(?s)(?!#[A-Z]|.*\s[\d.,]+$).*([^\W\d]|[%°$€£]).*"  # not "<5" or "about 12"
+_UNIT += r"|(in|per|x) 1[0,. ]+"
+_DECORATION = r"\(1\)\W+\(2\)|^\W*[-=]{3}\W*$"  # numbers for the columns, or a rule under them
 
 
 class Line:
@@ -36,7 +38,7 @@ class Line:
         self.first = first  # the place in `Records.ends` of the line break before it
         self.is_comment = kinds[0] == "t" and _COMMENT.match(records.view, start) is not None
         mark = records.dialect.comment
-        if records.dialect.skips_comments and records.written(first).lstrip(b" ").startswith(mark):
+        if records.dialect.skips_comments and records.written(first).lstrip().startswith(mark):
             self.is_comment, kinds = True, re.sub("[^_]", "t", kinds)
         self.kinds, self.has_value = kinds, _HAS_VALUE(kinds) is not None
         self.width, self.n_filled = len(kinds), len(kinds) - kinds.count("_")
@@ -223,8 +225,7 @@ class FirstLines:
             if line.is_comment and not self.is_row(line):
                 continue
             is_lone = line.reach == 1 and (n_skipped or line.width < self.reach)
-            numbers_columns = re.search(r"\(1\)\W+\(2\)", line.text)
-            is_heading = self.has_names(line, _UNIT) or is_lone or numbers_columns
+            is_heading = self.has_names(line, _UNIT) or is_lone or re.search(_DECORATION, line.text)
             if line.has_value or not (self.numeric and is_heading) or n_skipped == MAX_SUBHEADINGS:
                 return line
             if line.width < self.reach and line.is_mistyped_row(among_rows=True):

@@ -1,7 +1,7 @@
 """Finds rows that sum up others: by their labels, or at either end by being the sum of the rest."""
 
 import re
-from itertools import product
+from itertools import product, starmap
 
 import numpy as np
 
@@ -15,23 +15,32 @@ from gramfit.sources.protocol import Block
 from gramfit.support.array_types import Floats
 
 EXAMINED_BYTES = 1 << 16  # at each end of a file
-MIN_ROWS_WITHOUT_LABEL = 10
-MAX_SUMMARY_ROWS = 4  # such as a total, with a mean and a count under it
+ROWS_ALWAYS_EXAMINED = 4  # at the end; more are, while they are labelled
+MAX_SUMMARY_ROWS = 20
+NEARBY_ROWS = 200  # at each end of a chunk
+# A row without a label is taken for the sum of no fewer rows, and of no fewer numbers in all.
+MIN_ROWS_SUMMED, MIN_NUMBERS_SUMMED = 4, 10
 
-# A label that says so wherever it stands, and how such a label may end.
+# A label that says so wherever it stands. The core searches for its `_ENDINGS`.
 _TOTAL = (
-    r"(?i)\W*((grand|sub)[ -]?totals?\b.*|(sous-)?tota(l|ls|le|les|lt|al)|sum|(zwischen)?summe"
-    r"|(ins)?gesamt|итого|всего|(합|총|소|누|총 *합)? *계|[合小総總总]? *[計计])\W*"
+    r"(?i)\W*((grand|sub)[ -]?totals?\b.*|[^,]*\b(sub)?totals?|(sous-)?tota(le|les|lt|al)|sum"
+    r"|(zwischen|gesamt)?summe|gesamtergebnis|(ins)?gesamt|итого?|всего|razem|celkem|toplam"
+    r"|계|(.* )?(합|총|소|누|총 *합) *계|計|计|.*[合小総總总] *[計计])\W*"
 )
-_ENDINGS = "total totals totale totales totalt totaal sum summe gesamt того ТОГО сего СЕГО 계 計 计"
+_ENDINGS = (
+    "total totals totale totales totalt totaal sum summe gesamt ergebnis razem celkem toplam "
+    "тог того ТОГО сего СЕГО 계 計 计"
+)
 # One that may also be a name, as in "Total Recall".
-_NAMED_TOTAL = r"(?i)\W*(total[est]?\b.*|.*\b(sub)?totals?|sum of .*)\W*"
-# Words that sum up a table only at its ends, and words that do only below one of those.
+_NAMED_TOTAL = r"(?i)\W*((total[est]?|summe|итого|sum of)\b.*|.*\b((sub)?totals?|ergebnis))\W*"
+# Words that sum up a table only at its ends.
 _SUMMARY = (
-    r"(?i)\W*(all|overall|somme|summ?a|총 *합|전 *[체국]|means?|averages?|avg|mittelwert"
-    r"|durchschnitt|moyenne|promedio|평 *균|平 *均)\W*"
+    r"(?i)\W*(all|overall|somme|s[ou]mm?a|σ|∑|yhteensä|összesen|총 *합|전 *[체국]|count|median"
+    r"|(grand |overall )?(means?|averages?|avg)( of .*)?|mittelwert|durchschnitt|moyenne|promedio"
+    r"|평 *균|平 *均|variance|st(d|an\w+)?\W*(dev(iation)?|err(or)?)|std)\W*"
 )
-_STATISTIC = r"(?i)\W*(n|count|(min|max)(imum)?|median|var(iance)?|s\.?d|st(an)?d.*)\W*"
+# Words that do so only in company, as SD is also a state and Max a person.
+_STATISTIC = r"(?i)\W*(n|(min|max)(imum)?|var|s\.?[de]|range|\d\d?%)\W*"
 _KEEP = option("totals", "keep")
 
 
@@ -59,7 +68,6 @@ class TotalRows:
         endings = _ENDINGS.encode().split()
         found = find_endings(records.buffer, start, head_end, endings)
         found += find_endings(records.buffer, max(stop - reach * is_last, head_end), stop, endings)
-        edges = [0] * is_first + [*range(len(rows))[-MAX_SUMMARY_ROWS:]] * is_last
         if found:
             cells = np.unique(np.searchsorted(records.ends, np.array(found, np.uint32)) - 1)
             places = np.searchsorted(rows, cells.astype(np.uint32), "right") - 1
@@ -69,28 +77,44 @@ class TotalRows:
                 counts = np.bincount(columns[places < n_head])
                 self.exempt = np.flatnonzero(counts > max(0.9 * n_head, 1)).tolist()
             found = places[~np.isin(columns, self.exempt)].tolist()
-        totals: list[int] = []
-        for at in sorted((hits := set(found)).union(edges)):
-            words = [_TOTAL, _NAMED_TOTAL] * (at in hits) + [_SUMMARY] * (at in edges)
-            words += [_STATISTIC] * (at in edges and at - 1 in totals[-1:])
-            if self._is_labelled(records, int(rows[at]), words, at in edges):
-                totals.append(at)
-        return totals
+        totals = {at for at in set(found) if self._has_label(records, at)}
+        if is_first and self._has_lone_label(records, 0, _SUMMARY, _NAMED_TOTAL):
+            totals.add(0)
+        doubtful: list[int] = []
+        for at in range(len(rows))[::-1][: MAX_SUMMARY_ROWS * is_last]:
+            if at in totals or self._has_lone_label(records, at, _SUMMARY, _NAMED_TOTAL):
+                totals.add(at)
+            elif self._has_lone_label(records, at, _STATISTIC):
+                doubtful.insert(0, at)
+            elif at <= len(rows) - ROWS_ALWAYS_EXAMINED:
+                break
+        for at in doubtful:
+            if at - 1 in totals or at + 1 in doubtful:
+                totals.add(at)
+        return sorted(totals)
 
-    def _is_labelled(self, records: Records, row: int, words: list[str], at_edge: bool) -> bool:
-        columns = self.values.columns
+    def _texts(self, records: Records, place: int) -> dict[int, str]:
+        """The cells of a row that could be its label, or that are blank in a column of text."""
+        row, columns = int(records.rows[place]), self.values.columns
         kinds = records.classify(np.arange(row, row + len(columns)))[0].tobytes().decode()
-        texts = {c: records.cell(row + c) for c, kind in enumerate(kinds) if kind == "t"}
-        pairs = zip(kinds, columns, strict=True)
-        is_sparse = len(texts) == 1 or any(k == "_" and c.kind == "text" for k, c in pairs)
-        for (c, text), word in product(texts.items(), words):
-            if c in self.exempt or len(text) > 100 or not re.fullmatch(word, text):
-                continue
-            if word == _TOTAL or (word == _NAMED_TOTAL and is_sparse):
-                return True
-            if at_edge and (word == _NAMED_TOTAL or c == min(texts)):
-                near = {*records.rows[:200].tolist(), *records.rows[-200:].tolist()} - {row}
-                if all(records.cell(other + c) != text for other in near):  # or it is a level
+        return {
+            c: records.cell(row + c)[:100]
+            for c, kind in enumerate(kinds)
+            if (kind == "t" or columns[c].kind == "text") and c not in self.exempt
+        }
+
+    def _has_label(self, records: Records, place: int) -> bool:
+        texts = self._texts(records, place).values()
+        patterns = [_TOTAL, _NAMED_TOTAL] if len(texts) == 1 or "" in texts else [_TOTAL]
+        return any(starmap(re.fullmatch, product(patterns, texts)))
+
+    def _has_lone_label(self, records: Records, place: int, *patterns: str) -> bool:
+        """Whether a row has such a label that no row nearby repeats, as it would a level."""
+        rows = records.rows
+        for (c, text), pattern in product(self._texts(records, place).items(), patterns):
+            if re.fullmatch(pattern, text):
+                nearby = {*rows[:NEARBY_ROWS].tolist(), *rows[-NEARBY_ROWS:].tolist()}
+                if all(records.cell(other + c) != text for other in nearby - {rows[place]}):
                     return True
         return False
 
@@ -103,17 +127,26 @@ class TotalRows:
         is_first, numbers = not self.n_rows, block.numbers[0]
         if is_first:
             self.first, self.first_quoted = numbers[0].copy(), _quoted(records, 0)
-
-        def is_total(row: Floats) -> bool:
-            agrees = abs(self.sums + sums - 2 * row) <= 1e-6 * abs(row) + 1e-9
-            return bool((agrees & np.isfinite(row))[summed].all() and row[summed].any())
-
-        if not (is_last and self.n_rows + len(numbers) > MIN_ROWS_WITHOUT_LABEL):
+        n_others = self.n_rows + len(numbers) - 1
+        if not is_last or n_others < 2:
             return []
-        if not is_first and is_total(self.first):  # it has been used by now
+
+        def sums_up(row: Floats, divisor: int = 1, tolerance: float = 1e-6) -> bool:
+            error = abs((self.sums + sums - row) / divisor - row)
+            agrees = (error <= tolerance * abs(row) + 1e-9) & np.isfinite(row)
+            return bool(agrees[summed].all() and row[summed].any())
+
+        # A label that other rows repeat passed for a level, unless its last row belies that.
+        has_label = any(re.fullmatch(_SUMMARY, text) for text in self._texts(records, -1).values())
+        if has_label and any(sums_up(numbers[-1], count, 5e-3) for count in (1, n_others)):
+            problem = f"sums up the other rows; delete those with its label, or pass {_KEEP}"
+            raise GramfitError(f"{records.name}, {_quoted(records, -1)} {problem}")
+        if n_others < MIN_ROWS_SUMMED or n_others * summed.sum() < MIN_NUMBERS_SUMMED:
+            return []
+        if not is_first and sums_up(self.first):  # it has been used by now
             problem = f"is the total of the other rows; label it as such, or pass {_KEEP}"
             raise GramfitError(f"{records.name}, {self.first_quoted} {problem}")
-        return [0] if is_total(self.first) else [-1] * is_total(numbers[-1])
+        return [0] if sums_up(self.first) else [-1] * sums_up(numbers[-1])
 
     def drop(self, records: Records, places: list[int], reason: str) -> None:
         if not places:

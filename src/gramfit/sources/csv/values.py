@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from gramfit._core import csv_numbers
 from gramfit._core.csv_numbers import ISO_DATE, PATTERNED_DATE, UNITS
 from gramfit.errors import GramfitError, RowError
-from gramfit.sources.csv.columns import COMMA, POINT, days_of, proven_decimal
+from gramfit.sources.csv.columns import COMMA, FIGURES, POINT, days_of, proven_decimal
 from gramfit.sources.csv.labels import Labels
 from gramfit.sources.csv.layout import FileLayout
 from gramfit.sources.csv.options import option
@@ -43,6 +43,9 @@ class Values:
         self.dialect, self.columns = layout.dialect, layout.columns
         self.fields = np.array(numbers, np.int32)
         self.forms = np.array([self.columns[field].form for field in numbers], np.int32)
+        # Names that are years would pass for numbers where a second table repeats them.
+        names = [self.columns[field].name for field in numbers] if layout.header.doubt else []
+        self.years = [int(name) for name in names if re.fullmatch(r"\d{4}", name)]
         pattern = self.options.date_format or ""
         self.date_pattern = pattern.encode() if re.fullmatch(_SHARED_PATTERN, pattern) else b""
         self.days_of = lru_cache(DATES_REMEMBERED)(self._days_of)
@@ -89,6 +92,9 @@ class Values:
         if unread:
             c = min(unread, key=unread.__getitem__)
             raise self._refusal(records, unread[c], int(self.fields[c]))
+        if len(self.years) == len(out) > 1:
+            for row in np.flatnonzero((self.years == out[:, :n_rows].T).all(1)):
+                raise self._refusal(records, int(row), int(self.fields[0]))
         codes = [self._codes(records, *label) for label in self.labels]
         return Block(n_rows, [out[:, :n_rows].T] if len(sums) else [], codes), sums
 
@@ -146,8 +152,10 @@ class Values:
             problem += f"; correct it, give its format as in {option('date_format', '%d/%m/%Y')}, "
             problem += f"or read the column as categories with {option('text', column.name)}"
         elif chr(kinds[0]) in "td":
-            problem = f"is not a number; correct it, or pass {option('na', text)} if it means "
-            problem += f"missing, or {option('text', column.name)} if the column holds categories"
+            problem = "is not a number; correct it" + " (to 0, if it means that)" * (text == "-")
+            if not re.search(FIGURES, text):  # leaving out an amount would bias the fit
+                problem += f", or pass {option('na', text)} if it means missing"
+            problem += f", or pass {option('text', column.name)} if the column holds categories"
         elif units[0] != column.form:
             usual = f"have {UNITS[column.form]}" if column.form else "are plain numbers"
             problem = f"is not written like the column's other cells, which {usual}"
