@@ -7,10 +7,17 @@ from numpy.typing import NDArray
 _Floats = NDArray[np.float64]
 _Integers = NDArray[np.int64]
 
+class Verdict:
+    stands: bool
+    pack_rows: int
+    factor: _Floats | None
+    fits: _Floats | None
+
 class Accumulator:
     columns: list[NDArray[Any]]
     weights: NDArray[Any] | None
     n_regressors: int
+    n_responses: int
     height: int
     width: int
     def __init__(
@@ -38,10 +45,14 @@ class Accumulator:
         spread: Callable[[Callable[[int], None], Iterable[int]], object],
         *,
         n_parts: int,
-    ) -> tuple[_Floats | None, int]: ...
+    ) -> Verdict: ...
     def sum_again(
         self, shift: _Floats, *, pack_rows: int
     ) -> tuple[_Floats, _Integers, _Integers, float]: ...
+    def sum_residuals(self, shift: _Floats, fits: _Floats) -> _Floats: ...
+    def set_rss(
+        self, entries: _Floats, exponents: _Integers, fits: _Floats, rss: _Floats
+    ) -> None: ...
 
 def merge(
     entries: _Floats, exponents: _Integers, other: _Floats, other_exponents: _Integers

@@ -1,7 +1,7 @@
 """Moments to coefficients: Cholesky in double-double, with the rules for aliased columns.
 
-Large, well-conditioned problems take the blocked float64 factorisation instead. Everything here
-is in the table's scaled units, except `coef`.
+Large, well-conditioned problems take the blocked float64 factorisation instead, refined where
+its rounding could matter. Everything here is in the table's scaled units, except `coef`.
 """
 
 import numpy as np
@@ -14,16 +14,22 @@ include "one_fit/table.pxi"
 include "one_fit/tiles.pxi"
 include "common/rules.pxi"
 include "one_fit/cholesky.pxi"
+include "one_fit/error_bound.pxi"
 include "one_fit/elimination.pxi"
+include "one_fit/refinement.pxi"
 include "one_fit/backward.pxi"
 
-cdef enum:
-    MAX_ALWAYS_EXACT = 32  # regressors; up to here double-double costs microseconds
+# A float64 factor gives the standard errors and the terms' sums of squares.
+# These limits, on what `inverse_eigenvalue` and `cancellation` return, keep 9 digits of those.
+cdef double MAX_INVERSE_EIGENVALUE = 4e3
+cdef double MAX_CANCELLATION = 1e10
+# The solve may add this share to the errors that the sums are allowed; beyond it, it is refined.
+cdef double UNREFINED_SHARE = 0.125
 
 cdef struct Problem:
-    Table matrix  # the normal equations, in the layout of a table of moments
-    Table factor  # n_regressors × (n_regressors + n_responses); lo is NULL when it is plain
-    Table slopes  # n_regressors × n_responses
+    DDMatrix matrix  # the normal equations, in the layout of a table of moments
+    DDMatrix factor  # n_regressors × (n_regressors + n_responses); lo is NULL when it is plain
+    DDMatrix slopes  # n_regressors × n_responses
     Py_ssize_t n_regressors
     Py_ssize_t n_responses
     double* squares  # of each column in `matrix`
@@ -31,13 +37,14 @@ cdef struct Problem:
     double* penalties  # what ridge added to each regressor's square
     double* sizes  # each regressor's root mean square, in the data's units
     unsigned char* excluded  # NULL, or which regressors are aliased whatever their residual
+    double inverse_eigenvalue  # of a float64 factor; 0 where the sums' own test covered it
     double* work
     PyObject* spread  # as `factorise` takes it
 
 
-cdef Table planes_of(cnp.ndarray array):
+cdef DDMatrix planes_of(cnp.ndarray array):
     """An array of one plane (plain) or two (high and low parts) as a table."""
-    cdef Table table = Table(
+    cdef DDMatrix table = DDMatrix(
         doubles(array), NULL, NULL, array.shape[1], array.shape[2], array.shape[2]
     )
     if array.shape[0] == 2:
@@ -49,16 +56,16 @@ cdef inline double times_power_of_two(double value, int64_t exponent) noexcept n
     return ldexp(value, exponent) if exponent else value
 
 
-cdef inline double stored_square(const Table* moments, Py_ssize_t j) noexcept nogil:
+cdef inline double stored_square(const DDMatrix* moments, Py_ssize_t j) noexcept nogil:
     """Column j's uncentred sum of squares."""
     return max(moments.hi[square_at(moments, j)] + moments.hi[0] * moments.hi[j] * moments.hi[j], 0)
 
 
 cdef void set_up(
-    Problem* problem, const Table* moments, bint intercept, double ridge, const double* roundings
+    Problem* problem, const DDMatrix* moments, bint intercept, double ridge, const double* roundings
 ) noexcept nogil:
     """Form the normal equations. `matrix` is a copy of the moments if it needs changing."""
-    cdef Table* matrix = &problem.matrix
+    cdef DDMatrix* matrix = &problem.matrix
     cdef Py_ssize_t j, at
     cdef double norm, penalty, per_row = 1 / sqrt(moments.hi[0])
     if not intercept:
@@ -88,7 +95,22 @@ cdef bint is_far_from_aliasing(const Problem* problem) noexcept nogil:
     cdef Py_ssize_t j
     for j in range(problem.n_regressors):
         total += problem.tolerances[j] * problem.tolerances[j] / problem.squares[j]
-    return total * MAX_WEAKNESS < 0.01  # false for the NaN of a constant column
+    return total * MAX_INVERSE_EIGENVALUE < 0.01  # false for the NaN of a constant column
+
+
+cdef int factorise_plainly(Problem* problem, double* factor) except -1 nogil:
+    """Fill a float64 factor. False if it would not be accurate enough."""
+    cdef const DDMatrix* matrix = &problem.matrix
+    cdef Py_ssize_t p = problem.n_regressors
+    if not factorise_table(matrix, p, problem.squares, factor, problem.work, problem.spread):
+        return False
+    problem.inverse_eigenvalue = inverse_eigenvalue(
+        factor, matrix.width - 1, p, problem.squares, NULL, problem.work
+    )
+    if not problem.inverse_eigenvalue <= MAX_INVERSE_EIGENVALUE:
+        return False
+    cdef Cancellation cancelled = cancellation(matrix, p, problem.squares, factor, problem.work)
+    return cancelled.of_squares <= MAX_CANCELLATION
 
 
 cdef inline void scale_row(double* hi, double* lo, Py_ssize_t n, dd divisor) noexcept nogil:
@@ -105,7 +127,7 @@ cdef double finish_pivot(Problem* problem, Py_ssize_t i, double* slopes) noexcep
     `slopes` holds minus the column's slopes on those before it, and becomes row i of R⁻ᵀ. Returns
     that row's square, with the columns at unit length.
     """
-    cdef Table* factor = &problem.factor
+    cdef DDMatrix* factor = &problem.factor
     cdef Py_ssize_t at = i * factor.width + i, n = factor.width - i, j
     cdef double noise = 0, square
     slopes[i] = 1
@@ -136,9 +158,9 @@ cdef double factorise_exactly(Problem* problem, double* zeros) except -1 nogil:
     The same steps turn an identity matrix into R⁻ᵀ, in a square of `zeros`, which gives the rule
     on aliasing its slopes. Returns the Frobenius norm of R⁻¹ with the columns at unit length.
     """
-    cdef Table* factor = &problem.factor
+    cdef DDMatrix* factor = &problem.factor
     cdef Py_ssize_t p = problem.n_regressors, width = factor.width, i, at, source
-    cdef Table inverse = Table(zeros, NULL, NULL, p, p, p)
+    cdef DDMatrix inverse = DDMatrix(zeros, NULL, NULL, p, p, p)
     cdef Elimination of_factor = Elimination(factor, UPPER, factor, 0, 0, 0, 0)
     cdef Elimination of_inverse = Elimination(&inverse, LOWER, factor, 0, 0, 0, 0)
     cdef double inverse_square = 0
@@ -176,7 +198,7 @@ cdef list negligible_columns(const Problem* problem, const double* roundings):
 cdef Problem reordered(const Problem* problem, const int64_t* order, list keep_alive) except *:
     """The same problem with its regressors and responses in this order, and a factor of zeros."""
     cdef Problem other = problem[0]
-    cdef const Table* matrix = &problem.matrix
+    cdef const DDMatrix* matrix = &problem.matrix
     cdef Py_ssize_t p = problem.n_regressors, width = matrix.width - 1, i, j, at
     other.matrix.hi = scratch(keep_alive, 2 * matrix.height * matrix.width)
     other.matrix.lo = other.matrix.hi + matrix.height * matrix.width
@@ -193,7 +215,7 @@ cdef Problem reordered(const Problem* problem, const int64_t* order, list keep_a
 
 
 cdef cnp.ndarray only_rounding(
-    const Problem* problem, const Table* moments, list negligible, Py_ssize_t df_total
+    const Problem* problem, const DDMatrix* moments, list negligible, Py_ssize_t df_total
 ):
     """A mask of the negligible regressors that have no clear effect, or None if all have one.
 
@@ -246,7 +268,7 @@ cdef double largest_singular_value(const Problem* problem) noexcept nogil:
     return sqrt(longest)
 
 
-cdef int back_substitute_rows(const Table* factor, Table* x, Shape shape) except -1 nogil:
+cdef int back_substitute_rows(const DDMatrix* factor, DDMatrix* x, Shape shape) except -1 nogil:
     """x = R⁻¹x in the factor's precision, with zeros for aliased rows. `shape` describes x."""
     cdef Elimination job = Elimination(x, shape, factor, x.height, x.height, 0, 0)
     cdef Py_ssize_t i, at, n
@@ -266,8 +288,8 @@ cdef int back_substitute_rows(const Table* factor, Table* x, Shape shape) except
 
 
 cdef int find_slopes(Problem* problem) except -1 nogil:
-    cdef Table* factor = &problem.factor
-    cdef Table* slopes = &problem.slopes
+    cdef DDMatrix* factor = &problem.factor
+    cdef DDMatrix* slopes = &problem.slopes
     cdef Py_ssize_t p = problem.n_regressors, m = problem.n_responses, i, r
     if not factor.lo:
         for r in range(m):
@@ -281,9 +303,39 @@ cdef int find_slopes(Problem* problem) except -1 nogil:
     return back_substitute_rows(factor, slopes, FULL)
 
 
+cdef bint needs_refining(
+    const Problem* problem, const DDMatrix* moments, Py_ssize_t r, double explained
+) noexcept nogil:
+    """Apply the bounds of error_bound.pxi to the rounding of a float64 solve."""
+    cdef Py_ssize_t p = problem.n_regressors, i
+    cdef double size = problem.squares[p + r], residual = size - explained, slope
+    cdef double error = solver_roundings(p) * UNIT_ROUNDOFF / UNREFINED_SHARE
+    for i in range(p):
+        slope = problem.slopes.hi[i * problem.n_responses + r]
+        size += slope * slope * problem.squares[i]
+        residual -= slope * slope * problem.penalties[i]
+    cdef double terms = sqrt(size / moments.hi[square_at(moments, 1 + p + r)])
+    return (
+        error * problem.inverse_eigenvalue * terms > MAX_SLOPE_ERROR
+        or error * size > MAX_RESIDUALS_ERROR * residual
+    )
+
+
+cdef dd explain(Problem* problem, const DDMatrix* moments, Py_ssize_t r) noexcept nogil:
+    """By how much response r's slopes lower the cost. Refines them if they need it."""
+    cdef Py_ssize_t p = problem.n_regressors, i
+    cdef dd explained = dd_of(0, 0), effect
+    for i in range(p):
+        effect = factor_entry(&problem.factor, i, p + r)
+        explained = dd_add_product(explained, effect, effect)
+    if not problem.factor.lo and needs_refining(problem, moments, r, explained.hi):
+        return refine(&problem.matrix, &problem.factor, &problem.slopes, r, problem.work)
+    return explained
+
+
 cdef double clear_unresolved(Problem* problem, Py_ssize_t r) noexcept nogil:
     """Zero the slopes that are only the solver's error. Returns the size of all the terms."""
-    cdef Table* slopes = &problem.slopes
+    cdef DDMatrix* slopes = &problem.slopes
     cdef Py_ssize_t p = problem.n_regressors, i
     cdef double* terms = problem.work
     cdef double size = sqrt(problem.squares[p + r])
@@ -296,15 +348,14 @@ cdef double clear_unresolved(Problem* problem, Py_ssize_t r) noexcept nogil:
     return size
 
 
-cdef void write_squares(Problem* problem, Py_ssize_t r, double size, double* out) noexcept nogil:
+cdef void write_squares(Problem* problem, Py_ssize_t r, dd explained, double* out) noexcept nogil:
     """Response r's residual, explained and total sums of squares."""
     cdef Py_ssize_t p = problem.n_regressors, m = problem.n_responses, i
     cdef dd total = get(&problem.matrix, square_at(&problem.matrix, 1 + p + r))
-    cdef dd explained = dd_of(0, 0), effect, slope, penalty
+    cdef double size = clear_unresolved(problem, r)
+    cdef dd slope, penalty
     for i in range(p):
-        effect = factor_entry(&problem.factor, i, p + r)
-        explained = dd_add_product(explained, effect, effect)
-        if problem.penalties[i]:  # the factor's residual includes the penalty
+        if problem.penalties[i]:  # the cost includes the penalty
             slope, penalty = get(&problem.slopes, i * m + r), dd_of(problem.penalties[i], 0)
             explained = dd_add_product(explained, dd_mul(slope, penalty), slope)
     cdef double residual = dd_sub(total, explained).hi
@@ -314,7 +365,7 @@ cdef void write_squares(Problem* problem, Py_ssize_t r, double size, double* out
 
 
 cdef void write_coefficients(
-    Problem* problem, const Table* moments, bint intercept, Py_ssize_t r, double* out
+    Problem* problem, const DDMatrix* moments, bint intercept, Py_ssize_t r, double* out
 ) noexcept nogil:
     """Response r's coefficients, in the data's units."""
     cdef Py_ssize_t p = problem.n_regressors, m = problem.n_responses, i
@@ -343,7 +394,7 @@ def solve(
     Returns (coef, slopes, squares, factor, means, condition), as
     gramfit.estimators.solution.Solution describes them.
     """
-    cdef Table moments = table_of(entries, exponents)
+    cdef DDMatrix moments = table_of(entries, exponents)
     cdef Py_ssize_t width = moments.width - 1, p = width - n_responses, r
     if not 0 <= p < full_rows(&moments) or (roundings is not None and roundings.shape[0] < p):
         raise ValueError("the table does not hold this regression")
@@ -372,13 +423,12 @@ def solve(
     cdef bint plain = p > MAX_ALWAYS_EXACT and not problem.excluded
     plain = plain and is_far_from_aliasing(&problem)
     cdef double* matrix = NULL
+    problem.inverse_eigenvalue = 0
     if plain and (factor is None or factor.shape[1] != p or factor.shape[2] != width):
         factor = new_zeros(3, 1, p, width)
         matrix = doubles(factor)
         with nogil:
-            plain = plain_suffices(
-                &problem.matrix, p, problem.squares, matrix, problem.work, problem.spread
-            )
+            plain = factorise_plainly(&problem, matrix)
     if not plain:
         factor, inverse = new_zeros(3, 2, p, width), new_zeros(2, p, p)
         matrix = doubles(inverse)
@@ -387,7 +437,7 @@ def solve(
     problem.factor, problem.slopes = planes_of(factor), planes_of(slopes)
     cdef double* coef_data = doubles(coef)
     cdef double* squares_data = doubles(squares)
-    cdef double condition = sqrt(MAX_WEAKNESS)
+    cdef double condition = sqrt(MAX_INVERSE_EIGENVALUE)
     cdef size_t means_size = (moments.width if intercept else 1) * sizeof(double)
     memcpy(doubles(means), moments.hi, means_size)
     memcpy(doubles(means) + moments.width, moments.lo, means_size)
@@ -396,16 +446,16 @@ def solve(
             condition = factorise_exactly(&problem, matrix) * largest_singular_value(&problem)
         find_slopes(&problem)
         for r in range(n_responses):
-            write_squares(&problem, r, clear_unresolved(&problem, r), squares_data)
+            write_squares(&problem, r, explain(&problem, &moments, r), squares_data)
             write_coefficients(&problem, &moments, intercept, r, coef_data)
     return coef, slopes, squares, factor, means, condition
 
 
 def invert(cnp.ndarray factor):
     """R⁻¹, as high and low parts, with zeros in the rows and columns of aliased regressors."""
-    cdef Table triangle = planes_of(factor)
+    cdef DDMatrix triangle = planes_of(factor)
     inverse = new_zeros(3, 2, triangle.height, triangle.height)
-    cdef Table x = planes_of(inverse)
+    cdef DDMatrix x = planes_of(inverse)
     cdef Py_ssize_t i
     with nogil:
         for i in range(x.height):

@@ -293,13 +293,17 @@ def _plain_total(whole: gram.Accumulator, threads: int) -> Sums | None:
         sums.counts += part[1]
         sums.log_weights += part[2]
     del part
-    sums.factor, pack_rows = whole.judge(
-        sums.table, sums.exponents, shift, partial(spread, threads=threads), n_parts=len(slices)
-    )
-    if not pack_rows:
-        return None if sums.factor is None else sums
+    shared = partial(spread, threads=threads)
+    verdict = whole.judge(sums.table, sums.exponents, shift, shared, n_parts=len(slices))
+    sums.factor, fits = verdict.factor, verdict.fits
 
     def sum_again(rows: slice) -> Sums:
-        return Sums(*whole.part(rows).sum_again(shift, pack_rows=pack_rows))
+        return Sums(*whole.part(rows).sum_again(shift, pack_rows=verdict.pack_rows))
 
-    return merged(ordered_map(sum_again, slices, threads))
+    total: Sums | None = sums
+    if not verdict.stands:
+        total = merged(ordered_map(sum_again, slices, threads)) if verdict.pack_rows else None
+    if total is not None and fits is not None:
+        rss = ordered_map(lambda rows: whole.part(rows).sum_residuals(shift, fits), slices, threads)
+        whole.set_rss(total.table, total.exponents, fits, np.sum(list(rss), axis=0))
+    return total

@@ -1,7 +1,7 @@
 # Blocked Cholesky in plain float64, and how far its solution magnifies errors in the matrix.
 #
 # The matrix is row-major, n_pivots × width, with regressors first. It becomes [R | effects], where
-# RᵀR = XᵀX and Rᵀ·effects = Xᵀy. Needs tiles.pxi and rules.pxi.
+# RᵀR = XᵀX and Rᵀ·effects = Xᵀy. Needs tiles.pxi.
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
@@ -22,6 +22,10 @@ cdef struct Panel:  # the rows from `start` to `stop`, which are factorised toge
     double* reciprocals  # of the pivots
     Pack pack
 
+cdef struct Cancellation:  # how many times the RSS is exceeded by y and the terms bᵢ xᵢ
+    double of_squares  # by the sum of their squares
+    double of_norms  # by the square of the sum of their norms
+
 ctypedef void (*BandStep)(void*, Py_ssize_t) noexcept nogil
 
 
@@ -32,7 +36,7 @@ cdef inline int check_interrupt() except -1 nogil:
 
 
 cdef inline Py_ssize_t cholesky_work_size(Py_ssize_t n_pivots, Py_ssize_t width) noexcept nogil:
-    return width * (2 + (PACK_STRIDE if n_pivots > PANEL_ROWS else 0))
+    return width * (3 + (PACK_STRIDE if n_pivots > PANEL_ROWS else 0))
 
 
 cdef inline bint eliminate_strip(
@@ -101,7 +105,7 @@ cdef void update_band(void* context, Py_ssize_t band) noexcept nogil:
     """What the panel explains of later rows is the cross-products of its own: the same tiles."""
     cdef Panel* panel = <Panel*> context
     cdef Py_ssize_t done = panel.stop, width = panel.width
-    cdef Table rest = Table(
+    cdef DDMatrix rest = DDMatrix(
         panel.matrix + done * width + done, NULL, NULL, panel.n_pivots - done, width - done, width
     )
     cdef Lookahead nothing = Lookahead(NULL, 0, 0)
@@ -256,7 +260,7 @@ cdef double inverse_eigenvalue(
 
 
 cdef int factorise_table(
-    const Table* table, Py_ssize_t n_regressors, const double* squares,
+    const DDMatrix* table, Py_ssize_t n_regressors, const double* squares,
     double* factor, double* work, PyObject* spread,
 ) except -1 nogil:
     """Factorise the table's high parts into `factor`; false unless every pivot is positive.
@@ -274,29 +278,26 @@ cdef int factorise_table(
     return factorise(factor, n_regressors, width, work, spread)
 
 
-cdef double cancellation(
-    const Table* table, Py_ssize_t n_regressors, const double* squares,
+cdef Cancellation cancellation(
+    const DDMatrix* table, Py_ssize_t n_regressors, const double* squares,
     const double* factor, double* work,
 ) noexcept nogil:
-    """The largest ratio, over the responses, of the squares of a fit's terms to its RSS."""
-    cdef Py_ssize_t width = table.width - 1, j
-    cdef double residual, size, largest = 0
+    """The worst over the responses; infinite for a fit that leaves no residual."""
+    cdef Py_ssize_t width = table.width - 1, i, j
+    cdef Cancellation worst = Cancellation(0, 0)
+    cdef double residual, norms
     for j in range(n_regressors, width):
+        if squares[j] == 0:
+            continue
         residual = table.hi[square_at(table, j + 1)]
         residual -= regress_column(factor, width, n_regressors, j, work)
-        size = squares[j] + scaled_square(work, squares, n_regressors)
-        if size != 0:
-            largest = max(largest, size / residual if residual > 0 else INFINITY)
-    return largest
-
-
-cdef int plain_suffices(
-    const Table* table, Py_ssize_t n_regressors, const double* squares,
-    double* factor, double* work, PyObject* spread,
-) except -1 nogil:
-    return (
-        factorise_table(table, n_regressors, squares, factor, work, spread)
-        and inverse_eigenvalue(factor, table.width - 1, n_regressors, squares, NULL, work)
-        <= MAX_WEAKNESS
-        and cancellation(table, n_regressors, squares, factor, work) <= MAX_WEAKNESS_WITH_RESPONSE
-    )
+        if not residual > 0:
+            return Cancellation(INFINITY, INFINITY)
+        norms = sqrt(squares[j])
+        for i in range(n_regressors):
+            norms += sqrt(squares[i] * work[i] * work[i])
+        worst.of_norms = max(worst.of_norms, norms * norms / residual)
+        worst.of_squares = max(
+            worst.of_squares, (squares[j] + scaled_square(work, squares, n_regressors)) / residual
+        )
+    return worst

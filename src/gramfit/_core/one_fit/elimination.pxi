@@ -15,16 +15,16 @@ cdef enum Shape:  # where the rows have entries
     LOWER
 
 cdef struct Elimination:
-    Table* rows  # plain, if it or the factor has no low parts
+    DDMatrix* rows  # plain, if it or the factor has no low parts
     Shape shape
-    const Table* factor  # holds the multiple for each pair of rows, above its diagonal
+    const DDMatrix* factor  # holds the multiple for each pair of rows, above its diagonal
     Py_ssize_t start  # the rows being finished
     Py_ssize_t stop
     Py_ssize_t others_start  # the rows that wait for them
     Py_ssize_t others_stop
 
 
-cdef inline dd factor_entry(const Table* factor, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
+cdef inline dd factor_entry(const DDMatrix* factor, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
     cdef Py_ssize_t at = row * factor.width + column
     return dd_of(factor.hi[at], factor.lo[at] if factor.lo else 0)
 
@@ -40,7 +40,7 @@ cdef inline void eliminate_held(
     Py_ssize_t left,
 ) noexcept nogil:
     """`eliminate` for HELD_VECTORS vectors. The errors gather in `lo` until the last step."""
-    cdef Table rows = job.rows[0]
+    cdef DDMatrix rows = job.rows[0]
     cdef vec[<int> HELD_VECTORS] hi, lo
     cdef vec scale, scale_lo, value, product, error
     cdef Py_ssize_t finished, at = row * rows.width + left, source
@@ -68,20 +68,12 @@ cdef inline void eliminate_held(
         vstore(rows.hi + at + v * LANES, hi[v])
 
 
-cdef inline vec add_exactly(vec* total, vec term) noexcept nogil:
-    """total += term; returns what rounding left out."""
-    cdef vec before = total[0]
-    total[0] = before + term
-    cdef vec share = total[0] - before
-    return (before - (total[0] - share)) + (term - share)
-
-
 cdef void eliminate(
     const Elimination* job, Py_ssize_t row, Py_ssize_t start, Py_ssize_t stop,
     Py_ssize_t left, Py_ssize_t right,
 ) noexcept nogil:
     """Subtract from one row its multiples of the rows from `start` to `stop`, in some columns."""
-    cdef Table* rows = job.rows
+    cdef DDMatrix* rows = job.rows
     cdef bint exact = rows.lo != NULL and job.factor.lo != NULL
     cdef Py_ssize_t finished, at, source
     cdef dd multiple

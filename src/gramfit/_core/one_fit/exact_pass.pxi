@@ -19,31 +19,31 @@ cdef struct Frame:  # one entry for the weights, then one for each column
     double* zeros
 
 
-cdef bint survey(Reader* reader, Py_ssize_t start, Py_ssize_t stop, Frame* frame) noexcept nogil:
+cdef bint survey(PackLoader* loader, Py_ssize_t start, Py_ssize_t stop, Frame* frame) noexcept nogil:
     """Find each column's range over the rows in use. False on an infinity or a negative weight."""
-    cdef Py_ssize_t width = 1 + reader.columns.n_columns, n_rows, j, v
-    cdef vec* weights = packed(&reader.pack, 0)
+    cdef Py_ssize_t width = 1 + loader.columns.n_columns, n_rows, j, v
+    cdef vec* weights = packed(&loader.pack, 0)
     cdef vec* least = <vec*> frame.least
     cdef vec* most = <vec*> frame.most
     cdef vec value, low, high
     for j in range(width):
         least[j], most[j] = vsplat(INFINITY), vsplat(-INFINITY)
     while start < stop:
-        n_rows = min(stop - start, reader.pack_rows)
-        if not load_pack(reader, start, n_rows, frame.zeros):
+        n_rows = min(stop - start, loader.pack_rows)
+        if not load_pack(loader, start, n_rows, frame.zeros):
             return False
         start += n_rows
         for j in range(width):
             low, high = least[j], most[j]
-            for v in range(reader.pack.n_rows // LANES):
+            for v in range(loader.pack.n_rows // LANES):
                 # A full mask is a NaN, which vmin and vmax pass over.
-                value = vor(packed(&reader.pack, j)[v], vequal(weights[v], vsplat(0)))
+                value = vor(packed(&loader.pack, j)[v], vequal(weights[v], vsplat(0)))
                 low, high = vmin(value, low), vmax(value, high)
             least[j], most[j] = low, high
     return True
 
 
-cdef void choose_frame(Frame* frame, Table* table) noexcept nogil:
+cdef void choose_frame(Frame* frame, DDMatrix* table) noexcept nogil:
     """Set the table's exponents and the frame's shifts from the surveyed ranges."""
     cdef Py_ssize_t j, lane
     cdef double least, most
@@ -73,7 +73,7 @@ cdef inline void set_bound(Pack* pack, Py_ssize_t column, vec squares) noexcept 
 
 
 cdef inline void prepare_pack(
-    bint split, Pack* pack, const Table* table, const double* shift
+    bint split, Pack* pack, const DDMatrix* table, const double* shift
 ) noexcept nogil:
     """Turn raw values into √w·(x·scale - shift), without rounding, and bound their norms."""
     cdef Py_ssize_t n_vectors = pack.n_rows // LANES, j, v
@@ -115,40 +115,40 @@ cdef inline void prepare_pack(
 
 
 cdef int exact_pass(
-    Reader* reader, Py_ssize_t start, Py_ssize_t stop, const Frame* frame, bint split, Table* table
+    PackLoader* loader, Py_ssize_t start, Py_ssize_t stop, const Frame* frame, bint split, DDMatrix* table
 ) except -1 nogil:
     cdef Py_ssize_t n_rows
     memset(table.hi, 0, 2 * table.height * table.width * sizeof(double))
-    reset_counts(reader)
+    reset_counts(loader)
     while start < stop:
-        n_rows = min(stop - start, reader.pack_rows)
-        load_pack(reader, start, n_rows, frame.zeros)
+        n_rows = min(stop - start, loader.pack_rows)
+        load_pack(loader, start, n_rows, frame.zeros)
         start += n_rows
         if split:
-            prepare_pack(True, &reader.pack, table, frame.shift)
-            add_products(EXACT_SPLIT, reader, table, look_ahead(reader, start, stop))
+            prepare_pack(True, &loader.pack, table, frame.shift)
+            add_products(EXACT_SPLIT, loader, table, look_ahead(loader, start, stop))
         else:
-            prepare_pack(False, &reader.pack, table, frame.shift)
-            add_products(EXACT, reader, table, look_ahead(reader, start, stop))
+            prepare_pack(False, &loader.pack, table, frame.shift)
+            add_products(EXACT, loader, table, look_ahead(loader, start, stop))
     centre(table, frame.shift, True)
     return 0
 
 
 cdef int sum_exactly(
-    Reader* reader, Py_ssize_t start, Py_ssize_t stop, Frame* frame, Table* table
+    PackLoader* loader, Py_ssize_t start, Py_ssize_t stop, Frame* frame, DDMatrix* table
 ) except -1 nogil:
     """Fill the table with these rows' moments. False on an infinity or a negative weight."""
     cdef Py_ssize_t j
     cdef double cancelled
     cdef bint again = False
-    if not survey(reader, start, stop, frame):
+    if not survey(loader, start, stop, frame):
         return False
     choose_frame(frame, table)
-    exact_pass(reader, start, stop, frame, is_weighted(reader), table)
+    exact_pass(loader, start, stop, frame, is_weighted(loader), table)
     for j in range(1, table.width):
         cancelled = table.hi[0] * (table.hi[j] - frame.shift[j]) ** 2
         again |= cancelled > MAX_CANCELLATION * table.hi[square_at(table, j)]
     if again:
         memcpy(frame.shift, table.hi, table.width * sizeof(double))
-        exact_pass(reader, start, stop, frame, True, table)
+        exact_pass(loader, start, stop, frame, True, table)
     return True

@@ -18,28 +18,28 @@ cdef inline bint is_moderate(double value, double limit) noexcept nogil:
 
 
 cdef void sample_shift(
-    Reader* reader, Py_ssize_t start, Py_ssize_t stop, double* shift
+    PackLoader* loader, Py_ssize_t start, Py_ssize_t stop, double* shift
 ) noexcept nogil:
     """Shift each column by the value nearest its mean among the first rows in use.
 
     A value from the data, not the mean itself: constants then cancel, and integers stay integers.
     """
     cdef Py_ssize_t n_rows = min(stop - start, <Py_ssize_t> SAMPLE_ROWS), j, row
-    cdef const double* weights = reader.pack.values
+    cdef const double* weights = loader.pack.values
     cdef const double* column
     cdef double mean, distance, total_weight = 0
-    memset(shift, 0, (1 + reader.columns.n_columns) * sizeof(double))
+    memset(shift, 0, (1 + loader.columns.n_columns) * sizeof(double))
     while start < stop and total_weight == 0:
         n_rows = min(n_rows, stop - start)
-        if not load_pack(reader, start, n_rows, shift):
+        if not load_pack(loader, start, n_rows, shift):
             return
         for row in range(n_rows):
             total_weight += weights[row]
         start += n_rows
     if total_weight == 0:
         return
-    for j in range(1, 1 + reader.columns.n_columns):
-        column = reader.pack.values + j * PACK_STRIDE
+    for j in range(1, 1 + loader.columns.n_columns):
+        column = loader.pack.values + j * PACK_STRIDE
         mean = dot(weights, column, n_rows) / total_weight
         distance = INFINITY
         for row in range(n_rows):
@@ -61,7 +61,7 @@ cdef void apply_root_weights(Pack* pack, Py_ssize_t width) noexcept nogil:
 
 
 cdef bint squares_underflowed(
-    const Pack* pack, const Table* table, const Table* recent
+    const Pack* pack, const DDMatrix* table, const DDMatrix* recent
 ) noexcept nogil:
     """Whether a column looks constant only because its squares are too small for float64."""
     cdef vec bits = vsplat(0)
@@ -73,7 +73,7 @@ cdef bint squares_underflowed(
     return vany(vless(vsplat(0), vabs(bits)))
 
 
-cdef void carry(Table* table) noexcept nogil:
+cdef void carry(DDMatrix* table) noexcept nogil:
     """Move all that the high parts can hold out of the low parts, without rounding."""
     cdef double* hi = table.hi
     cdef double* lo = table.lo
@@ -85,7 +85,7 @@ cdef void carry(Table* table) noexcept nogil:
 
 
 cdef int plain_pass(
-    Reader* reader, Py_ssize_t start, Py_ssize_t stop, const double* shift, Table* table
+    PackLoader* loader, Py_ssize_t start, Py_ssize_t stop, const double* shift, DDMatrix* table
 ) except -1 nogil:
     """Add the cross-products of √w·[1, x - shift] to the table. False if they cannot be trusted.
 
@@ -93,33 +93,34 @@ cdef int plain_pass(
     the high parts. The rounding then does not grow with the number of rows.
     """
     cdef Py_ssize_t n_rows, n_packs = 0
-    cdef Table recent = table[0]
+    cdef DDMatrix recent = table[0]
     if table.lo:
         recent.hi = table.lo
-    reset_counts(reader)
+    reset_counts(loader)
     while start < stop:
-        n_rows = min(stop - start, reader.pack_rows)
-        if not load_pack(reader, start, n_rows, shift):
+        n_rows = min(stop - start, loader.pack_rows)
+        if not load_pack(loader, start, n_rows, shift):
             return False
-        if is_weighted(reader):
-            apply_root_weights(&reader.pack, table.width)
+        if is_weighted(loader):
+            apply_root_weights(&loader.pack, table.width)
         start += n_rows
-        add_products(ADD, reader, &recent, look_ahead(reader, start, stop))
-        if squares_underflowed(&reader.pack, table, &recent):
+        add_products(ADD, loader, &recent, look_ahead(loader, start, stop))
+        if squares_underflowed(&loader.pack, table, &recent):
             return False
         n_packs += 1
-        if table.lo and (n_packs == packs_per_carry(reader.pack_rows) or start == stop):
+        if table.lo and (n_packs == packs_per_carry(loader.pack_rows) or start == stop):
             carry(table)
             n_packs = 0
     return True
 
 
-cdef double judge_plain(
-    Table* table, Py_ssize_t n_regressors, const double* shift, double n_roundings,
-    double* squares, double* factor, double* work, PyObject* spread,
+cdef int judge_plain(
+    DDMatrix* table, Py_ssize_t n_regressors, const double* shift, Py_ssize_t n_roundings,
+    double* squares, double* factor, double* work, PyObject* spread, Tolerance* tolerance,
 ) except -1 nogil:
-    """Centre and factorise what plain_pass summed. Returns how many roundings it can tolerate."""
+    """Centre and factorise what plain_pass summed, and set how much rounding it tolerates."""
     cdef Py_ssize_t j
+    tolerance[0] = Tolerance(0, 0, False)
     for j in range(1, table.width):
         squares[j - 1] = table.hi[square_at(table, j)]
         if not (is_moderate(squares[j - 1], MAX_SQUARE) and is_moderate(shift[j], MAX_SHIFT)):
@@ -127,6 +128,6 @@ cdef double judge_plain(
     if not is_moderate(table.hi[0], MAX_TOTAL_WEIGHT):
         return 0
     centre(table, shift, table.width <= MAX_EXACTLY_CENTRED)
-    if not factorise_table(table, n_regressors, squares, factor, work, spread):
-        return 0
-    return tolerated_roundings(table, n_regressors, squares, factor, n_roundings, work)
+    if factorise_table(table, n_regressors, squares, factor, work, spread):
+        tolerance[0] = tolerance_of(table, n_regressors, squares, factor, n_roundings, work)
+    return 0

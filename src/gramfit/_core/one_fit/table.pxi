@@ -5,17 +5,17 @@ from libc.math cimport ldexp
 
 include "common/scalar.pxi"
 
-cdef struct Table:
+cdef struct DDMatrix:  # a row-major matrix in double-double
     double* hi
-    double* lo
-    int64_t* exponents
+    double* lo  # NULL for one in float64
+    int64_t* exponents  # the scale of each column, for a table of moments; otherwise NULL
     Py_ssize_t height
     Py_ssize_t width
     Py_ssize_t stride
 
 
-cdef Table table_of(cnp.ndarray entries, cnp.ndarray exponents):
-    cdef Table table
+cdef DDMatrix table_of(cnp.ndarray entries, cnp.ndarray exponents):
+    cdef DDMatrix table
     if entries.ndim != 3 or entries.shape[0] != 2 or exponents.shape[0] != entries.shape[2]:
         raise ValueError("the table and its exponents do not match")
     table.height = entries.shape[1]
@@ -26,26 +26,34 @@ cdef Table table_of(cnp.ndarray entries, cnp.ndarray exponents):
     return table
 
 
-cdef inline Py_ssize_t full_rows(const Table* table) noexcept nogil:
+cdef inline Py_ssize_t full_rows(const DDMatrix* table) noexcept nogil:
     """A table that is not square keeps only the squares of its later columns, in its last row."""
     return table.height if table.height == table.width else table.height - 1
 
 
-cdef inline Py_ssize_t square_at(const Table* table, Py_ssize_t column) noexcept nogil:
+cdef inline Py_ssize_t square_at(const DDMatrix* table, Py_ssize_t column) noexcept nogil:
     return min(column, table.height - 1) * table.stride + column
 
 
-cdef inline dd get(const Table* table, Py_ssize_t at) noexcept nogil:
+cdef inline dd get(const DDMatrix* table, Py_ssize_t at) noexcept nogil:
     return dd_of(table.hi[at], table.lo[at])
 
 
-cdef inline void put(Table* table, Py_ssize_t at, dd value) noexcept nogil:
+cdef inline void put(DDMatrix* table, Py_ssize_t at, dd value) noexcept nogil:
     table.hi[at] = value.hi
     table.lo[at] = value.lo
 
 
 cdef inline dd dd_scale(dd value, double power_of_two) noexcept nogil:
     return dd_of(value.hi * power_of_two, value.lo * power_of_two)
+
+
+cdef inline vec add_exactly(vec* total, vec term) noexcept nogil:
+    """total += term; returns what rounding left out."""
+    cdef vec before = total[0]
+    total[0] = before + term
+    cdef vec share = total[0] - before
+    return (before - (total[0] - share)) + (term - share)
 
 
 cdef void subtract_multiple(
@@ -68,7 +76,7 @@ cdef inline void subtract_plain_multiple(
 
 
 cdef void subtract_outer(
-    Table* table, dd weight, const double* hi, const double* lo
+    DDMatrix* table, dd weight, const double* hi, const double* lo
 ) noexcept nogil:
     """Subtract weight * v[i] * v[j] from the entries below row 0; in float64 if v has no `lo`."""
     cdef Py_ssize_t i, at, n
@@ -83,7 +91,7 @@ cdef void subtract_outer(
             subtract_plain_multiple(table.hi + at, weight.hi * hi[i], hi + i, n)
 
 
-cdef void centre(Table* table, const double* shift, bint exactly) noexcept nogil:
+cdef void centre(DDMatrix* table, const double* shift, bint exactly) noexcept nogil:
     """Turn the cross-products of [1, x - shift] into means and centred cross-products."""
     cdef dd weight = get(table, 0)
     cdef Py_ssize_t j
@@ -96,7 +104,7 @@ cdef void centre(Table* table, const double* shift, bint exactly) noexcept nogil
         put(table, j, dd_add(get(table, j), dd_of(shift[j], 0)))
 
 
-cdef inline bint is_zero_column(const Table* table, Py_ssize_t j) noexcept nogil:
+cdef inline bint is_zero_column(const DDMatrix* table, Py_ssize_t j) noexcept nogil:
     return table.hi[j] == 0 and table.hi[square_at(table, j)] == 0
 
 
@@ -104,7 +112,7 @@ cdef inline double scale_down(int64_t exponent, int64_t common) noexcept nogil:
     return 1.0 if exponent >= common else ldexp(1, max(exponent - common, -2000))
 
 
-cdef void merge_into(Table* total, const Table* part, double* work) noexcept nogil:
+cdef void merge_into(DDMatrix* total, const DDMatrix* part, double* work) noexcept nogil:
     """Add the rows behind `part` to `total`, by Chan's update. `work` holds 4 * width doubles."""
     cdef Py_ssize_t width = total.width, i, j, start, stop, at
     cdef double* total_scale = work

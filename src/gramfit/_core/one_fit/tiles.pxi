@@ -48,7 +48,7 @@ cdef inline void prefetch_strips(const Tile* tile, Py_ssize_t row) noexcept nogi
 
 
 cdef inline void plain_tile(
-    bint subtract, bint diagonal, int width, const Pack* pack, const Tile* tile, Table* table
+    bint subtract, bint diagonal, int width, const Pack* pack, const Tile* tile, DDMatrix* table
 ) noexcept nogil:
     """table[i, j] ±= column i · column j, over the tile."""
     cdef int height = width if diagonal else PLAIN_TILE
@@ -86,7 +86,7 @@ cdef inline void plain_tile(
 
 
 cdef inline void exact_tile(
-    bint split, bint diagonal, int width, const Pack* pack, const Tile* tile, Table* table
+    bint split, bint diagonal, int width, const Pack* pack, const Tile* tile, DDMatrix* table
 ) noexcept nogil:
     """As plain_tile, to about 100 bits.
 
@@ -137,7 +137,7 @@ cdef inline void exact_tile(
 
 
 cdef inline void add_tile(
-    Arithmetic arithmetic, int width, const Pack* pack, const Tile* tile, Table* table
+    Arithmetic arithmetic, int width, const Pack* pack, const Tile* tile, DDMatrix* table
 ) noexcept nogil:
     if arithmetic < EXACT and tile.top == tile.left:
         plain_tile(arithmetic == SUBTRACT, True, width, pack, tile, table)
@@ -154,7 +154,7 @@ cdef inline Py_ssize_t count_bands(Py_ssize_t width) noexcept nogil:
 
 
 cdef inline void add_band(
-    Arithmetic arithmetic, Py_ssize_t band, const Pack* pack, Table* table, Py_ssize_t n_lead,
+    Arithmetic arithmetic, Py_ssize_t band, const Pack* pack, DDMatrix* table, Py_ssize_t n_lead,
     Lookahead* ahead,
 ) noexcept nogil:
     """Add the products of the first `n_lead` columns with one band of columns to the table.
