@@ -2,13 +2,14 @@
 
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 
 from bench.contenders import PEERS, fit, read_once
-from bench.harness import AtMost, Call, Case, Faster, Figure, Memory, Table, Within
+from bench.harness import AtMost, Call, Case, Faster, Figure, Memory, Skip, Table, Within
 from bench.harness.machine import CORES
-from bench.problems import LAYOUTS, coefficients, regression, shape_name
+from bench.problems import LAYOUTS, Problem, coefficients, regression, shape_name
 
 NARROW = [Faster(4), Faster(30, "lstsq")]
 MIDDLING = [Faster(3), Faster(30, "lstsq")]
@@ -30,6 +31,7 @@ FIT_TARGETS = {
 QUICKER_PEERS = {k: v for k, v in PEERS.items() if k not in ("scikit-learn", "statsmodels")}
 CHARTED = [(1_000_000, 10, "C"), (200_000, 100, "C")]
 PREDICT_SHAPES = [(10_000_000, 1), (5_000_000, 4), (1_000_000, 10), (500_000, 50), (200_000, 100)]
+RESAMPLED_ROWS = 300_000
 MEMORY_SHAPES = [(5_000_000, 4), (200_000, 100), (50_000, 500)]
 
 
@@ -45,6 +47,35 @@ def fit_case(rows, columns, order):
         yardsticks={"read once": read_once} if rows * columns >= 5_000_000 else {},
         chart=f"Fit an array, {shape_name(rows, columns)}" if charted else "",
     )
+
+
+def scikit_learn_data(name, store):
+    from sklearn import datasets
+
+    return getattr(datasets, f"load_{name}")(return_X_y=True)
+
+
+def manhattan_rents(store):
+    path = store.reference / "real" / "manhattan.csv"
+    if not path.exists():
+        raise Skip(f"{path} is absent")
+    table = np.loadtxt(path, delimiter=",", skiprows=1, usecols=range(1, 16))
+    return table[:, 1:], table[:, 0]
+
+
+def resampled_case(name, read):
+    """Real columns are correlated and repeat their values, which must not cost the plain path."""
+
+    def load(store):
+        x, y = read(store)
+        rows = np.random.default_rng(0).integers(len(y), size=store.rows(RESAMPLED_ROWS))
+        return Problem(store, x[rows], y[rows].astype(float))
+
+    def gaussian(problem):
+        return fit(regression(*problem.x.shape)(problem.store))
+
+    targets = [Within(1.25, "Gaussian")]
+    return Case(name, load, fit, {}, coefficients, targets, yardsticks={"Gaussian": gaussian})
 
 
 def with_coefficients(rows, columns, order):
@@ -129,6 +160,14 @@ def memory_case(rows, columns):
 
 TABLES = [
     Table("Fitting arrays", [fit_case(*shape, o) for shape in FIT_TARGETS for o in LAYOUTS]),
+    Table(
+        f"Fitting real data, resampled to {RESAMPLED_ROWS:,} rows",
+        [
+            resampled_case("diabetes", partial(scikit_learn_data, "diabetes")),
+            resampled_case("wine", partial(scikit_learn_data, "wine")),
+            resampled_case("Manhattan rents", manhattan_rents),
+        ],
+    ),
     Table("Predicting", [predict_case(*shape, o) for shape in PREDICT_SHAPES for o in LAYOUTS]),
     Table("Memory that a fit adds", [memory_case(*shape) for shape in MEMORY_SHAPES], memory=True),
     Table(
