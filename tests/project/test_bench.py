@@ -27,7 +27,14 @@ def bench(*arguments):
 
 def test_a_quick_run_is_checked_saved_shown_again_and_drawn(tmp_path):
     saved, chart = tmp_path / "run.json", tmp_path / "chart.png"
-    chosen = ["arrays", "corr", "-k", "Fitting arrays|Predicting|Corr", "-c", "gramfit|lstsq|@|corr"]
+    chosen = [
+        "arrays",
+        "corr",
+        "-k",
+        "Fitting arrays|Predicting|Corr",
+        "-c",
+        "gramfit|lstsq|@|corr",
+    ]
     printed = bench(*chosen, "--quick", "--save", saved, "--chart", chart)
     rows = [row for sheet in Run.load([saved]).sheets for row in sheet.rows]
     assert len(rows) > 30

@@ -209,7 +209,9 @@ cdef class Accumulator:
             products = buffer_of(size)[:size].reshape(self.height, self.width)
         elif products.size != size:
             raise ValueError("the matrix does not match the columns")
-        cdef DDMatrix table = DDMatrix(doubles(products), NULL, NULL, self.height, self.width, self.width)
+        cdef DDMatrix table = DDMatrix(
+            doubles(products), NULL, NULL, self.height, self.width, self.width
+        )
         cdef const double* offsets = doubles(shift)
         cdef bint trusted
         with nogil:

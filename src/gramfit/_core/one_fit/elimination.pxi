@@ -24,7 +24,9 @@ cdef struct Elimination:
     Py_ssize_t others_stop
 
 
-cdef inline dd factor_entry(const DDMatrix* factor, Py_ssize_t row, Py_ssize_t column) noexcept nogil:
+cdef inline dd factor_entry(
+    const DDMatrix* factor, Py_ssize_t row, Py_ssize_t column
+) noexcept nogil:
     cdef Py_ssize_t at = row * factor.width + column
     return dd_of(factor.hi[at], factor.lo[at] if factor.lo else 0)
 

@@ -19,7 +19,9 @@ cdef struct Frame:  # one entry for the weights, then one for each column
     double* zeros
 
 
-cdef bint survey(PackLoader* loader, Py_ssize_t start, Py_ssize_t stop, Frame* frame) noexcept nogil:
+cdef bint survey(
+    PackLoader* loader, Py_ssize_t start, Py_ssize_t stop, Frame* frame
+) noexcept nogil:
     """Find each column's range over the rows in use. False on an infinity or a negative weight."""
     cdef Py_ssize_t width = 1 + loader.columns.n_columns, n_rows, j, v
     cdef vec* weights = packed(&loader.pack, 0)
@@ -115,7 +117,8 @@ cdef inline void prepare_pack(
 
 
 cdef int exact_pass(
-    PackLoader* loader, Py_ssize_t start, Py_ssize_t stop, const Frame* frame, bint split, DDMatrix* table
+    PackLoader* loader, Py_ssize_t start, Py_ssize_t stop, const Frame* frame,
+    bint split, DDMatrix* table
 ) except -1 nogil:
     cdef Py_ssize_t n_rows
     memset(table.hi, 0, 2 * table.height * table.width * sizeof(double))

@@ -46,7 +46,8 @@ cdef dd explained_by(
 
 
 cdef dd refine(
-    const DDMatrix* matrix, const DDMatrix* factor, DDMatrix* slopes, Py_ssize_t response, double* work
+    const DDMatrix* matrix, const DDMatrix* factor, DDMatrix* slopes,
+    Py_ssize_t response, double* work
 ) noexcept nogil:
     """Take one step for one response. `work` holds 3 doubles for each regressor.
 

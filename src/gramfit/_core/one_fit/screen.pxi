@@ -4,7 +4,7 @@
 from libc.math cimport M_LN2, log
 
 cdef enum:
-    # Positions in PackLoader.counts. The missing values of the weights, then of each column, follow.
+    # Positions in PackLoader.counts. The missing values of weights and columns follow.
     USED = 0
     DROPPED = 1
     MISSING = 2
@@ -121,7 +121,9 @@ cdef bint load_pack(
     return True
 
 
-cdef Lookahead look_ahead(PackLoader* loader, Py_ssize_t first_row, Py_ssize_t stop_row) noexcept nogil:
+cdef Lookahead look_ahead(
+    PackLoader* loader, Py_ssize_t first_row, Py_ssize_t stop_row
+) noexcept nogil:
     """The memory of the pack that starts at `first_row`."""
     cdef Lookahead ahead = Lookahead(loader.strips, 0, 0)
     if first_row < stop_row:
