@@ -6,16 +6,20 @@ numbered as they appear and rows are added in order, so the sums owe nothing to 
 
 import numpy as np
 
+cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
-from libc.stdint cimport int32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.string cimport memset
 
-include "common/arrays.pxi"
+from gramfit._core.common.arrays cimport (
+    DOUBLES_PER_LINE, doubles, integers, new_zeros, round_up, scratch,
+)
+from gramfit._core.common.vector_math cimport (
+    dd, dd_add, dd_add_product, dd_div, dd_of, dd_sub_product, two_product, two_sum,
+)
+from gramfit._core.vector cimport *
 
-from gramfit._core.vector cimport vproduct_error as real_product_error, vsqrt as real_sqrt
-
-ctypedef vec real
-
-include "common/double_double.pxi"
+cnp.import_array()
 
 cdef enum:
     PARTS_AHEAD = 12  # of the part whose total is prefetched

@@ -4,7 +4,15 @@ A chunk of rows is summed in plain float64. If an error bound shows that the rou
 it is summed again while it is still in memory: in shorter running sums, or else compensated.
 """
 
-include "common/arrays.pxi"
+cimport numpy as cnp
+from cpython.object cimport PyObject
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy, memset
+
+from gramfit._core.common.arrays cimport *
+from gramfit._core.common.scalar_math cimport *
+from gramfit._core.vector cimport *
+
 include "common/pack.pxi"
 include "one_fit/table.pxi"
 include "one_fit/tiles.pxi"
@@ -15,6 +23,8 @@ include "one_fit/plain_pass.pxi"
 include "one_fit/refinement.pxi"
 include "one_fit/close_fit.pxi"
 include "one_fit/exact_pass.pxi"
+
+cnp.import_array()
 
 cdef enum:
     CHUNK_ROWS = 65536  # the most that are summed in vain before they are judged

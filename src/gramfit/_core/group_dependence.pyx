@@ -6,12 +6,24 @@ combination must be one that rounding could explain.
 """
 
 cimport cython
+cimport numpy as cnp
 from libc.math cimport fabs, sqrt
+from libc.stdint cimport int32_t
+from libc.string cimport memset
 
-include "many_fits/lanes.pxi"
-include "many_fits/staging.pxi"
-include "many_fits/sorting.pxi"
-include "many_fits/lane_solver.pxi"
+from gramfit._core.common.arrays cimport doubles, round_up, scratch
+from gramfit._core.common.vector_math cimport SUMS_ROUNDING, alias_tolerance, dd, negligible_size
+from gramfit._core.many_fits.lane_solver cimport open_solver, solve_exactly
+from gramfit._core.many_fits.lanes cimport (
+    N_USED, at_most, column_at, gather_run, record_size, records_of, scatter_run, table_in,
+    vector_scratch,
+)
+from gramfit._core.many_fits.sorting cimport groups_of
+from gramfit._core.many_fits.staging cimport TILE_ROWS, Stager, open_stager, stage_rows
+from gramfit._core.many_fits.sweep cimport LaneSolver, is_independent, whitening_scale
+from gramfit._core.vector cimport *
+
+cnp.import_array()
 
 cdef enum:
     # A group's summary is made of rows like the staged ones. These two come first. For each
@@ -37,8 +49,8 @@ cdef vec summarise(
     """
     cdef const dd* table = table_in(record)
     cdef Py_ssize_t p = solver.n_regressors, i, j
-    cdef vec* spreads = work
-    cdef vec* sizes = spreads + solver.width
+    cdef vec* deviations = work
+    cdef vec* sizes = deviations + solver.width
     cdef vec* tolerances = sizes + solver.width
     cdef vec* limits = tolerances + solver.width
     cdef vec* weights
@@ -47,9 +59,9 @@ cdef vec summarise(
     cdef vec is_aliased, is_chance, is_rounding, noise, lost, multiple, scale
     for j in range(1, p + 1):
         is_chance = vand(solver.excluded[j], is_independent(solver, table + column_at(j), j))
-        spreads[j] = vand(vnot(is_chance), solver.scales[j] / vsqrt(table[0].hi))
-        sizes[j] = vsqrt(vfma(spreads[j], spreads[j], solver.means[j] * solver.means[j]))
-        tolerances[j] = alias_tolerance(vsplat(solver.roundings[j - 1]), sizes[j], spreads[j])
+        deviations[j] = vand(vnot(is_chance), solver.scales[j] / vsqrt(table[0].hi))
+        sizes[j] = vsqrt(vfma(deviations[j], deviations[j], solver.means[j] * solver.means[j]))
+        tolerances[j] = alias_tolerance(vsplat(solver.roundings[j - 1]), sizes[j], deviations[j])
         largest = vmax(sizes[j], largest)
     out[CENTRES * row_size] = vsplat(solver.intercept) / n_used
     for j in range(1, p + 1):
@@ -61,8 +73,8 @@ cdef vec summarise(
         for i in range(1, j):
             lost = vfma(vabs(column[i].hi), tolerances[i], lost)
         for i in range(1, j):  # a multiple that is lost in the rounding counts as 0
-            multiple = vand(vless(lost, vabs(column[i].hi) * spreads[i]), column[i].hi)
-            multiple = vand(vless(vsplat(0), spreads[j]), multiple)
+            multiple = vand(vless(lost, vabs(column[i].hi) * deviations[i]), column[i].hi)
+            multiple = vand(vless(vsplat(0), deviations[j]), multiple)
             weights[i] = -vselect(is_aliased, multiple, column[i].hi * scale)
             noise = vfma(vabs(multiple), tolerances[i], noise)
             is_rounding = vand(
@@ -165,7 +177,7 @@ cdef class GroupDependence:
         open_stager(&stager, columns, None, keep_alive)
         if not stager.width - 1 == roundings.size == self.n_regressors:
             raise ValueError("the arrays do not match the fits")
-        cdef cnp.npy_intp n_rows = stager.columns.n_rows, at
+        cdef cnp.npy_intp n_rows = stager.n_rows, at
         cdef const int32_t* group_of = groups_of(groups, n_rows, self.n_groups)
         cdef Judge judge = Judge(self.n_regressors, self.row_size, margin, doubles(roundings))
         cdef double* staged = scratch(keep_alive, TILE_ROWS * self.row_size)

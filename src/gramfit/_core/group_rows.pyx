@@ -8,35 +8,34 @@ double-double about the origin. No row's result depends on its neighbours.
 """
 
 cimport cython
+cimport numpy as cnp
+from libc.math cimport NAN
+from libc.stdint cimport int32_t
+from libc.string cimport memset
 
-include "many_fits/lanes.pxi"
-include "many_fits/staging.pxi"
-include "many_fits/sorting.pxi"
-include "many_fits/lane_sums.pxi"
-include "many_fits/lane_solver.pxi"
+from gramfit._core.common.arrays cimport (
+    DOUBLES_PER_LINE, doubles, integers, new_integers, new_zeros, round_up, scratch,
+)
+from gramfit._core.common.vector_math cimport dd, dd_add, dd_add_product, dd_mul, dd_of, two_product
+from gramfit._core.many_fits.lane_solver cimport open_solver, solve_exactly
+from gramfit._core.many_fits.lane_sums cimport CHUNK_ROWS
+from gramfit._core.many_fits.lanes cimport (
+    N_USED, Reading, column_at, dd_from, gather_run, largest_lane, or_nan, record_size, records_of,
+    scatter_run, table_in, vector_scratch,
+)
+from gramfit._core.many_fits.maps cimport (
+    MAX_LINES_AHEAD, PREDICTION, RESIDUALS, SCORES, WHITENING, MapKind, MapStack,
+)
+from gramfit._core.many_fits.scores cimport Scorer, open_scorer, sum_all_scores
+from gramfit._core.many_fits.sorting cimport aligned_rows, groups_of, stage_by_code
+from gramfit._core.many_fits.staging cimport TILE_ROWS, Stager, open_stager, stage_rows
+from gramfit._core.many_fits.sweep cimport LaneSolver, whitening_scale
+from gramfit._core.vector cimport *
+
+cnp.import_array()
 
 cdef enum:
     ROWS_AHEAD = 16  # of the row whose map is fetched
-    MAX_LINES_AHEAD = 16
-
-cdef enum MapKind:
-    PREDICTION
-    RESIDUALS
-    WHITENING
-    SCORES  # the whitening's outputs, then the residuals
-
-cdef struct MapStack:
-    MapKind kind
-    Py_ssize_t n_inputs  # with the leading 1
-    Py_ssize_t first_column  # of the table, that the first output is read from
-    Py_ssize_t n_outputs
-    Py_ssize_t row_size  # n_inputs, rounded up to whole vectors
-    Py_ssize_t size  # of a group's map: its centre, then a row for each output
-    # Each of these is indexed by group, from -1, whose map gives NaN.
-    double* highs
-    double* lows  # set only where `is_exact`
-    double* is_exact  # a mask
-
 
 cdef vec cancels(
     const LaneSolver* solver, const dd* table, MapKind kind, double limit
@@ -60,7 +59,7 @@ cdef void read_map(
     cdef Py_ssize_t p = solver.n_regressors, output, i, j
     cdef const vec* centre = highs
     cdef vec scale
-    cdef dd level, entry
+    cdef dd constant, entry
     for i in range(1, maps.n_inputs):
         highs[i] = vand(solver.means[i], vnot(is_exact))
     for output in range(maps.n_outputs):
@@ -70,7 +69,7 @@ cdef void read_map(
         scale = vsplat(-1 if maps.kind == PREDICTION else 1)
         if j <= p:
             scale = whitening_scale(solver, table, j)
-        level = dd_from(vsplat(0))
+        constant = dd_from(vsplat(0))
         for i in range(min(j + 1, maps.n_inputs)):
             if i == j:
                 entry = dd_from(scale)
@@ -79,8 +78,8 @@ cdef void read_map(
             else:
                 continue
             highs[i], lows[i] = entry.hi, entry.lo
-            level = dd_add_product(level, entry, dd_from(centre[i])) if i else entry
-        highs[0], lows[0] = or_nan(vnot(solver.kept[0]), level.hi), level.lo
+            constant = dd_add_product(constant, entry, dd_from(centre[i])) if i else entry
+        highs[0], lows[0] = or_nan(vnot(solver.kept[0]), constant.hi), constant.lo
 
 
 cdef inline vec plain_output(
@@ -165,7 +164,7 @@ cdef inline void map_rows(
     const MapStack* maps, Py_ssize_t row_size, Stager* stager, const int32_t* groups,
     double* staged, double* out,
 ) noexcept nogil:
-    cdef Py_ssize_t n_rows = stager.columns.n_rows, row = 0, ahead, line
+    cdef Py_ssize_t n_rows = stager.n_rows, row = 0, ahead, line
     cdef Py_ssize_t n_lines = min(maps.size // DOUBLES_PER_LINE, <Py_ssize_t> MAX_LINES_AHEAD)
     while row < n_rows:
         if row % TILE_ROWS == 0:
@@ -179,8 +178,6 @@ cdef inline void map_rows(
         )
         row += LANES
 
-
-include "many_fits/scores.pxi"
 
 KINDS = {"prediction": PREDICTION, "residuals": RESIDUALS, "whitening": WHITENING, "scores": SCORES}
 
@@ -247,9 +244,9 @@ cdef class GroupMaps:
         open_stager(&stager, columns, None, keep_alive)
         if stager.width != maps.n_inputs:
             raise ValueError("the arrays do not match the maps")
-        cdef const int32_t* group_of = groups_of(groups, stager.columns.n_rows, self.n_groups)
+        cdef const int32_t* group_of = groups_of(groups, stager.n_rows, self.n_groups)
         cdef double* staged = scratch(keep_alive, TILE_ROWS * maps.row_size)
-        cdef cnp.npy_intp[2] shape = [stager.columns.n_rows, maps.n_outputs]
+        cdef cnp.npy_intp[2] shape = [stager.n_rows, maps.n_outputs]
         result = cnp.PyArray_EMPTY(2, shape, cnp.NPY_FLOAT64, True)
         cdef double* out = <double*> cnp.PyArray_DATA(result)
         with nogil:

@@ -3,12 +3,25 @@
 No lane depends on its neighbours, so the numbering of the groups changes no bit of any result.
 """
 
-include "many_fits/lanes.pxi"
-include "many_fits/staging.pxi"
-include "many_fits/sorting.pxi"
-include "many_fits/lane_sums.pxi"
-include "many_fits/lane_solver.pxi"
-include "many_fits/jacobi.pxi"
+cimport numpy as cnp
+from libc.stdint cimport int64_t
+from libc.string cimport memset
+
+from gramfit._core.common.arrays cimport DOUBLES_PER_LINE, doubles, integers, new_zeros, scratch
+from gramfit._core.common.vector_math cimport FLOAT64_ROUNDING, dd, dd_sub
+from gramfit._core.many_fits.jacobi cimport find_singular_values
+from gramfit._core.many_fits.lane_solver cimport allocate_solver, open_solver, solve_exactly
+from gramfit._core.many_fits.lane_sums cimport Summer, open_summer, sum_lanes
+from gramfit._core.many_fits.lanes cimport (
+    N_USED, Reading, Writing, column_at, gather, gather_run, largest_lane, merge_records,
+    record_size, records_of, scatter, table_in, vector_scratch,
+)
+from gramfit._core.many_fits.sorting cimport aligned_rows, stage_by_code
+from gramfit._core.many_fits.staging cimport Stager, open_stager, stage_rows
+from gramfit._core.many_fits.sweep cimport LaneSolver, prepare, sweep, whitening_scale
+from gramfit._core.vector cimport *
+
+cnp.import_array()
 
 cdef enum:
     CHECKPOINT_VALUES = 1 << 22  # of records written between two calls of a checkpoint
@@ -23,7 +36,7 @@ def sum_by_code(
 ):
     """Sort the rows by their int32 codes, and sum each group that has fewer than `many_rows`.
 
-    Returns (the groups' codes, the edges of their rows, the rows as staging.pxi describes them, the
+    Returns (the groups' codes, the edges of their rows, the rows as staging.pxd describes them, the
     records of the first groups, whether a value was missing); or None if a value is bad. The rows
     last until `space`, a list that starts empty, is passed again. `checkpoint` is called now and
     then, and may raise.
@@ -66,7 +79,7 @@ def sum_runs(list columns, weights, Py_ssize_t length, cnp.ndarray records):
     keep_alive = []
     open_stager(&stager, columns, weights, keep_alive)
     open_summer(&summer, &stager, keep_alive)
-    cdef Py_ssize_t n_rows = stager.columns.n_rows, count = records.shape[0], first = 0, start
+    cdef Py_ssize_t n_rows = stager.n_rows, count = records.shape[0], first = 0, start
     cdef double* out = records_of(records, stager.width)
     if length < 1 or count != (n_rows + length - 1) // length:
         raise ValueError("expected a record for each run")

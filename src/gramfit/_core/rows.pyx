@@ -1,20 +1,22 @@
-"""Applying a fit to rows: out = level + (x - centre) @ matrix.
+"""Applying a fit to rows: out = offset + (x - centre) @ matrix.
 
 Predictions, residuals and whitened rows are all this map, with different matrices.
 """
 
 cimport cython
+cimport numpy as cnp
+from libc.math cimport INFINITY
+from libc.string cimport memset
 
-include "common/arrays.pxi"
+from gramfit._core.common.arrays cimport CACHE_LINE, DOUBLES_PER_LINE, doubles, round_up, scratch
+from gramfit._core.common.vector_math cimport dd, dd_add_product, dd_of, two_sum
+from gramfit._core.vector cimport *
+
 include "common/pack.pxi"
 include "common/lookahead.pxi"
 include "one_fit/direct.pxi"
 
-from gramfit._core.vector cimport vproduct_error as real_product_error, vsqrt as real_sqrt
-
-ctypedef vec real
-
-include "common/double_double.pxi"
+cnp.import_array()
 
 cdef extern from *:
     enum:
@@ -28,14 +30,14 @@ cdef enum:
 
 cdef struct Map:
     const double* matrix  # n_inputs × n_outputs, then as many low parts
-    const double* level  # n_outputs, then as many low parts
+    const double* offset  # n_outputs, then as many low parts
     const double* centre
     Py_ssize_t n_inputs
     Py_ssize_t n_outputs
     Py_ssize_t band  # output j depends on the inputs up to j + band
     bint exact
 
-cdef struct Job:
+cdef struct MapTask:
     const Map* map
     const Columns* inputs
     double* out
@@ -43,7 +45,7 @@ cdef struct Job:
     Py_ssize_t pack_rows
     double* pack  # followed by room for a shift and for strips
 
-cdef struct Window:  # some rows of the pack, and of the output
+cdef struct RowSlice:  # some rows of the pack, and of the output
     const double* values
     Py_ssize_t stride
     double* out
@@ -59,15 +61,15 @@ cdef inline void store_rows(double* out, vec values, Py_ssize_t n_rows) noexcept
 
 
 cdef inline void plain_outputs(
-    int count, const Map* map, Py_ssize_t first, const Window* window, Lookahead ahead
+    int count, const Map* map, Py_ssize_t first, const RowSlice* rows, Lookahead ahead
 ) noexcept nogil:
-    """Compute `count` outputs from `first` on, for the window's rows."""
+    """Compute `count` outputs from `first` on, for the slice's rows."""
     cdef Py_ssize_t n_inputs = min(map.n_inputs, first + count + map.band), row = 0, i, line
     cdef vec[4][<int> TILE_VECTORS] sums
     cdef vec weight
     cdef const double* values
     cdef int j, v
-    while row < window.n_rows:
+    while row < rows.n_rows:
         for j in range(count):
             for v in range(TILE_VECTORS):
                 sums[j][v] = vsplat(0)
@@ -75,7 +77,7 @@ cdef inline void plain_outputs(
             if i < ahead.n_strips:
                 for line in range(TILE_VECTORS * LANES // DOUBLES_PER_LINE):
                     prefetch(ahead.strips[i] + 8 * row + CACHE_LINE * line)
-            values = window.values + i * window.stride + row
+            values = rows.values + i * rows.stride + row
             for j in range(count):
                 weight = vsplat(map.matrix[i * map.n_outputs + first + j])
                 for v in range(TILE_VECTORS):
@@ -83,14 +85,14 @@ cdef inline void plain_outputs(
         for j in range(count):
             for v in range(TILE_VECTORS):
                 store_rows(
-                    window.out + (first + j) * window.out_stride + row + v * LANES,
-                    sums[j][v] + vsplat(map.level[first + j]),
-                    window.n_rows - row - v * LANES,
+                    rows.out + (first + j) * rows.out_stride + row + v * LANES,
+                    sums[j][v] + vsplat(map.offset[first + j]),
+                    rows.n_rows - row - v * LANES,
                 )
         row += TILE_VECTORS * LANES
 
 
-cdef void exact_output(const Map* map, Py_ssize_t j, const Window* window) noexcept nogil:
+cdef void exact_output(const Map* map, Py_ssize_t j, const RowSlice* rows) noexcept nogil:
     """As plain_outputs, in double-double, from a pack that has not been centred."""
     cdef Py_ssize_t n_inputs = min(map.n_inputs, j + 1 + map.band), row = 0, i
     cdef const double* weights = map.matrix + j
@@ -99,85 +101,86 @@ cdef void exact_output(const Map* map, Py_ssize_t j, const Window* window) noexc
     cdef dd weight, value
     cdef const double* values
     cdef int v
-    while row < window.n_rows:
+    while row < rows.n_rows:
         for v in range(TILE_VECTORS):
-            sums[v] = dd_of(vsplat(map.level[j]), vsplat(map.level[map.n_outputs + j]))
+            sums[v] = dd_of(vsplat(map.offset[j]), vsplat(map.offset[map.n_outputs + j]))
         for i in range(n_inputs):
             weight = dd_of(
                 vsplat(weights[i * map.n_outputs]), vsplat(low_weights[i * map.n_outputs])
             )
-            values = window.values + i * window.stride + row
+            values = rows.values + i * rows.stride + row
             for v in range(TILE_VECTORS):
                 value = two_sum(vload(values + v * LANES), vsplat(-map.centre[i]))
                 sums[v] = dd_add_product(sums[v], weight, value)
         for v in range(TILE_VECTORS):
             store_rows(
-                window.out + j * window.out_stride + row + v * LANES, sums[v].hi,
-                window.n_rows - row - v * LANES,
+                rows.out + j * rows.out_stride + row + v * LANES, sums[v].hi,
+                rows.n_rows - row - v * LANES,
             )
         row += TILE_VECTORS * LANES
 
 
-cdef void map_window(const Map* map, const Window* window, Lookahead ahead) noexcept nogil:
+cdef void map_slice(const Map* map, const RowSlice* rows, Lookahead ahead) noexcept nogil:
     cdef Py_ssize_t j = map.n_outputs
     while j > 0:
         if map.exact:
             j -= 1
-            exact_output(map, j, window)
+            exact_output(map, j, rows)
         elif j >= TILE_OUTPUTS:
             j -= TILE_OUTPUTS
-            plain_outputs(TILE_OUTPUTS, map, j, window, ahead)
+            plain_outputs(TILE_OUTPUTS, map, j, rows, ahead)
         else:
             j -= 1
-            plain_outputs(1, map, j, window, ahead)
+            plain_outputs(1, map, j, rows, ahead)
         ahead.n_strips = 0
 
 
-cdef bint has_infinity(const Window* window, Py_ssize_t n_columns) noexcept nogil:
+cdef bint has_infinity(const RowSlice* rows, Py_ssize_t n_columns) noexcept nogil:
     cdef vec largest = vsplat(0)
     cdef Py_ssize_t j, v
     for j in range(n_columns):
-        for v in range((window.n_rows + LANES - 1) // LANES):
-            largest = vmax(vabs(vload(window.values + j * window.stride + v * LANES)), largest)
+        for v in range((rows.n_rows + LANES - 1) // LANES):
+            largest = vmax(vabs(vload(rows.values + j * rows.stride + v * LANES)), largest)
     return vany(vequal(largest, vsplat(INFINITY)))
 
 
 cdef Py_ssize_t map_packed(
-    const Job* job, Py_ssize_t start, Py_ssize_t stop, bint compute
+    const MapTask* task, Py_ssize_t start, Py_ssize_t stop, bint compute
 ) noexcept nogil:
     """Returns the start of the first pack that holds an infinity, or `stop`."""
-    cdef const Map* map = job.map
-    cdef Py_ssize_t stride = job.pack_rows + DOUBLES_PER_LINE
-    cdef double* zeros = job.pack + stride * map.n_inputs
+    cdef const Map* map = task.map
+    cdef Py_ssize_t stride = task.pack_rows + DOUBLES_PER_LINE
+    cdef double* zeros = task.pack + stride * map.n_inputs
     cdef const double* shift = <const double*> zeros if map.exact else map.centre
     cdef Lookahead ahead = Lookahead(<const char**> (zeros + map.n_inputs), 0, 0)
-    cdef Window window = Window(job.pack, stride, NULL, job.out_stride, 0)
-    memset(job.pack, 0, (stride + 1) * map.n_inputs * sizeof(double))
+    cdef RowSlice rows = RowSlice(task.pack, stride, NULL, task.out_stride, 0)
+    memset(task.pack, 0, (stride + 1) * map.n_inputs * sizeof(double))
     while start < stop:
-        window.out, window.n_rows = job.out + start, min(job.pack_rows, stop - start)
-        if not pack_rows(job.inputs, start, window.n_rows, shift, job.pack, stride):
-            if has_infinity(&window, map.n_inputs):
+        rows.out, rows.n_rows = task.out + start, min(task.pack_rows, stop - start)
+        if not pack_rows(task.inputs, start, rows.n_rows, shift, task.pack, stride):
+            if has_infinity(&rows, map.n_inputs):
                 return start
-        start += window.n_rows
+        start += rows.n_rows
         if compute:
             ahead.n_strips = 0
             if start < stop:
-                plan_strips(&ahead, job.inputs, start, job.pack_rows)
-            map_window(map, &window, ahead)
+                plan_strips(&ahead, task.inputs, start, task.pack_rows)
+            map_slice(map, &rows, ahead)
     return stop
 
 
-cdef Py_ssize_t map_directly(const Job* job, Py_ssize_t n_rows) noexcept nogil:
+cdef Py_ssize_t map_directly(const MapTask* task, Py_ssize_t n_rows) noexcept nogil:
     """As map_packed, for one output and at least a vector of rows."""
-    cdef const Map* map = job.map
+    cdef const Map* map = task.map
     cdef Py_ssize_t start, stop = 0
     while stop < n_rows:
         start = min(stop, n_rows - LANES)  # a ragged end overlaps the rows before it
         stop = start + min((n_rows - start) // LANES * LANES, <Py_ssize_t> DIRECT_ROWS)
         if not direct_output(
-            job.inputs, start, stop - start, map.centre, map.matrix, map.level[0], job.out + start
+            task.inputs, start, stop - start, map.centre, map.matrix, map.offset[0],
+            task.out + start,
         ):
-            start = map_packed(job, start, stop, False)
+            start = map_packed(task, start, stop, False)
             if start < stop:
                 return start
     return n_rows
@@ -196,7 +199,7 @@ cdef bint is_output(cnp.ndarray out, Py_ssize_t n_outputs) noexcept:
 
 @cython.final
 cdef class AffineMap:
-    """level + (x - centre) @ matrix. `matrix` and `level` hold high parts, then low parts.
+    """offset + (x - centre) @ matrix. `matrix` and `offset` hold high parts, then low parts.
 
     `band` promises zeros: output j depends only on the inputs up to j + band.
     """
@@ -205,15 +208,16 @@ cdef class AffineMap:
     cdef tuple arrays
 
     def __cinit__(
-        self, cnp.ndarray matrix, cnp.ndarray centre, cnp.ndarray level, bint exact, Py_ssize_t band
+        self, cnp.ndarray matrix, cnp.ndarray centre, cnp.ndarray offset, bint exact,
+        Py_ssize_t band,
     ):
-        self.arrays = (matrix, centre, level)
+        self.arrays = (matrix, centre, offset)
         self.map = Map(
-            doubles(matrix), doubles(level), doubles(centre),
+            doubles(matrix), doubles(offset), doubles(centre),
             matrix.shape[1], matrix.shape[2], band, exact,
         )
-        if centre.size != self.map.n_inputs or level.size != 2 * self.map.n_outputs:
-            raise ValueError("the centre and the level do not match the matrix")
+        if centre.size != self.map.n_inputs or offset.size != 2 * self.map.n_outputs:
+            raise ValueError("the centre and the offset do not match the matrix")
 
     def apply(self, list columns, cnp.ndarray out):
         """Fill `out` (rows × outputs, each column contiguous). A row with a NaN gives NaN.
@@ -230,15 +234,15 @@ cdef class AffineMap:
         if inputs.n_columns != map.n_inputs or (inputs.n_pieces and inputs.n_rows != n_rows):
             raise ValueError("the arrays do not match the map")
 
-        cdef Job job = Job(
+        cdef MapTask task = MapTask(
             map, &inputs, <double*> cnp.PyArray_DATA(out), out.strides[1] // 8,
             min(choose_pack_rows(map.n_inputs), round_up(n_rows, TILE_VECTORS * LANES)), NULL,
         )
-        cdef Py_ssize_t per_input = job.pack_rows + DOUBLES_PER_LINE + 1 + MAX_STRIPS_PER_COLUMN
-        job.pack = scratch(keep_alive, per_input * map.n_inputs)
+        cdef Py_ssize_t per_input = task.pack_rows + DOUBLES_PER_LINE + 1 + MAX_STRIPS_PER_COLUMN
+        task.pack = scratch(keep_alive, per_input * map.n_inputs)
         with nogil:
             if map.n_outputs == 1 and not map.exact and n_rows >= LANES and is_direct(&inputs):
-                stop = map_directly(&job, n_rows)
+                stop = map_directly(&task, n_rows)
             else:
-                stop = map_packed(&job, 0, n_rows, True)
-        return range(stop, min(stop + job.pack_rows, n_rows)) if stop < n_rows else None
+                stop = map_packed(&task, 0, n_rows, True)
+        return range(stop, min(stop + task.pack_rows, n_rows)) if stop < n_rows else None

@@ -6,18 +6,26 @@ its rounding could matter. Everything here is in the table's scaled units, excep
 
 import numpy as np
 
-from libc.math cimport NAN, fabs
+cimport numpy as cnp
+from cpython.object cimport PyObject
+from libc.math cimport NAN, fabs, ldexp, sqrt
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy, memset
 
-include "common/arrays.pxi"
+from gramfit._core.common.arrays cimport *
+from gramfit._core.common.scalar_math cimport *
+from gramfit._core.vector cimport *
+
 include "common/pack.pxi"
 include "one_fit/table.pxi"
 include "one_fit/tiles.pxi"
-include "common/rules.pxi"
 include "one_fit/cholesky.pxi"
 include "one_fit/error_bound.pxi"
 include "one_fit/elimination.pxi"
 include "one_fit/refinement.pxi"
 include "one_fit/backward.pxi"
+
+cnp.import_array()
 
 # A float64 factor gives the standard errors and the terms' sums of squares.
 # These limits, on what `inverse_eigenvalue` and `cancellation` return, keep 9 digits of those.

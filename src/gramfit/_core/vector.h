@@ -141,14 +141,14 @@ PRIMITIVE double vsum(vec v) {
 
 /* Lane i of the result is the sum of the lanes of vectors[i], for a constant count <= LANES. */
 PRIMITIVE vec vtotals(const vec *vectors, int count) {
-    vec level[LANES], zero = {0};
-    for (int i = 0; i < LANES; i++) level[i] = i < count ? vectors[i] : zero;
+    vec sums[LANES], zero = {0};
+    for (int i = 0; i < LANES; i++) sums[i] = i < count ? vectors[i] : zero;
     for (int step = 0; step < __builtin_ctz(LANES); step++) {
         count = (count + 1) / 2;
         for (int i = 0; i < LANES / 2; i++)
-            level[i] = i < count ? vfold(level[2 * i], level[2 * i + 1], step) : zero;
+            sums[i] = i < count ? vfold(sums[2 * i], sums[2 * i + 1], step) : zero;
     }
-    return level[0];
+    return sums[0];
 }
 
 /* The power of two at or below |v|, and its exponent; for normal numbers. */
@@ -163,7 +163,7 @@ PRIMITIVE vec vmantissa(vec v) { return (vec)(((vbits)v & 0xFFFFFFFFFFFFF) | 0x3
 PRIMITIVE double product_error(double a, double b, double product) { return __builtin_fma(a, b, -product); }
 PRIMITIVE vec vproduct_error(vec a, vec b, vec product) { return vfma(a, b, -product); }
 #else
-PRIMITIVE vec upper_half(vec a) { vec spread = a * 134217729.0; return spread - (spread - a); }
+PRIMITIVE vec upper_half(vec a) { vec scaled = a * 134217729.0; return scaled - (scaled - a); }
 PRIMITIVE vec vproduct_error(vec a, vec b, vec product) {
     vec a1 = upper_half(a), a2 = a - a1, b1 = upper_half(b), b2 = b - b1;
     return ((a1 * b1 - product) + a1 * b2 + a2 * b1) + a2 * b2;

@@ -9,9 +9,25 @@ Windows are summed and solved in float64, shifted by a point of their own. Those
 test of `plain_suffices` are done again in double-double.
 """
 
-include "many_fits/lanes.pxi"
-include "many_fits/staging.pxi"
-include "many_fits/lane_solver.pxi"
+cimport numpy as cnp
+from libc.math cimport ldexp
+from libc.string cimport memcpy, memset
+
+from gramfit._core.common.arrays cimport doubles, round_up, scratch
+from gramfit._core.common.vector_math cimport dd
+from gramfit._core.many_fits.lane_rounding cimport any_negligible
+from gramfit._core.many_fits.lane_solver cimport open_solver, solve_exactly, solve_lanes
+from gramfit._core.many_fits.lanes cimport (
+    LOG_WEIGHTS, N_USED, TABLE, Reading, add_point, at_most, column_at, dd_from, gather, gather_run,
+    largest_lane, merge_records, or_nan, record_size, records_of, table_in, vector_scratch,
+)
+from gramfit._core.many_fits.staging cimport (
+    Stager, mark_underflow, open_stager, stage_rows, weight_of,
+)
+from gramfit._core.many_fits.sweep cimport VECTORS_PER_COLUMN, LaneSolver, place_arrays
+from gramfit._core.vector cimport *
+
+cnp.import_array()
 
 # What `plain_suffices` lets its bounds reach: on a slope, and on the residual sum of squares.
 cdef double MAX_SLOPE_ERROR = 1e-12
@@ -57,7 +73,7 @@ cdef void stage_padded(
     """As `stage_rows`, with zeros for rows before the first and after the last."""
     cdef Py_ssize_t size = stager.row_size
     cdef Py_ssize_t first = min(max(start, 0), stop)
-    cdef Py_ssize_t last = max(first, min(stop, stager.columns.n_rows))
+    cdef Py_ssize_t last = max(first, min(stop, stager.n_rows))
     memset(out, 0, (first - start) * size * sizeof(double))
     stage_rows(stager, first, last, NULL, out + (first - start) * size)
     memset(out + (last - start) * size, 0, (stop - last) * size * sizeof(double))
@@ -289,7 +305,7 @@ cdef void roll_exactly(Roller* roller) noexcept nogil:
 
 cdef void write_results(const Roller* roller, Py_ssize_t first_row, double* out) noexcept nogil:
     """From a vector across steps for each window, to a run of rows for each result."""
-    cdef Py_ssize_t n_results = roller.solver.n_results, n_rows = roller.stager.columns.n_rows
+    cdef Py_ssize_t n_results = roller.solver.n_results, n_rows = roller.stager.n_rows
     cdef Py_ssize_t step = roller.step, result, i, row, count
     cdef vec[<int> LANES] square
     cdef int lane
@@ -348,7 +364,7 @@ def roll(windows, steps, *, cnp.ndarray cores, cnp.ndarray values):
     keep_alive = []
     open_stager(&roller.stager, windows.columns, windows.weights, keep_alive)
     open_solver(&roller.solver, windows.regression, keep_alive)
-    cdef Py_ssize_t width = roller.stager.width, n_rows = roller.stager.columns.n_rows, row, start
+    cdef Py_ssize_t width = roller.stager.width, n_rows = roller.stager.n_rows, row, start
     cdef Py_ssize_t window = windows.window, step = windows.step
     cdef Py_ssize_t first_step = steps.start, stop_step = steps.stop
     if width != roller.solver.width:

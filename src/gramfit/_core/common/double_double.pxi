@@ -1,7 +1,7 @@
 # Double-double arithmetic: a value is hi + lo, about 106 bits.
 #
-# The including module says what `real` is, a double or a vector of them, and gives it
-# `real_product_error` and `real_sqrt`. For doubles, include "scalar.pxi" instead of this file.
+# This file and rules.pxi are templates over `real`, since Cython has no generic structs. Do not
+# include them: cimport scalar_math.pxd for doubles, or vector_math.pxd for vectors.
 
 cdef struct dd:
     real hi

@@ -1,10 +1,11 @@
 # Copying a few hundred rows of the caller's arrays into a pack: float64, one column after another,
 # minus a shift. Whatever the input's dtype, order or stride, later loops see only this layout and
-# run their vectors along the rows. Needs arrays.pxi.
+# run their vectors along the rows.
 
 from libc.math cimport INFINITY, ldexp
-from libc.stdint cimport int8_t, int16_t, int32_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.stdlib cimport llabs
+from libc.string cimport memcpy
 
 cdef enum:
     STAGED_ROWS = 32  # row-major input of another dtype becomes float64 this many rows at a time

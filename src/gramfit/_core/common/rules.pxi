@@ -1,20 +1,19 @@
-# The solver's rules for what counts as zero, and for when float64 will do.
-# `real` is a double or a vector of them.
+# The solver's rules for what counts as zero.
+# A template, like double_double.pxi. A .pxd file can define a constant only as an extern's C name.
 
 # A column is aliased when its residual norm, after the kept columns before it, is at most
 # Σ |cᵢ| · alias_tolerance(column i), with c its slopes on them and 1 for itself.
-cdef double FLOAT64_ROUNDING = 1e-15  # a few roundings of each stored value
-cdef double SUMS_ROUNDING = 1e-13  # well above the square root of the sums' own error
+cdef extern from *:
+    const double FLOAT64_ROUNDING "1e-15"  # a few roundings of each stored value
+    const double SUMS_ROUNDING "1e-13"  # well above the square root of the sums' own error
 
 # A residual norm below this share of Σ |cᵢ| ‖xᵢ‖ is the sums' error: the fit is perfect.
-cdef double RESIDUAL_RESOLUTION = 1e-14
-# A coefficient whose term is below this share of all the terms is the solver's error: it is 0.
-cdef double ZERO_RESOLUTION = 1e-27
+cdef extern from *:
+    const double RESIDUAL_RESOLUTION "1e-14"
 
-# Plain rounding reaches the slopes divided by the least eigenvalue of XᵀX at unit diagonal,
-# and the residual sum of squares likewise with y included. These limits keep 11 and 9 digits.
-cdef double MAX_WEAKNESS = 4e3
-cdef double MAX_WEAKNESS_WITH_RESPONSE = 1e6
+# A coefficient whose term is below this share of all the terms is the solver's error: it is 0.
+cdef extern from *:
+    const double ZERO_RESOLUTION "1e-27"
 
 
 cdef inline real alias_tolerance(real rounding, real stored_norm, real centred_norm) noexcept nogil:
@@ -24,9 +23,10 @@ cdef inline real alias_tolerance(real rounding, real stored_norm, real centred_n
 # A column may be nothing but rounding, as sin(πt) is at whole t. It is *negligible* when its root
 # mean square is between MIN_ROUNDING_SIZE and `negligible_size`, and is then kept only if it has a
 # clear effect.
-cdef double MIN_ROUNDING_SIZE = 1e-60  # anything less comes from extreme units
-cdef double NEGLIGIBLE_ROUNDINGS = 3e5  # sin(πt) stays below this many up to t = 1e6
-cdef double MAX_NEGLIGIBLE_SHARE = 2e-6  # float32 has too few digits to allow as many
+cdef extern from *:
+    const double MIN_ROUNDING_SIZE "1e-60"  # anything less comes from extreme units
+    const double NEGLIGIBLE_ROUNDINGS "3e5"  # sin(πt) stays below this many up to t = 1e6
+    const double MAX_NEGLIGIBLE_SHARE "2e-6"  # float32 has too few digits to allow as many
 
 
 cdef inline real negligible_size(double rounding, real largest_up_to_one) noexcept nogil:

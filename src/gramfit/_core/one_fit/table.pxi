@@ -1,9 +1,6 @@
 # The table of moments, as gramfit.sums.dense.Sums describes it: centring one, and merging two.
-# Needs arrays.pxi.
 
 from libc.math cimport ldexp
-
-include "common/scalar.pxi"
 
 cdef struct DDMatrix:  # a row-major matrix in double-double
     double* hi

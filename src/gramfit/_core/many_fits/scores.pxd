@@ -3,6 +3,19 @@
 # The sorted rows are cut into runs of one group and at most CHUNK_ROWS rows, and each lane takes a
 # run. So a group's map is fetched once for many rows, and a few large groups still fill the lanes.
 
+from libc.stdint cimport int64_t
+from libc.string cimport memset
+
+from gramfit._core.common.arrays cimport DOUBLES_PER_LINE, round_up
+from gramfit._core.common.vector_math cimport dd, dd_add, dd_of, two_product
+from gramfit._core.many_fits.lane_sums cimport (
+    CHUNK_ROWS, Summer, bound_of, gather_chunk, multiply_columns, open_summer,
+)
+from gramfit._core.many_fits.lanes cimport Reading, column_at, gather, vector_scratch
+from gramfit._core.many_fits.maps cimport MAX_LINES_AHEAD, MapStack
+from gramfit._core.many_fits.staging cimport Stager
+from gramfit._core.vector cimport *
+
 cdef struct Scorer:
     const MapStack* maps
     Py_ssize_t n_terms
@@ -31,7 +44,7 @@ cdef struct Runs:  # one in each lane
     int64_t[<int> LANES] stops
 
 
-cdef int open_scorer(
+cdef inline int open_scorer(
     Scorer* scorer, const MapStack* maps, const Stager* stager, Py_ssize_t p, list keep_alive
 ) except -1:
     scorer.maps, scorer.leverage = maps, vsplat(0)
@@ -177,7 +190,7 @@ cdef inline void score_runs(
         add_products(scorer, runs, scorer.products + r * scorer.n_groups * 2 * n_pairs, n_pairs)
 
 
-cdef void score_any_width(Scorer* scorer, const Runs* runs) noexcept nogil:
+cdef inline void score_any_width(Scorer* scorer, const Runs* runs) noexcept nogil:
     """The loops of a narrow fit are too short to run well unless their lengths are constants."""
     cdef Py_ssize_t first = scorer.maps.first_column, k = scorer.n_terms, m = scorer.n_responses
     if first or m > 1 or not 2 <= k <= 7: score_runs(scorer, runs, first, k, m)
@@ -189,7 +202,7 @@ cdef void score_any_width(Scorer* scorer, const Runs* runs) noexcept nogil:
     else: score_runs(scorer, runs, 0, 7, 1)
 
 
-cdef void sum_all_scores(Scorer* scorer) noexcept nogil:
+cdef inline void sum_all_scores(Scorer* scorer) noexcept nogil:
     cdef Py_ssize_t place = 0, row = 0
     cdef Runs runs
     cdef int lane

@@ -2,6 +2,17 @@
 # the negligible regressors. Leaving out regressor j adds slope² / variance to a residual sum of
 # squares. A trial fit takes them after the others, so that none takes the place of a real column.
 
+from libc.math cimport INFINITY
+from libc.string cimport memcpy, memset
+
+from gramfit._core.common.vector_math cimport (
+    MAX_NEGLIGIBLE_SHARE, MIN_ROUNDING_SIZE, clear_gain, dd, negligible_size,
+)
+from gramfit._core.many_fits.lanes cimport at_most, column_at
+from gramfit._core.many_fits.sweep cimport LaneSolver, sweep
+from gramfit._core.vector cimport *
+
+
 cdef inline vec any_negligible(
     const LaneSolver* solver, const dd* table, Py_ssize_t p
 ) noexcept nogil:
@@ -29,7 +40,7 @@ cdef inline double* lane_of(const void* vector, int lane) noexcept nogil:
     return <double*> vector + lane
 
 
-cdef void reorder(
+cdef inline void reorder(
     const LaneSolver* solver, const dd* table, const vec* order, dd* out, vec* tolerances
 ) noexcept nogil:
     """In each lane, column j of `out` is column order[j] of the table; likewise the tolerances."""
@@ -47,7 +58,9 @@ cdef void reorder(
                 lane_of(&out[column_at(j) + i].lo, lane)[0] = vlane(entry.lo, lane)
 
 
-cdef vec put_last(const LaneSolver* solver, const vec* negligible, vec* order) noexcept nogil:
+cdef inline vec put_last(
+    const LaneSolver* solver, const vec* negligible, vec* order
+) noexcept nogil:
     """Order each lane's columns with the negligible regressors last. Returns their number."""
     cdef vec count = vsplat(0)
     cdef Py_ssize_t place, j
@@ -65,7 +78,9 @@ cdef vec put_last(const LaneSolver* solver, const vec* negligible, vec* order) n
     return count
 
 
-cdef bint exclude_weakest(LaneSolver* trial, const dd* table, vec count, vec df) noexcept nogil:
+cdef inline bint exclude_weakest(
+    LaneSolver* trial, const dd* table, vec count, vec df
+) noexcept nogil:
     """Exclude the weakest of the last `count` regressors of a swept table, unless all are clear.
 
     `df` is the number of rows, less one for an intercept. True if the rest must be tried again.
@@ -96,7 +111,7 @@ cdef bint exclude_weakest(LaneSolver* trial, const dd* table, vec count, vec df)
     return vany(vand(vless(vsplat(0), weakest), vless(vsplat(1), n_left)))
 
 
-cdef void exclude_rounding(LaneSolver* solver, const dd* table, vec df) noexcept nogil:
+cdef inline void exclude_rounding(LaneSolver* solver, const dd* table, vec df) noexcept nogil:
     """Set `solver.excluded` for a table that has been prepared, but not swept."""
     cdef Py_ssize_t p = solver.n_regressors, width = solver.width, size = column_at(width), i, j
     cdef vec found

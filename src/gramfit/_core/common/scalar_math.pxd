@@ -1,4 +1,4 @@
-# Double-double arithmetic on doubles. Loops over it are simple enough for compilers to vectorise.
+# Double-double arithmetic and the solver's rules, for doubles.
 
 from libc.math cimport sqrt as real_sqrt
 
@@ -7,3 +7,4 @@ from gramfit._core.vector cimport product_error as real_product_error
 ctypedef double real
 
 include "common/double_double.pxi"
+include "common/rules.pxi"

@@ -1,26 +1,16 @@
-# Summing one group of staged rows in each lane, in compensated arithmetic. Needs staging.pxi.
+"""The record of each lane's rows: a chunk at a time is shifted, multiplied, centred and merged."""
 
-from libc.math cimport M_LN2, log
+from libc.math cimport INFINITY, M_LN2, log
+from libc.stdint cimport int64_t
+from libc.string cimport memset
 
-cdef extern from *:
-    enum:
-        TILE "(REGISTERS == 32 ? 4 : 3)"
-
-cdef enum:
-    CHUNK_ROWS = 64  # with the shifts below, this also bounds what centring can cancel
-
-cdef struct Summer:
-    Py_ssize_t width
-    Py_ssize_t record_size
-    const Stager* stager
-    Py_ssize_t stride  # odd, so that a column's rows do not compete for the same cache sets
-    vec* values  # CHUNK_ROWS × stride
-    vec* low_parts
-    vec* shift
-    vec* bounds  # a power of two above each column's norm
-    dd* work
-    vec* total  # a record, as is `chunk`
-    vec* chunk
+from gramfit._core.common.vector_math cimport dd, dd_add, dd_div, dd_mul, dd_of, dd_sqrt, two_sum
+from gramfit._core.many_fits.lanes cimport (
+    LOG_WEIGHTS, N_USED, TABLE, Writing, add_outer, column_at, dd_from, divisor_of, merge_records,
+    record_size, scatter, table_in, vector_scratch,
+)
+from gramfit._core.many_fits.staging cimport Stager, mark_underflow, weight_of
+from gramfit._core.vector cimport *
 
 
 cdef int open_summer(Summer* summer, const Stager* stager, list keep_alive) except -1:
@@ -37,10 +27,6 @@ cdef int open_summer(Summer* summer, const Stager* stager, list keep_alive) exce
     summer.chunk = summer.total + size
     memset(summer.total, 0, size * sizeof(vec))
     return 0
-
-
-cdef inline vec bound_of(vec squares) noexcept nogil:
-    return vsplat(2) * vpower_of_two(vsqrt(squares))
 
 
 cdef void shift_rows(Summer* summer, Py_ssize_t n_rows, vec* record) noexcept nogil:
@@ -113,62 +99,12 @@ cdef void shift_weighted_rows(Summer* summer, Py_ssize_t n_rows, vec* record) no
         summer.bounds[j] = bound_of(squares)
 
 
-cdef inline void multiply_tile(
-    bint split, int count, const Summer* summer, Py_ssize_t n_rows,
-    Py_ssize_t top, Py_ssize_t j, dd* out,
-) noexcept nogil:
-    """out[i] = column (top + i) · column j, by the compensated sum of `exact_tile` in tiles.pxi."""
-    cdef vec[4] starts, sums, errors
-    cdef const vec* row = summer.values
-    cdef const vec* lows = summer.low_parts
-    cdef vec total, error, product, a, b
-    cdef Py_ssize_t _
-    cdef int i
-    for i in range(count):
-        sums[i] = starts[i] = vsplat(2) * summer.bounds[top + i] * summer.bounds[j]
-        errors[i] = vsplat(0)
-    for _ in range(n_rows):
-        b = row[j]
-        for i in range(count):
-            a = row[top + i]
-            total = vfma(a, b, sums[i])
-            if HAS_FMA:
-                error = vfma(a, b, sums[i] - total)
-            else:
-                product = a * b
-                error = (product + (sums[i] - total)) + vproduct_error(a, b, product)
-            if split:
-                error = vfma(a, lows[j], vfma(b, lows[top + i], error))
-            errors[i] += error
-            sums[i] = total
-        row += summer.stride
-        lows += summer.stride
-    for i in range(count):
-        out[i] = two_sum(sums[i] - starts[i], errors[i])
-
-
-cdef inline void multiply_columns(
-    bint split, const Summer* summer, Py_ssize_t n_rows, dd* table
-) noexcept nogil:
-    cdef Py_ssize_t top, j
-    cdef dd* out
-    for j in range(summer.width):
-        top = 0
-        while top <= j:
-            out = table + column_at(j) + top
-            if j - top + 1 >= TILE: multiply_tile(split, TILE, summer, n_rows, top, j, out)
-            elif j - top == 2: multiply_tile(split, 3, summer, n_rows, top, j, out)
-            elif j - top == 1: multiply_tile(split, 2, summer, n_rows, top, j, out)
-            else: multiply_tile(split, 1, summer, n_rows, top, j, out)
-            top += TILE
-
-
 cdef void sum_chunk(Summer* summer, Py_ssize_t n_rows, vec* record) noexcept nogil:
     """The record of the rows in `summer.values`."""
     cdef dd* table = table_in(record)
     cdef dd divisor
     cdef Py_ssize_t j
-    if summer.stager.weights.n_pieces:
+    if summer.stager.weights:
         shift_weighted_rows(summer, n_rows, record)
         multiply_columns(True, summer, n_rows, table)
     else:
@@ -179,26 +115,6 @@ cdef void sum_chunk(Summer* summer, Py_ssize_t n_rows, vec* record) noexcept nog
         summer.work[j] = dd_div(table[column_at(j)], divisor)
         table[column_at(j)] = dd_add(summer.work[j], dd_from(summer.shift[j]))
     add_outer(table, table, summer.width, dd_of(-table[0].hi, -table[0].lo), summer.work)
-
-
-cdef inline const char* gather_chunk(
-    Summer* summer, const double* rows, const int64_t* starts, const int64_t* stops,
-    Py_ssize_t n_rows, const char* ahead,
-) noexcept nogil:
-    """Load each lane's next rows, then zeros. Prefetches as much from `ahead`; returns its end."""
-    cdef Py_ssize_t size = summer.stager.row_size, i, _
-    cdef Reading[<int> LANES] sources
-    cdef int lane
-    for i in range(n_rows):
-        for lane in range(LANES):
-            sources[lane] = summer.stager.zeros
-            if starts[lane] + i < stops[lane]:
-                sources[lane] = rows + (starts[lane] + i) * size
-        gather(sources, 0, size, summer.values + i * summer.stride)
-        for _ in range(size * LANES // DOUBLES_PER_LINE):
-            prefetch(ahead)
-            ahead += CACHE_LINE
-    return ahead
 
 
 cdef void sum_lanes(

@@ -4,15 +4,14 @@
 # column_at(j) and holds its mean, its cross-products with the columns before it, and its square.
 # Column 0 is the total weight. In memory, a fit's table is part of its record.
 
-include "common/arrays.pxi"
-include "common/pack.pxi"
+cimport numpy as cnp
+from libc.math cimport NAN
 
-from gramfit._core.vector cimport vproduct_error as real_product_error, vsqrt as real_sqrt
-
-ctypedef vec real
-
-include "common/double_double.pxi"
-include "common/rules.pxi"
+from gramfit._core.common.arrays cimport DOUBLES_PER_LINE, doubles, round_up, scratch
+from gramfit._core.common.vector_math cimport (
+    dd, dd_add, dd_add_product, dd_div, dd_mul, dd_of, dd_sub,
+)
+from gramfit._core.vector cimport *
 
 ctypedef const double* Reading
 ctypedef double* Writing
@@ -41,7 +40,7 @@ cdef inline vec* vector_scratch(list keep_alive, Py_ssize_t count) except NULL:
     return <vec*> scratch(keep_alive, count * LANES)
 
 
-cdef double* records_of(cnp.ndarray records, Py_ssize_t width) except NULL:
+cdef inline double* records_of(cnp.ndarray records, Py_ssize_t width) except NULL:
     if records.ndim != 2 or records.shape[1] != record_size(width):
         raise ValueError("the records do not have this width")
     return doubles(records)
@@ -130,7 +129,7 @@ cdef inline void add_outer(
             out[at + i] = dd_add_product(table[at + i], multiple, v[i])
 
 
-cdef void add_point(dd* out, const dd* table, Py_ssize_t width, dd* point) noexcept nogil:
+cdef inline void add_point(dd* out, const dd* table, Py_ssize_t width, dd* point) noexcept nogil:
     """out = table and one more row, by Chan's update. `point` is its weight, then its values.
 
     `point` is overwritten; `out` may be `table`.
@@ -146,7 +145,9 @@ cdef void add_point(dd* out, const dd* table, Py_ssize_t width, dd* point) noexc
     add_outer(out, table, width, dd_mul(weight, share), point)
 
 
-cdef void merge_records(vec* total, const vec* part, Py_ssize_t width, dd* work) noexcept nogil:
+cdef inline void merge_records(
+    vec* total, const vec* part, Py_ssize_t width, dd* work
+) noexcept nogil:
     """Add the rows behind `part` to `total`. `work` holds `width` numbers."""
     cdef dd* table = table_in(total)
     cdef const dd* other = table_in(part)
@@ -159,3 +160,16 @@ cdef void merge_records(vec* total, const vec* part, Py_ssize_t width, dd* work)
         for i in range(1, j + 1):
             table[at + i] = dd_add(table[at + i], other[at + i])
     add_point(table, table, width, work)
+
+
+cdef inline vec or_nan(vec mask, vec value) noexcept nogil:
+    return vselect(mask, vsplat(NAN), value)
+
+
+cdef inline double largest_lane(vec values) noexcept nogil:
+    cdef double largest = 0
+    cdef int lane
+    for lane in range(LANES):
+        if vlane(values, lane) > largest:
+            largest = vlane(values, lane)
+    return largest

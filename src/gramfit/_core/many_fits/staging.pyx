@@ -1,39 +1,36 @@
-# Copying rows to where lanes can pick them up: float64, each row contiguous, its weight first.
-#
-# A row that is not used (it holds a NaN, or weighs nothing) becomes all zeros. Lanes do not scale
-# their columns, so a row with a huge value or an extreme weight is marked by negating its weight:
-# `weight_of` reads that as NaN, which reaches exactly the fits that hold the row. Tiny values spoil
-# only a fit in which they fill a column, which `mark_underflow` finds. Needs lanes.pxi.
+"""Copying and screening rows for the lanes, as staging.pxd describes."""
+
+cimport numpy as cnp
+from libc.math cimport INFINITY, ldexp
+from libc.stdint cimport int32_t
+from libc.string cimport memset
+
+from gramfit._core.common.arrays cimport CACHE_LINE, DOUBLES_PER_LINE, round_up, scratch
+from gramfit._core.common.vector_math cimport dd
+from gramfit._core.many_fits.lanes cimport column_at
+from gramfit._core.vector cimport *
+
+include "common/pack.pxi"
+
+cnp.import_array()
 
 cdef enum:
     STAGE_BYTES = 16 * 1024
     PLACES_AHEAD = 32
-    TILE_ROWS = 256  # staged at a time, by those who take rows in their order
 
 # Within these magnitudes nothing overflows or underflows, in the sums or in the solver.
 cdef double MAX_VALUE = ldexp(1, 250)
 cdef double MAX_WEIGHT = ldexp(1, 100)
 
-cdef struct Stager:
-    Columns columns
-    Columns weights  # has no piece when there are no weights
-    Py_ssize_t width  # the weight and the columns
-    Py_ssize_t row_size  # `width`, rounded up to whole vectors
-    Py_ssize_t pack_rows
-    double* pack  # row_size columns of pack_rows values
-    double* zeros  # a row
-    char* has_tiny  # for each column
-    bint saw_tiny
-    bint saw_missing
-    bint saw_bad_value  # an infinity or a negative weight
-
 
 cdef int open_stager(Stager* stager, list columns, weights, list keep_alive) except -1:
-    describe(columns, &stager.columns, keep_alive)
-    stager.weights.n_pieces = 0
+    stager.columns = <Columns*> scratch(keep_alive, 2 * sizeof(Columns) // sizeof(double))
+    describe(columns, stager.columns, keep_alive)
+    stager.n_rows, stager.weights = stager.columns.n_rows, NULL
     if weights is not None:
-        describe([weights], &stager.weights, keep_alive)
-        if stager.weights.n_columns != 1 or stager.weights.n_rows != stager.columns.n_rows:
+        stager.weights = stager.columns + 1
+        describe([weights], stager.weights, keep_alive)
+        if stager.weights.n_columns != 1 or stager.weights.n_rows != stager.n_rows:
             raise ValueError("expected one weight for each row")
     stager.width = 1 + stager.columns.n_columns
     stager.row_size = round_up(stager.width, LANES)
@@ -46,10 +43,6 @@ cdef int open_stager(Stager* stager, list columns, weights, list keep_alive) exc
     memset(stager.pack, 0, size * sizeof(double))
     stager.saw_tiny = stager.saw_missing = stager.saw_bad_value = False
     return 0
-
-
-cdef inline vec weight_of(const vec* row) noexcept nogil:
-    return vor(row[0], vless(row[0], vsplat(0)))  # a full mask is a NaN
 
 
 cdef inline vec is_moderate(vec size, double limit) noexcept nogil:
@@ -95,21 +88,20 @@ cdef void mark_underflow(const Stager* stager, dd* table) noexcept nogil:
             table[0].hi = vor(table[0].hi, vless(stored, least))
 
 
-cdef inline void stage_rows(
+cdef inline void copy_rows(
     Stager* stager, Py_ssize_t start, Py_ssize_t stop, const int32_t* places, double* out
 ) noexcept nogil:
-    """Write row start + i to row places[i] of `out`, or to row i if `places` is NULL."""
     cdef Py_ssize_t stride = stager.pack_rows, size = stager.row_size, done = 0, n_rows, v, part, at
     cdef double* pack = stager.pack
     cdef vec[<int> LANES] square
     cdef int lane, n_lanes
     while start + done < stop:
         n_rows = min(stop - start - done, stride)
-        pack_rows(&stager.columns, start + done, n_rows, stager.zeros, pack + stride, stride)
-        if stager.weights.n_pieces:
-            pack_rows(&stager.weights, start + done, n_rows, stager.zeros, pack, stride)
+        pack_rows(stager.columns, start + done, n_rows, stager.zeros, pack + stride, stride)
+        if stager.weights:
+            pack_rows(stager.weights, start + done, n_rows, stager.zeros, pack, stride)
         for v in range((n_rows + LANES - 1) // LANES):
-            if not stager.weights.n_pieces:
+            if not stager.weights:
                 vstore(pack + v * LANES, vsplat(1))
             screen_rows(stager, <vec*> pack + v, stride // LANES)
             n_lanes = min(n_rows - v * LANES, <Py_ssize_t> LANES)
@@ -125,3 +117,13 @@ cdef inline void stage_rows(
                         at = places[done + lane] if places else done + lane
                         vstore(out + at * size + part * LANES, square[lane])
             done += n_lanes
+
+
+cdef void stage_rows(
+    Stager* stager, Py_ssize_t start, Py_ssize_t stop, const int32_t* places, double* out
+) noexcept nogil:
+    """Write row start + i to row places[i] of `out`, or to row i if `places` is NULL."""
+    if places:
+        copy_rows(stager, start, stop, places, out)
+    else:
+        copy_rows(stager, start, stop, NULL, out)

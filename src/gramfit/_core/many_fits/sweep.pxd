@@ -1,17 +1,17 @@
-# The solver of solver.pyx for one fit in each lane, with the same rules. Needs lanes.pxi.
+# The sweep operator (Gauss-Jordan elimination of a symmetric matrix), on a table in each lane.
 #
-# It sweeps the table in place. After the pivots before it, a column holds its own regression on
+# It works on the table in place. After the pivots before it, a column holds its own regression on
 # them: the intercept where its mean was, then its slopes, and its residual where its square was.
 # That is all that coefficients, standard errors and the rule for dependent columns need.
 #
 # `exact` is a constant at every call. Without it the arithmetic is float64, low parts are never
 # touched, and the caller learns which lanes to solve again.
 
-from libc.math cimport NAN
+from gramfit._core.common.vector_math cimport alias_tolerance, dd, dd_div, dd_mul, dd_sub_product
+from gramfit._core.many_fits.lanes cimport add_outer, column_at, dd_from, dd_where
+from gramfit._core.vector cimport *
 
 cdef enum:
-    # A fit's results: the rows used, then for all responses r2, sigma, coef[term], stderr[term].
-    FIRST_R2 = 1
     VECTORS_PER_COLUMN = 11  # in `place_arrays`
 
 cdef struct LaneSolver:
@@ -34,29 +34,6 @@ cdef struct LaneSolver:
     vec* trial  # room for `exclude_rounding`
     vec* triangle  # NULL, or n_regressors × (width - 1) to receive [R | effects]
     vec condition
-
-
-cdef int open_solver(LaneSolver* solver, regression, list keep_alive) except -1:
-    """`regression` is a gramfit.estimators.stacked.Regression."""
-    memset(solver, 0, sizeof(LaneSolver))
-    roundings = regression.roundings
-    keep_alive.append(roundings)
-    solver.intercept, solver.ridge = regression.intercept, regression.ridge
-    solver.roundings = doubles(roundings)
-    return allocate_solver(solver, len(roundings), regression.n_responses, keep_alive)
-
-
-cdef int allocate_solver(
-    LaneSolver* solver, Py_ssize_t n_regressors, Py_ssize_t n_responses, list keep_alive
-) except -1:
-    cdef Py_ssize_t width = 1 + n_regressors + n_responses
-    solver.n_regressors, solver.width = n_regressors, width
-    solver.n_results = FIRST_R2 + 2 * (1 + solver.intercept + n_regressors) * n_responses
-    cdef Py_ssize_t trial_size = 4 * column_at(width) + 3 * width
-    place_arrays(solver, vector_scratch(keep_alive, VECTORS_PER_COLUMN * width + trial_size), width)
-    memset(solver.excluded, 0, width * sizeof(vec))
-    solver.trial, solver.triangle = solver.excluded + width, NULL
-    return 0
 
 
 cdef inline void place_arrays(LaneSolver* solver, vec* memory, Py_ssize_t width) noexcept nogil:
@@ -164,7 +141,7 @@ cdef inline void sweep(
         read_factor_row(solver, pivot, vsqrt(reciprocal.hi))
 
 
-cdef void read_factor_row(LaneSolver* solver, Py_ssize_t pivot, vec scale) noexcept nogil:
+cdef inline void read_factor_row(LaneSolver* solver, Py_ssize_t pivot, vec scale) noexcept nogil:
     """The pivot's row times `scale` is a row of R. The longest bounds the norm of R."""
     cdef vec length = vsplat(0), entry
     cdef Py_ssize_t j
@@ -177,106 +154,8 @@ cdef void read_factor_row(LaneSolver* solver, Py_ssize_t pivot, vec scale) noexc
         solver.triangle[(pivot - 1) * (solver.width - 1) + j - 1] = entry
 
 
-cdef inline void remove_penalty(
-    bint exact, const LaneSolver* solver, dd* column, Py_ssize_t j
-) noexcept nogil:
-    """The sweep leaves a response's whole cost, rss + ridge Σ b², in place of its square."""
-    cdef vec ridge = vsplat(solver.ridge)
-    cdef dd scaled
-    cdef Py_ssize_t i
-    for i in range(1, solver.n_regressors + 1):
-        scaled = dd_mul(column[i], dd_from(ridge)) if exact else dd_from(column[i].hi * ridge)
-        subtract_product(exact, column + j, scaled, column + i)
-
-
-cdef void clear_solver_noise(const LaneSolver* solver, dd* column, Py_ssize_t j) noexcept nogil:
-    """In a response's column, turn into zeros what lies below the resolution of the sums."""
-    cdef vec terms = solver.scales[j], level_terms = vabs(solver.means[j]), size
-    cdef Py_ssize_t i
-    for i in range(1, solver.n_regressors + 1):
-        terms = vfma(vabs(column[i].hi), solver.scales[i], terms)
-        level_terms += vabs(column[i].hi * solver.means[i])
-    for i in range(1, 0 if solver.ridge else solver.n_regressors + 1):
-        size = vabs(column[i].hi) * solver.scales[i]
-        column[i] = dd_where(vless(vsplat(ZERO_RESOLUTION) * terms, size), column[i])
-    column[0] = dd_where(
-        vless(vsplat(ZERO_RESOLUTION) * level_terms, vabs(column[0].hi)), column[0]
-    )
-    terms *= vsplat(RESIDUAL_RESOLUTION)
-    column[j] = dd_where(vless(terms * terms, column[j].hi), column[j])
-
-
-cdef inline void solve_lanes(
-    bint exact, LaneSolver* solver, dd* table, vec n_used, vec wanted, vec* results,
-    Py_ssize_t p, Py_ssize_t width,
-) noexcept nogil:
-    """Sweep the table and write its results: NaN, but for the count, outside the mask `wanted`."""
-    cdef Py_ssize_t m = width - 1 - p, first = not solver.intercept, i, r
-    cdef vec* coef = results + FIRST_R2 + 2 * m
-    cdef vec* stderr = coef + (p + 1 - first) * m
-    cdef vec unwanted = vnot(wanted), df = n_used - vsplat(solver.intercept), weakness = vsplat(0)
-    cdef vec explained, undefined, deviation
-    cdef dd* column
-    prepare(exact, solver, table, p, width)
-    if exact:
-        exclude_rounding(solver, table, df)
-    solver.variances[0] = vsplat(1) / table[0].hi
-    solver.kept[0], solver.condition = wanted, vsplat(1)
-    for i in range(1, p + 1):
-        sweep(exact, solver, table, i, p, width)
-        df -= vand(solver.kept[i], vsplat(1))
-    results[0] = n_used
-    for r in range(m):
-        i = p + 1 + r
-        column = table + column_at(i)
-        if solver.ridge:
-            remove_penalty(exact, solver, column, i)
-        if exact:
-            clear_solver_noise(solver, column, i)
-            explained = dd_sub(solver.totals[i], column[i]).hi
-        else:
-            explained = solver.totals[i].hi - column[i].hi
-        results[FIRST_R2 + r] = or_nan(unwanted, vmax(explained, vsplat(0)) / solver.totals[i].hi)
-        results[FIRST_R2 + m + r] = or_nan(
-            vor(unwanted, vless(df, vsplat(1))), vsqrt(column[i].hi / df)
-        )
-    for i in range(first, p + 1):
-        undefined = vor(unwanted, vnot(solver.kept[i]))
-        deviation = or_nan(undefined, vsqrt(solver.variances[i]))
-        for r in range(m):
-            coef[(i - first) * m + r] = or_nan(undefined, table[column_at(p + 1 + r) + i].hi)
-            stderr[(i - first) * m + r] = deviation * results[FIRST_R2 + m + r]
-    if exact:
-        for i in range(1, p + 1):
-            weakness = vfma(solver.totals[i].hi, solver.variances[i], weakness)
-        solver.condition = vand(wanted, vsqrt(weakness * solver.condition))
-
-
-cdef inline vec or_nan(vec mask, vec value) noexcept nogil:
-    return vselect(mask, vsplat(NAN), value)
-
-
-cdef void solve_exactly(LaneSolver* solver, vec* record, vec wanted, vec* results) noexcept nogil:
-    solve_lanes(
-        True, solver, table_in(record), record[N_USED], wanted, results,
-        solver.n_regressors, solver.width,
-    )
-
-
 cdef inline vec whitening_scale(
     const LaneSolver* solver, const dd* table, Py_ssize_t j
 ) noexcept nogil:
     """What brings the residual of a swept term to unit length; 0 if the term is aliased."""
     return vand(solver.kept[j], vsplat(1) / vsqrt(table[column_at(j) + j].hi))
-
-
-cdef inline double largest_lane(vec values) noexcept nogil:
-    cdef double largest = 0
-    cdef int lane
-    for lane in range(LANES):
-        if vlane(values, lane) > largest:
-            largest = vlane(values, lane)
-    return largest
-
-
-include "many_fits/lane_rounding.pxi"

@@ -1,14 +1,17 @@
 # Singular values of one small square matrix in each lane, by one-sided Jacobi rotations.
 #
 # Rotating pairs of rows until all are orthogonal disturbs each column only in proportion to its own
-# size, so small singular values keep their digits whatever the columns' units. Needs lanes.pxi.
+# size, so small singular values keep their digits whatever the columns' units.
+
+from gramfit._core.vector cimport *
 
 cdef enum:
     MAX_SWEEPS = 60
 
 # What is left of a cosine moves a singular value by at most that share, and far less unless two
 # are equal.
-cdef double MAX_COSINE = 2e-15
+cdef extern from *:
+    const double MAX_COSINE "2e-15"
 
 
 cdef inline bint rotate_rows(vec* a, vec* b, Py_ssize_t n) noexcept nogil:
@@ -32,7 +35,7 @@ cdef inline bint rotate_rows(vec* a, vec* b, Py_ssize_t n) noexcept nogil:
     return True
 
 
-cdef void find_singular_values(vec* matrix, Py_ssize_t n, vec* values) noexcept nogil:
+cdef inline void find_singular_values(vec* matrix, Py_ssize_t n, vec* values) noexcept nogil:
     """Overwrite the n × n matrix, and write its singular values, largest first."""
     cdef vec largest = vsplat(1e-300), unit, square
     cdef Py_ssize_t i, j, total, _

@@ -1,4 +1,16 @@
-# Sorting a block's rows by group, and its groups by size, so that lanes finish together.
+"""Sorting a block's rows by group, and its groups by size, so that lanes finish together."""
+
+cimport numpy as cnp
+from libc.stdint cimport int32_t, int64_t, uintptr_t
+from libc.string cimport memset
+
+from gramfit._core.common.arrays cimport (
+    CACHE_LINE, DOUBLES_PER_LINE, buffer_of, doubles, integers, new_integers, scratch,
+)
+from gramfit._core.many_fits.staging cimport Stager, stage_rows
+
+cnp.import_array()
+
 
 cdef tuple sort_rows(
     const int32_t* codes, Py_ssize_t n_rows, Py_ssize_t many_rows, int32_t* places
@@ -73,7 +85,7 @@ cdef const int32_t* groups_of(
 
 cdef tuple stage_by_code(Stager* stager, cnp.ndarray codes, Py_ssize_t many_rows, list space):
     """The results of `sort_rows`, then the sorted rows, in the memory that `space` keeps."""
-    cdef Py_ssize_t n_rows = stager.columns.n_rows
+    cdef Py_ssize_t n_rows = stager.n_rows
     if n_rows >> 31 or many_rows < 1:
         raise ValueError("too many rows for one call")
     keep_alive = []
