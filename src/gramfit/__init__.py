@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 from gramfit.errors import GramfitError, GramfitWarning
 
 if TYPE_CHECKING:
-    from gramfit.fitting import fit, moments
+    from gramfit.fitting import fit, fit_by, fit_rolling, moments
     from gramfit.linalg import lstsq
-    from gramfit.many.grouped import GroupedFit, fit_by
-    from gramfit.many.rolling import RollingFit, fit_rolling
-    from gramfit.models.model import Model
-    from gramfit.models.moments import Moments
-    from gramfit.models.saving import load
+    from gramfit.results.grouped import GroupedFit
+    from gramfit.results.loading import load
+    from gramfit.results.model import Model
+    from gramfit.results.moments import GroupedMoments, Moments
+    from gramfit.results.rolling import RollingFit
     from gramfit.sources.csv import csv
 
 __version__ = "0.1.0"
@@ -21,6 +21,7 @@ __all__ = [
     "GramfitError",
     "GramfitWarning",
     "GroupedFit",
+    "GroupedMoments",
     "Model",
     "Moments",
     "RollingFit",
@@ -35,23 +36,21 @@ __all__ = [
 
 # Each name is imported from its module on first use, which keeps `import gramfit` quick.
 _MODULE_OF = {
-    "GroupedFit": "many.grouped",
-    "Model": "models.model",
-    "Moments": "models.moments",
-    "RollingFit": "many.rolling",
+    **dict.fromkeys(["fit", "fit_by", "fit_rolling", "moments"], "fitting"),
+    "GroupedFit": "results.grouped",
+    "GroupedMoments": "results.moments",
+    "Model": "results.model",
+    "Moments": "results.moments",
+    "RollingFit": "results.rolling",
     "csv": "sources.csv",
-    "fit": "fitting",
-    "fit_by": "many.grouped",
-    "fit_rolling": "many.rolling",
-    "load": "models.saving",
+    "load": "results.loading",
     "lstsq": "linalg",
-    "moments": "fitting",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name == "sklearn":
-        return importlib.import_module("gramfit.sklearn")
+    if name in ("pipeline", "sklearn"):
+        return importlib.import_module(f"gramfit.{name}")
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'gramfit' has no attribute {name!r}")
     globals()[name] = getattr(importlib.import_module(f"gramfit.{_MODULE_OF[name]}"), name)

@@ -27,11 +27,10 @@ class RowError(GramfitError):
         return GramfitError(f"{place}: {self.problem}")
 
 
-def missing_value(row: int, column: str) -> RowError:
-    """What missing="raise" raises."""
-    return RowError(
-        row, f'column {column!r} has a missing value; missing="drop" leaves such rows out'
-    )
+class BadRow(Exception):
+    """An infinity or a negative weight that a kernel met in this row."""
+
+    row: int
 
 
 def warn(message: str) -> None:

@@ -1,18 +1,21 @@
-"""The two ways in: `fit` and `moments`."""
+"""The ways in. Small, clean arrays are fitted here; anything else goes to `gramfit.pipeline`."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
-from gramfit.design.arrays import design_of_arrays
-from gramfit.errors import GramfitError
-from gramfit.models.model import Model, check_ridge, solved
-from gramfit.sums.dense import BadValue, Sums, accumulate, is_one_task
+import gramfit
+from gramfit.errors import warn
+from gramfit.inference.record import check_ridge, solved
+from gramfit.inference.remarks import MAX_CONDITION, cautions_of_model
+from gramfit.results.model import Model
+from gramfit.sums.small import sum_small_arrays
 
-# Sources and the general pass load on first use: a fit of small arrays needs neither.
-if TYPE_CHECKING:
-    from gramfit.design import Design
-    from gramfit.models.moments import Moments
+if TYPE_CHECKING:  # the package loads these on first use: a fit of small arrays needs none
+    import gramfit.pipeline
+    from gramfit.results.grouped import GroupedFit
+    from gramfit.results.moments import GroupedMoments, Moments
+    from gramfit.results.rolling import RollingFit
 
 
 def fit(
@@ -26,6 +29,7 @@ def fit(
     se: str = "classic",
     cluster: Any = None,
     lags: int | None = None,
+    where: str | None = None,
     missing: str = "drop",
     threads: int | None = None,
 ) -> Model:
@@ -45,86 +49,109 @@ def fit(
             and West's), for serial correlation too. All but the first take a second pass.
         cluster: A column's name or an array, for errors that allow correlation within its groups.
         lags: How many lags "HAC" allows for; by default 4 (n / 100) ** (2 / 9).
+        where: A condition that rows must meet, such as "year >= 2015 & country == 'KR'".
         missing: "drop" leaves out rows with missing values, with a warning; "raise" refuses them.
         threads: How many threads to use; by default OMP_NUM_THREADS, or every usable CPU.
     """
-    if y is None:
-        raise GramfitError("y is needed: give a column's name, an array of values or a formula")
-    if type(ridge) is not float or ridge:
-        ridge = check_ridge(ridge)
-    robust = None
-    if se != "classic" or cluster is not None or lags is not None:
-        from gramfit.inference.robust import RobustFit
-
-        robust = RobustFit(data, se, cluster, lags, ridge)
-    is_usual = robust is None and x is threads is None and missing == "drop"
-    if is_usual and (small := _sum_small_arrays(data, y, weights, bool(intercept), False)):
-        return solved(small[0], small[1], ridge)
-    from gramfit.design.choosing import choose
-    from gramfit.models.moments import warn_of_dropped
-    from gramfit.sums.gathering import gather
-    from gramfit.sums.named import coded
-
-    labels = None if cluster is None else {"cluster": cluster}
-    source, design, notes = choose(data, y, x, weights=weights, intercept=intercept, labels=labels)
-    if not design.responses:
-        raise GramfitError(f'the formula {y!r} has no response; write it as "y ~ x"')
-    design, sums, missing_counts = (robust.gather if robust else gather)(
-        source, design, missing, threads
-    )
-    if design.categories and sums.n:
-        sums = coded(sums, design, design)
-    if sums.n:
-        warn_of_dropped(sums, missing_counts)
-    model = solved(design, sums, ridge, missing_counts, (*source.notes, *notes), threads)
-    return robust.finish(model, source, threads) if robust else model
+    is_usual = x is cluster is lags is threads is None and where is None and y is not None
+    if is_usual and se == "classic" and missing == "drop":
+        if type(ridge) is not float or ridge:
+            ridge = check_ridge(ridge)
+        if small := sum_small_arrays(data, y, weights, bool(intercept), False):
+            record = solved(small[0], small[1], ridge)
+            solution = record.solution
+            if solution.condition > MAX_CONDITION or solution.rank < len(solution.coef):
+                for caution in cautions_of_model(record):
+                    warn(caution)
+            return Model(record)
+    options = weights, intercept, where, missing, threads, ridge, se, cluster, lags
+    return gramfit.pipeline.fit(data, y, x, gramfit.pipeline.Options(*options))
 
 
+@overload
 def moments(
+    data: Any, y: Any = None, x: Any = None, *, by: None = None, **options: Any
+) -> Moments: ...
+@overload
+def moments(
+    data: Any, y: Any = None, x: Any = None, *, by: Any, **options: Any
+) -> GroupedMoments: ...
+def moments(  # type: ignore[misc]
     data: Any,
     y: Any = None,
     x: Any = None,
     *,
+    by: Any = None,
     weights: Any = None,
     intercept: bool = True,
+    where: str | None = None,
     missing: str = "drop",
     threads: int | None = None,
-) -> Moments:
+) -> Moments | GroupedMoments:
     """Sum the data into `Moments`, which merge with `+` and fit any sub-model without the rows.
 
     The arguments are those of `fit`. Without `y`, the columns are only summed, as for correlations.
+    With `by`, as in `fit_by`, the result is `GroupedMoments`.
     """
-    from gramfit.models.moments import Moments, warn_of_dropped
-
-    is_usual = x is threads is None and missing == "drop"
-    if is_usual and (small := _sum_small_arrays(data, y, weights, bool(intercept), True)):
-        return Moments(*small, {}, ())
-    from gramfit.design.choosing import choose
-    from gramfit.sums.gathering import gather
-
-    source, design, notes = choose(data, y, x, weights=weights, intercept=intercept)
-    if not design.terms and not design.responses:
-        raise GramfitError("there are no columns to sum")
-    design, sums, missing_counts = gather(source, design, missing, threads, cross_responses=True)
-    warn_of_dropped(sums, missing_counts)
-    return Moments(design, sums, missing_counts, (*source.notes, *notes))
+    options = gramfit.pipeline.Options(weights, intercept, where, missing, threads)
+    return gramfit.pipeline.moments(data, y, x, options, by)
 
 
-def _sum_small_arrays(
-    x: Any, y: Any, weights: Any, intercept: bool, cross_responses: bool
-) -> tuple[Design, Sums] | None:
-    """The sums of small, clean arrays. None leaves anything else to the general path to explain."""
-    design = design_of_arrays(x, y, weights, intercept)
-    if design is None:
-        return None
-    n_responses = len(design.responses)
-    width = len(design.terms) + n_responses
-    if not is_one_task(len(x), width, width if cross_responses else len(design.terms)):
-        return None
-    try:
-        columns = [x, y] if n_responses else [x]
-        judged = 0 if cross_responses else n_responses  # as in `gather`
-        sums = accumulate(columns, weights, judged, False, 1, cross_responses)
-    except BadValue:
-        return None
-    return None if sums.n_dropped else (design, sums)
+def fit_by(
+    data: Any,
+    y: Any,
+    x: Any = None,
+    *,
+    by: Any,
+    weights: Any = None,
+    intercept: bool = True,
+    ridge: float = 0.0,
+    se: str = "classic",
+    cluster: Any = None,
+    lags: int | None = None,
+    where: str | None = None,
+    missing: str = "drop",
+    threads: int | None = None,
+) -> GroupedFit:
+    """Fit each group of rows as `fit` would, all in the same passes. Rows may come in any order.
+
+    Args:
+        by: The key that says which group a row is in: a column's name, a list of names, an
+            array of values, or a list of such arrays. A row without a key is dropped as missing.
+
+    The other arguments are those of `fit`.
+    """
+    options = weights, intercept, where, missing, threads, ridge, se, cluster, lags
+    return gramfit.pipeline.fit_by(data, y, x, gramfit.pipeline.Options(*options), by)
+
+
+def fit_rolling(
+    data: Any,
+    y: Any,
+    x: Any = None,
+    *,
+    window: int | None,
+    min_rows: int | None = None,
+    weights: Any = None,
+    intercept: bool = True,
+    ridge: float = 0.0,
+    se: str = "classic",
+    cluster: Any = None,
+    lags: int | None = None,
+    where: str | None = None,
+    missing: str = "drop",
+    threads: int | None = None,
+) -> RollingFit:
+    """Fit the window that ends at each row. Each is as accurate as a fresh fit of its rows.
+
+    Args:
+        window: The number of rows in a window, counting those that are dropped. None makes every
+            window start at the first row.
+        min_rows: The fewest usable rows for which a window is fitted; others give NaN. By default
+            a window needs its full length, and as many usable rows as there are terms.
+
+    The other arguments are those of `fit`, but the errors can only be classical.
+    """
+    given = weights, intercept, where, missing, threads, ridge, se, cluster, lags
+    options = gramfit.pipeline.Options(*given)
+    return gramfit.pipeline.fit_rolling(data, y, x, options, window, min_rows)

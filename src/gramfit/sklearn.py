@@ -10,16 +10,13 @@ import numpy as np
 from gramfit.design.names import counted
 from gramfit.errors import GramfitError, import_extra
 from gramfit.fitting import moments
-from gramfit.models.model import Model, check_ridge
-from gramfit.models.moments import Moments
+from gramfit.inference.record import check_ridge
+from gramfit.results.moments import Moments
 from gramfit.sums.dense import BadValue
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from gramfit.design import Design
-    from gramfit.estimators.solution import Solution
-    from gramfit.sums.dense import Sums
 
 import_extra("sklearn", "sklearn")
 
@@ -73,7 +70,8 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type
         if self.model_.weights is not None and sample_weight is None:
             sample_weight = 1.0
         elif self.model_.weights is None and sample_weight is not None:
-            seen = _with_unit_weights(self.model_)
+            weighted = replace(seen.record.design, weights="weights")  # rows without weigh 1
+            seen = Moments(seen.record._replace(design=weighted))
         return self._solve(seen + self._sum(X, y, sample_weight, reset=False))
 
     def predict(self, X: Any) -> NDArray[np.float64]:
@@ -124,20 +122,10 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type
         model = sums.fit(intercept=self.fit_intercept, ridge=self.alpha)
         self.moments_: Moments = sums
         self.model_ = model
-        design, solved, solution = _fitted(model)
+        design, solved, solution, *_ = model.record
         self._solution = solution.least_norm(solved, design.dtypes)
         coef = self._solution.coef.reshape(model.coef.shape).copy()
         self.coef_ = coef[solution.intercept :].T
         self.intercept_ = coef[0] if solution.intercept else 0.0
         self._fitted_bytes = self._coefficient_bytes()
         return self
-
-
-def _fitted(model: Model) -> tuple[Design, Sums, Solution]:
-    return model._design, model._sums, model._solution
-
-
-def _with_unit_weights(model: Model) -> Moments:
-    """The moments of an unweighted model's rows, in a form that adds to weighted ones."""
-    design, sums, _ = _fitted(model)
-    return Moments(replace(design, weights="weights", intercept=True), sums, {}, ())

@@ -145,7 +145,7 @@ def test_explain_descend_and_plot(run):
 
 def test_groups(run):
     fits = gramfit.fit_by(*FITTED, by="species")
-    assert run(f"{FIT} --by species --json").json == fits.to_dict()
+    assert run(f"{FIT} --by species --json").json == fits.to_dict() | {"level": 0.95}
     table = run(f"{FIT} --by species -o -").columns
     assert list(table["species"]) == fits.keys
     assert table["n"] == ("50",) * 3
@@ -211,7 +211,7 @@ def test_reading_options_and_notes(run):
     )
     status, out, err = run("fit odd.txt -y 월세 --encoding cp949 --sep ';' --decimal , --na -1e30")
     assert (status, re.search(r"면적 +(\S+)", out.split("Estimate")[1])[1]) == (0, "2")
-    assert [line.split(":")[0] for line in err.splitlines()] == ["warning", "note", "note"]
+    assert [line.split(":")[0] for line in err.splitlines()] == ["warning", "warning", "note"]
     assert "left out" in err
     assert "left out" not in out
 
@@ -233,7 +233,7 @@ def test_reading_options_and_notes(run):
         (f"{FIT} --threads 0", "threads must"),
         (f"{FIT} --se HC9", "HC9"),
         (f"{FIT} --window 0", "window must"),
-        (f"{FIT} --by species --ridge 1", "--ridge cannot be combined with --by"),
+        (f"{FIT} --by species --vif", "--vif cannot be combined with --by"),
         (f"{FIT} --kind qq", "--kind needs --plot"),
         (f"{FIT} --plot fit.doc", ".png"),
         (f"{FIT} --save iris.csv", "already uses iris.csv"),
@@ -261,8 +261,8 @@ def test_standard_input_and_a_terminal_that_is_ascii(run):
     assert child.returncode == 0
     assert b"dJ/db0 = -42 + 6b0 + 12b1 = 0" in out
     assert rb"\uba74\uc801" in out
-    _, err = start("fit - -y 월세 --plot fit.png").communicate(text)
-    assert b"--plot reads the rows again" in err
+    start("fit - -y 월세 --plot fit.png").communicate(text)
+    assert Path("fit.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_a_closed_pipe_ends_quietly(run):

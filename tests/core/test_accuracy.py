@@ -217,6 +217,6 @@ def test_a_wide_solve_keeps_its_digits_near_the_limit_of_conditioning():
     # Each row stands twice, with opposite residuals, so these are the exact coefficients.
     y = np.concatenate([5 + x @ slopes + 1000, 5 + x @ slopes - 1000])
     model = gramfit.fit(np.vstack([x, x]), y)
-    assert 1e7 < model._solution.condition < 1e8
+    assert 1e7 < model.record.solution.condition < 1e8
     np.testing.assert_allclose(model.slopes, slopes, rtol=1e-13)
     assert model.rss == pytest.approx(1200 * 1000**2, rel=1e-9)

@@ -58,10 +58,11 @@ def test_one_column_cannot_stand_for_two():
 def test_x_omitted_takes_named_numeric_columns_with_values():
     days = np.arange(20).astype("datetime64[D]")
     data = DATA | {"": np.arange(20), "blank": np.full(20, np.nan), "day": days}
-    model = gramfit.fit(data, "rent", weights="w")
+    with pytest.warns(GramfitWarning, match="left out .text.: 'city'"):
+        model = gramfit.fit(data, "rent", weights="w")
     assert model.terms == ["Intercept", "Size sqft", "층"]
     assert model.notes == [
-        "left out (text): 'city'",
+        "left out (text): 'city'; to use text as a category, name the regressors",
         "left out (no name): ''",
         "left out (no values): 'blank'",
         "left out (dates): 'day'",
@@ -125,12 +126,12 @@ def test_values_and_names_mix():
 @pytest.mark.parametrize("weights", [None, DATA["w"]])
 def test_small_arrays_get_the_result_of_the_general_path(y, weights):
     short, general = (gramfit.fit(x, y, weights=weights) for x in (X, X.tolist()))
-    assert short._design == general._design
+    assert short.record.design == general.record.design
     assert short.to_dict() == general.to_dict()
     assert short.coef.shape == (4, *y.shape[1:])
     for given in (y, None):
         short, general = (gramfit.moments(x, given, weights=weights) for x in (X, X.tolist()))
-        assert short._design == general._design
+        assert short.record.design == general.record.design
         assert (short.cov == general.cov).all()
 
 

@@ -21,11 +21,13 @@ def assert_reaches_the_fit(moments):
 
 
 @pytest.mark.parametrize("x", [["sepal_length"], None, ["petal_length", "species"]])
+@pytest.mark.filterwarnings("ignore:left out")
 def test_iris(x):
     assert_reaches_the_fit(gramfit.moments(IRIS, "sepal_width", x))
 
 
 @pytest.mark.parametrize("x", [["size_sqft", "building_age_yrs"], None, ["floor", "neighborhood"]])
+@pytest.mark.filterwarnings("ignore:left out")
 def test_manhattan(shared, x):
     assert_reaches_the_fit(gramfit.moments(shared / "real/manhattan.csv", "rent", x))
 
@@ -83,6 +85,7 @@ def test_too_few_steps_are_reported():
     assert "not converged" in str(descent)
 
 
+@pytest.mark.filterwarnings("ignore:left out")
 def test_a_sub_model_and_one_of_several_responses():
     moments = gramfit.moments(IRIS, ["sepal_width", "petal_width"])
     descent = moments.descend(["petal_length"], y="petal_width")

@@ -1,7 +1,5 @@
 """Robust errors and diagnostics: the second pass, against exact fractions."""
 
-import io
-import os
 import pickle
 import warnings
 from fractions import Fraction
@@ -14,10 +12,9 @@ from oracle import ExactFit, digits
 from scipy import stats
 
 import gramfit
-from gramfit import GramfitError, GramfitWarning
-from gramfit.design import reader
+from gramfit import GramfitError, GramfitWarning, pipeline
 from gramfit.inference import clusters, scores
-from gramfit.inference.robust import RobustFit
+from gramfit.passes import reader, run
 
 KINDS = {f"HC{i}": {"se": f"HC{i}"} for i in range(4)}
 KINDS |= {"HAC": {"se": "HAC", "lags": 5}, "cluster": {"cluster": "g"}}
@@ -81,10 +78,11 @@ def table(n=240, seed=0):
 
 @pytest.fixture
 def tiny_blocks(monkeypatch):
-    monkeypatch.setattr(reader, "MIN_BLOCK_ROWS", 3)
-    monkeypatch.setattr(reader, "VALUES_PER_BLOCK", 24)
+    for module in (reader, run):
+        monkeypatch.setattr(module, "MIN_BLOCK_ROWS", 3)
+        monkeypatch.setattr(module, "VALUES_PER_BLOCK", 24)
     monkeypatch.setattr(scores, "SCORES_PER_BLOCK", 1)
-    for name in ("VALUES_PER_BLOCK", "TOTALS_PER_STEP", "MERGE_ROWS"):
+    for name in ("VALUES_PER_BLOCK", "TOTALS_PER_STEP"):
         monkeypatch.setattr(clusters, name, 1)
 
 
@@ -128,7 +126,7 @@ def assert_promise_kept(x, y, weights=None, intercept=True, exact=True):
 def test_eight_digits_over_conditioning_scale_and_weights(problem):
     x, y, weights, intercept = problem
     model = gramfit.fit(x, y, weights=weights, intercept=intercept)
-    assume(model._solution.condition <= 1e8 and model.sigma > 0)  # beyond these, no promise
+    assume(model.record.solution.condition <= 1e8 and model.sigma > 0)  # beyond these, no promise
     assert_promise_kept(*problem)
 
 
@@ -322,49 +320,29 @@ def test_a_leverage_of_one_is_explained(se):
 
 
 @every_kind
-def test_a_single_use_source_is_refused_unread(kind):
-    tables = iter([table(), table()])
-    with pytest.raises(GramfitError, match="only once"):
-        gramfit.fit(tables, "y", "a", **KINDS[kind])
-    assert len(list(tables)) == 2
-    text = b"y,a,g\n" + b"".join(b"%d,%d,%d\n" % (i * i, i, i % 3) for i in range(9))
-    out, into = os.pipe()
-    os.write(into, text)
-    os.close(into)
-    with open(out, "rb") as pipe:
-        with pytest.raises(GramfitError, match="only once"):
-            gramfit.fit(pipe, "y", "a", **KINDS[kind])
-        source = gramfit.csv(pipe)
-        with pytest.raises(GramfitError, match="only once"):
-            gramfit.fit(source, "y", "a", **KINDS[kind])
-        assert gramfit.fit(source, "y", "a").n == 9
-    assert gramfit.fit(io.BytesIO(text), "y", "a", **KINDS[kind]).n == 9
-
-
-@every_kind
 @pytest.mark.parametrize(("column", "value"), [("y", 0.5), ("a", 0.5), ("a", np.nan), ("w", 2)])
 def test_data_that_change_between_passes(kind, column, value, monkeypatch):
-    data, finish = table(20_000), RobustFit.finish
+    data, finish = table(20_000), pipeline.with_robust_errors
 
     def change_then_finish(*arguments):
         data[column][777] = value
         return finish(*arguments)
 
-    monkeypatch.setattr(RobustFit, "finish", change_then_finish)
+    monkeypatch.setattr(pipeline, "with_robust_errors", change_then_finish)
     with pytest.raises(GramfitError, match="changed between the two passes"):
         gramfit.fit(data, "y", "a", weights="w", **KINDS[kind])
 
 
 @pytest.mark.parametrize(("old", "new"), [("9,3\n", "8,3\n"), ("9,3\n", "9,3\n5,5\n")])
 def test_a_file_that_changes_between_passes(old, new, tmp_path, monkeypatch):
-    path, finish = tmp_path / "data.csv", RobustFit.finish
+    path, finish = tmp_path / "data.csv", pipeline.with_robust_errors
     path.write_text("y,a\n1,1\n4,2\n16,4\n9,3\n")
 
     def change_then_finish(*arguments):
         path.write_text(path.read_text().replace(old, new))
         return finish(*arguments)
 
-    monkeypatch.setattr(RobustFit, "finish", change_then_finish)
+    monkeypatch.setattr(pipeline, "with_robust_errors", change_then_finish)
     with pytest.raises(GramfitError, match="changed"):
         gramfit.fit(path, "y", "a", se="HC1")
 

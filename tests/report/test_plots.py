@@ -205,17 +205,22 @@ def test_names_stay_text(kind):
     assert kind != "fit" or "_a" in words(figure)
 
 
-def test_korean_names_have_glyphs_or_a_warning():
-    data = {"면적": X[:, 0], "월세": Y}
+def test_a_name_gets_a_font_with_its_glyphs_or_a_warning(monkeypatch):
+    def drawn(name):
+        data = {name: X[:, 0], "y": Y}
+        figure = gramfit.fit(data, "y").plot(data)
+        figure.savefig(io.BytesIO())
+        return figure.axes[0].xaxis.label.get_fontfamily()
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")  # matplotlib warns of each glyph that it cannot find
+        assert len(drawn("\N{MATHEMATICAL SCRIPT SMALL A}")) > 1  # only its STIX fonts have this
+    fonts = matplotlib.font_manager.fontManager
+    monkeypatch.setattr(fonts, "ttflist", [f for f in fonts.ttflist if "DejaVu" in f.name])
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        gramfit.fit(data, "월세").plot(data).savefig(io.BytesIO())
-    fonts = " ".join(matplotlib.font_manager.get_font_names())
-    messages = [str(warning.message) for warning in caught]
-    if "Nanum" in fonts or "CJK" in fonts:
-        assert not messages
-    else:
-        assert not messages or "no font" in messages[0]
+        drawn("관리비")
+    assert "no font" in str(caught[0].message)
 
 
 def test_dates_are_shown_as_dates():

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import gramfit
-from gramfit.support.tables import Report, Table, abridged, number, p_value
+from gramfit.support.tables import Report, TextTable, abridged, number, p_value
 
 Y = [3, 1, 4, 2, 7, 5, 9, 8]
 K = list(range(8))
@@ -27,13 +27,13 @@ def row_of(summary, term):
 
 def test_wide_names_line_up():
     names = ["면적", unicodedata.normalize("NFD", "건물 연령"), "面積（㎡）", "size"]
-    lines = Table(["", "값"], [[name, 10.0**at] for at, name in enumerate(names)]).text()
+    lines = TextTable(["", "값"], [[name, 10.0**at] for at, name in enumerate(names)]).text()
     assert len({cells(line) for line in lines.splitlines()}) == 1
 
 
 def test_users_text_stays_text():
     name = "<b>a</b> & [red]$x$\x1b[2J\nb"
-    report = Report(name, Table([name], [[name]]))
+    report = Report(name, TextTable([name], [[name]]))
     assert str(report).count("<b>a</b> & [red]$x$\\x1b[2J\\nb") == 3
     assert "<b>" not in report._repr_html_()
     assert html.unescape(report._repr_html_()).count("<b>a</b> & [red]$x$") == 3

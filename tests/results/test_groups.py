@@ -9,14 +9,13 @@ from oracle import ExactFit, digits
 
 import gramfit
 from gramfit import GramfitError, GramfitWarning
-from gramfit.many import grouping
-from gramfit.many.grouped import solved_groups
+from gramfit.sums import groups
 from gramfit.sums import stacked as stack
 
 
 @pytest.fixture
 def short_blocks(monkeypatch):
-    monkeypatch.setattr(grouping, "_block_rows", lambda *_: 500)
+    monkeypatch.setattr(groups, "MAX_BLOCK_ROWS", 500)
 
 
 def shuffled_groups(seed, sizes, n_columns):
@@ -141,7 +140,9 @@ def test_same_bits_on_any_threads_and_however_keys_are_numbered(short_blocks):
     assert same_bits(one, gramfit.fit_by(x, y, by=keys, weights=weights, threads=4))
     own = keys >= 20  # other neighbours and other codes, in the same blocks
     some = gramfit.fit_by(x, y, by=np.where(own, keys, -1), weights=weights)
-    assert some._sums.stack.records[1:].tobytes() == one._sums.stack.records[20:].tobytes()
+    assert (
+        some.record.sums.stack.records[1:].tobytes() == one.record.sums.stack.records[20:].tobytes()
+    )
 
 
 @pytest.mark.parametrize("n_groups", [30, 3000])
@@ -203,8 +204,6 @@ def test_several_keys_and_a_formula(sales):
     assert ("west", 9) not in fits
     with pytest.raises(KeyError, match="no group"):
         fits["west", 9]
-    with pytest.raises(GramfitError, match="can be read only once"):
-        gramfit.fit_by(iter([sales]), formula, by="shop")
 
 
 def test_missing_values_and_keys(sales):
@@ -250,24 +249,6 @@ def test_a_file_of_version_1_still_loads():
     assert fits.predict({"x": [4, 4], "g": ["b", "a"]}).tolist() == [-4, 11]
 
 
-def test_parts_merge_by_key(sales):
-    sales = rows_of(sales, np.argsort(-sales["year"], kind="stable"))
-    sales["price"][150] = np.nan
-    parts = [
-        grouping.sum_groups(rows_of(sales, rows), "sold", "price", by=["year", "shop"])
-        for rows in (slice(0), slice(130), slice(130, 300))
-    ]
-    first, second, third = pickle.loads(pickle.dumps(parts))
-    with pytest.warns(GramfitWarning, match="dropped 1 row"):
-        merged = solved_groups(first + second + third, None)
-        whole = gramfit.fit_by(sales, "sold", "price", by=["year", "shop"])
-    assert merged.keys == whole.keys
-    np.testing.assert_allclose(merged.coef, whole.coef, rtol=1e-14)
-    assert [merged[key].n_dropped for key in merged] == [whole[key].n_dropped for key in whole]
-    with pytest.raises(GramfitError, match="key columns differ"):
-        second + grouping.sum_groups(sales, "sold", "price", by="shop")
-
-
 def test_keys_match_by_spelling():
     data = {"g": np.array([2, "2", 2, "a", "A "], object), "y": [1, 2, 6, 4, 5]}
     with pytest.warns(GramfitWarning, match="differ only in case.*'A', 'a'"):
@@ -288,7 +269,7 @@ def test_refusals(sales, monkeypatch):
         gramfit.fit_by(sales, "sold", by="store")
     with pytest.raises(GramfitError, match="no usable rows"):
         gramfit.fit_by(rows_of(sales, slice(0)), "sold", "price", by="shop")
-    monkeypatch.setattr(grouping, "MAX_GROUPS", 100)
+    monkeypatch.setattr(groups, "MAX_GROUPS", 100)
     with pytest.raises(GramfitError, match="more than 100 groups"):
         gramfit.fit_by(sales, "sold", "year", by="price")
     sales["price"][77] = np.inf
@@ -344,7 +325,7 @@ def test_keys_computed_from_a_column_are_not_mistaken_for_it(keyed_frame):
     flipped = gramfit.fit_by(frame, "y", "x", by=1 - frame.a)
     with pytest.raises(GramfitError, match="pass by="):
         flipped.predict(frame)
-    own = gramfit.fit_by(frame, "y", by=frame.a)
+    own = gramfit.fit_by(frame.drop(columns="b"), "y", by=frame.a)
     assert (own.by, own.terms) == (["a"], ["Intercept", "x"])
     np.testing.assert_allclose(flipped.predict(frame, by=1 - frame.a), own.predict(frame))
 
@@ -352,7 +333,7 @@ def test_keys_computed_from_a_column_are_not_mistaken_for_it(keyed_frame):
 @pytest.mark.parametrize("count", [np.nan, -1, 1e300])
 def test_a_saved_count_is_not_trusted(keyed_frame, tmp_path, count):
     fits = gramfit.fit_by(keyed_frame, "y", "x", by="a")
-    fits._sums.stack.records[0, stack.N_USED] = count
+    fits.record.sums.stack.records[0, stack.N_USED] = count
     fits.save(tmp_path / "fits.json")
     with pytest.raises(GramfitError, match="damaged"):
         gramfit.load(tmp_path / "fits.json")

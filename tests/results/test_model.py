@@ -8,7 +8,7 @@ from oracle import ExactFit, digits
 
 import gramfit
 from gramfit import GramfitError, GramfitWarning
-from gramfit.models import prediction
+from gramfit.estimators import solution
 
 RNG = np.random.default_rng(0)
 X, Y, W = RNG.normal(size=(30, 3)), RNG.normal(size=(30, 2)), RNG.uniform(1, 2, 30)
@@ -86,7 +86,7 @@ def test_a_model_holds_no_rows():
 
 def test_predict_takes_any_table(monkeypatch):
     right = MODEL.intercept + X @ MODEL.slopes
-    monkeypatch.setattr(prediction, "count_tasks", lambda n_values: 4)
+    monkeypatch.setattr(solution, "count_tasks", lambda n_values: 4)
     named = {"x2": X[:, 2], "other": ["?"] * 30, "x0": X[:, 0], "x1": X[:, 1]}
     for data in (X, X.tolist(), np.asfortranarray(X), named, dict(zip("abc", X.T, strict=True))):
         assert MODEL.predict(data) == pytest.approx(right)

@@ -8,7 +8,7 @@ import pytest
 
 import gramfit
 from gramfit import GramfitError
-from gramfit.models import saving
+from gramfit.saving import files
 
 KEPT = Path(__file__).parent / "saved"
 DATA = {
@@ -47,7 +47,7 @@ def test_round_trips_keep_every_bit(tmp_path, arguments):
     for saved in (gramfit.fit(*arguments), gramfit.moments(*arguments)):
         saved.save(tmp_path / "saved.json")
         loaded = gramfit.load(tmp_path / "saved.json")
-        assert loaded._design == saved._design
+        assert loaded.record.design == saved.record.design
         if isinstance(saved, gramfit.Moments):
             assert loaded.cov.tobytes() == saved.cov.tobytes()
             saved, loaded = saved.fit(), loaded.fit()
@@ -88,7 +88,7 @@ def test_reformatting_does_no_harm(path):
         (lambda text: text[:-200], "is damaged"),
         (lambda text: text.replace("2.0", "3.0"), "damaged.*checksum"),
         (lambda text: text.replace('"kind": "model"', '"kind": "moments"'), "is damaged"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "version 2.*upgrade"),
+        (lambda text: text.replace('"version": 2', '"version": 3'), "version 3.*upgrade"),
         (lambda text: "", "not a file that gramfit saved"),
         (lambda text: "x,y\n1,2\n", "not a file that gramfit saved"),
         (lambda text: '{"coef": [1]}', "not a file that gramfit saved"),
@@ -113,7 +113,9 @@ def test_damaged_and_foreign_files_are_refused(path, change, message):
 )
 def test_a_right_checksum_is_not_trusted(path, old, new, message):
     content = json.dumps(json.loads(path.read_text())["content"], ensure_ascii=False)
-    saving.write(path, "model", json.loads(content.replace(old, new)))
+    content = json.loads(content.replace(old, new))
+    changes = {"content": content, "sha256": files._checksum(content)}
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
     with pytest.raises(GramfitError, match=message):
         gramfit.load(path)
 

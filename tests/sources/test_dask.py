@@ -45,6 +45,7 @@ def assert_same(ours, local):
     "arguments",
     [{"y": "y"}, {"y": ["y", "z"], "x": ["g"], "weights": "w"}, {"y": "y ~ z * g + log(w)"}],
 )
+@pytest.mark.filterwarnings("ignore:left out")
 def test_a_frame_fits_as_it_does_locally(arguments):
     frame = dd.from_pandas(FRAME, npartitions=20)
     kept = frame.map_partitions(
@@ -102,10 +103,8 @@ def test_errors():
         gramfit.fit(da.from_array(X), Y[1:])
     with pytest.raises(GramfitError, match="y is Dask data"):
         gramfit.fit(X, da.from_array(Y))
-    with pytest.raises(GramfitError, match="robust errors"):
-        gramfit.fit(frame, "y", se="HC1")
-    with pytest.raises(GramfitError, match="stay on their workers"):
-        gramfit.fit(FRAME, "y").predict(frame)
+    with pytest.raises(GramfitError, match=r"in a partition, row 3: .*'z'"):
+        gramfit.fit(FRAME, "y", "z").predict(frame).compute()
 
 
 @pytest.fixture(scope="module")

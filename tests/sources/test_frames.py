@@ -4,6 +4,7 @@ import datetime
 import gc
 import subprocess
 import sys
+from datetime import date
 from decimal import Decimal
 
 import duckdb
@@ -65,7 +66,7 @@ def test_times_are_days_in_utc(convert):
     )
     assert list(kinds(convert(frame)).values()) == ["date", "date", "date", "number"]
     assert_array_equal(read_numbers(convert(frame)), [[1.375, 1, -2, 0.375], [NAN] * 4])
-    assert read_labels(convert(frame), "seoul") == ["1970-01-02", None]
+    assert read_labels(convert(frame), "seoul") == [date(1970, 1, 2), None]
 
 
 def test_pandas_periods_and_sparse_columns():
@@ -73,7 +74,7 @@ def test_pandas_periods_and_sparse_columns():
     frame = pd.DataFrame({"month": months, "flag": pd.arrays.SparseArray([0, 0, 1])})
     assert kinds(frame) == {"month": "date", "flag": "number"}
     assert_array_equal(read_numbers(frame, min_rows=1), [[31, 0], [NAN, 0], [0, 1]])
-    assert read_labels(frame, "month") == ["1970-02-01", None, "1970-01-01"]
+    assert read_labels(frame, "month") == [date(1970, 2, 1), None, date(1970, 1, 1)]
 
 
 def test_rows_given_as_series_are_matched_by_name():

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gramfit import GramfitError
-from gramfit.sources.levels import Levels, sort_key, sorted_order
+from gramfit.sources.levels import Levels, sorted_order
 
 
 def decoded(levels, codes):
@@ -54,10 +54,11 @@ def test_integers_met_first_are_found_again_in_other_types():
     assert levels.of_numbers(np.array([4, 7, 5])).tolist() == [2, 0, 3]
 
 
-def test_dates_are_iso_text_in_utc():
+def test_dates_are_dates_in_utc():
     levels = Levels()
     times = np.array(["2024-02-29", "NaT", "2024-02-29T09:30"], "M8[ns]")
-    assert decoded(levels, levels.of_numbers(times)) == ["2024-02-29", None, "2024-02-29T09:30"]
+    expected = [datetime.date(2024, 2, 29), None, datetime.datetime(2024, 2, 29, 9, 30)]
+    assert decoded(levels, levels.of_numbers(times)) == expected
     seoul = datetime.timezone(datetime.timedelta(hours=9))
     objects = [datetime.date(2024, 2, 29), datetime.datetime(2024, 2, 29, 18, 30, tzinfo=seoul)]
     assert levels.of_values(objects).tolist() == [0, 1]
@@ -100,9 +101,8 @@ def test_values_that_cannot_be_levels():
 
 
 @pytest.mark.parametrize(
-    "ordered", [[], [-3, 2, 10], [-1, 2**63, 2**63 + 1], ["10", "B", "a"], [0.5, 2, 10, "1", "a"]]
+    "ordered", [[], [-3, 2, 10], [-1, 2**63, 2**63 + 1], ["10", "B", "a"], [0.5, "1", 2, 10, "a"]]
 )
 def test_order(ordered):
     backwards = ordered[::-1]
-    assert sorted(backwards, key=sort_key) == ordered
     assert [backwards[i] for i in sorted_order(backwards)] == ordered

@@ -18,7 +18,6 @@ from scanning import kinds, read_labels, read_numbers
 
 import gramfit
 from gramfit import GramfitError
-from gramfit.cli import main
 from gramfit.sources import levels
 from gramfit.sources.opening import open_source
 from gramfit.sources.protocol import Request
@@ -77,7 +76,7 @@ CALLS = {
     "cluster": lambda t, y, w, g: gramfit.fit(t, y, weights=w, cluster=g).stderr,
     "rolling": lambda t, y, w, g: gramfit.fit_rolling(t, y, weights=w, window=9).coef,
 }
-NOT_OFFERED = {("dask", "cluster"), ("dask", "rolling"), ("dict", "by a list")}
+NOT_OFFERED = {("dict", "by a list")}
 
 
 @pytest.mark.parametrize(
@@ -113,14 +112,15 @@ def arrow_forms(frame):
 
 
 @pytest.mark.parametrize("index", [["w"], ["g", "w"]])
-def test_a_saved_index_is_not_a_column(index, tmp_path, capsys):
+def test_a_saved_index_is_read_only_when_it_is_named(index):
     frame = FRAME.set_index(index)
     for call in (gramfit.fit, lambda *given: gramfit.fit_rolling(*given, window=9)):
         for data in arrow_forms(frame):
             assert_allclose(call(data, "y").coef, call(frame, "y").coef)
-    frame.to_parquet(path := tmp_path / "t.parquet")
-    assert main(["fit", str(path), "-y", "y", "-x", "w"]) == 2
-    assert "reset_index()" in capsys.readouterr().err
+    for data in arrow_forms(frame):
+        assert_allclose(gramfit.fit(data, "y", "w").coef, gramfit.fit(FRAME, "y", "w").coef)
+    of_arrays = gramfit.fit(frame.to_numpy(), K)
+    assert_allclose(of_arrays.predict(pa.table(frame)), of_arrays.predict(frame))
 
 
 @pytest.mark.parametrize("frequency", ["M", "Q-NOV", "Y", "W", "h"])

@@ -172,6 +172,7 @@ def late_columns():
 @pytest.mark.filterwarnings("ignore:dropped")
 @pytest.mark.parametrize("x", [None, ["k", "note"]])
 @pytest.mark.parametrize("as_files", [False, True])
+@pytest.mark.filterwarnings("ignore:left out")
 def test_columns_that_start_empty_are_judged_by_later_tables(tmp_path, x, as_files):
     whole, parts = late_columns()
     if as_files:

@@ -7,7 +7,8 @@ from oracle import ExactFit, digits
 import gramfit
 from gramfit import GramfitError, GramfitWarning
 from gramfit._core import by_code
-from gramfit.design import reader, terms
+from gramfit.design import terms
+from gramfit.passes import reader
 
 
 @pytest.fixture
@@ -133,7 +134,7 @@ def test_bits_do_not_depend_on_threads(short_blocks):
     data = table(6000)
     data["a"] = np.random.default_rng(3).integers(0, 40, 6000)
     fits = [gramfit.fit(data, "y ~ x * C(a) + b", weights="w", threads=t) for t in (1, 2, 7)]
-    assert len({model._sums.table.tobytes() for model in fits}) == 1
+    assert len({model.record.sums.table.tobytes() for model in fits}) == 1
 
 
 def test_a_level_in_the_last_row_can_be_the_reference(short_blocks):

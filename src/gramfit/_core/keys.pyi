@@ -6,10 +6,12 @@ from numpy.typing import NDArray
 
 class Dictionary:
     levels: list[Any]
-    def __init__(self, level_of: Callable[[Any], Any]) -> None: ...
+    def __init__(
+        self, level_of: Callable[[Any], Any], identity_of: Callable[[Any], Any]
+    ) -> None: ...
     def of_objects(self, values: NDArray[np.object_]) -> NDArray[np.int32]: ...
 
-class Table:
+class HashTable:
     def __init__(self, dictionary: Dictionary) -> None: ...
     def of_words(
         self, words: NDArray[Any], decode: Callable[[int], Any] | None

@@ -136,26 +136,33 @@ cdef cnp.ndarray new_codes(cnp.npy_intp n_rows):
 
 
 cdef class Dictionary:
-    """Gives each distinct level the next code. `level_of(value)` is a value's level, or None."""
+    """Gives each distinct level the next code.
+
+    `level_of(value)` is a value's level, or None. Levels with equal `identity_of` share a code, and
+    the one that is not text stands for them. An int is its own identity.
+    """
 
     cdef readonly list levels
-    cdef dict codes  # of the levels, and of other values that stand for them
-    cdef object level_of
+    cdef dict codes  # of the identities, and of text as it was written
+    cdef object level_of, identity_of
     cdef Py_ssize_t n_indexed  # how many of the levels are in `codes`
 
-    def __init__(self, level_of):
-        self.levels, self.codes, self.level_of = [], {}, level_of
+    def __init__(self, level_of, identity_of):
+        self.levels, self.codes, self.level_of, self.identity_of = [], {}, level_of, identity_of
 
     cdef int32_t code_of_level(self, level) except UNSEEN:
         if level is None:
             return MISSING
+        identity = level if type(level) is int else self.identity_of(level)
         while self.n_indexed < len(self.levels):
             self.codes[self.levels[self.n_indexed]] = self.n_indexed
             self.n_indexed += 1
-        cdef int32_t code = self.codes.setdefault(level, len(self.levels))
+        cdef int32_t code = self.codes.setdefault(identity, len(self.levels))
         if code == len(self.levels):
             self.levels.append(level)
             self.n_indexed += 1
+        elif type(self.levels[code]) is str:
+            self.levels[code] = level
         return code
 
     cdef int32_t code_of_unseen_integer(self, value) except UNSEEN:
@@ -194,7 +201,7 @@ cdef class Dictionary:
         return result
 
 
-cdef class Table:
+cdef class HashTable:
     """Remembers the codes that `dictionary` gave to values stored in one way."""
 
     cdef Dictionary dictionary

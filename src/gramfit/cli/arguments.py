@@ -150,6 +150,7 @@ def _add_corr(parser: argparse.ArgumentParser) -> None:
 
 def _add_rows(add: Any) -> None:
     add("--weights", metavar="COL", help="each row's precision; zero leaves the row out")
+    add("--where", metavar="CONDITION", help='use only these rows, such as "year >= 2015"')
     add("--missing", choices=["drop", "raise"], help="drop (the default) or refuse rows with gaps")
 
 

@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import gramfit
 from gramfit._core import KERNEL, KERNELS
 from gramfit.cli.arguments import given
 from gramfit.cli.files import as_cell, open_data, output, refuse_overwriting
 from gramfit.cli.terminal import Remarks, print_json
-from gramfit.design.names import unused_name
 from gramfit.errors import GramfitError
-from gramfit.many.grouped import GroupPredictor
-from gramfit.models.prediction import Predictor
+from gramfit.inference.prediction import Predict, routed
+from gramfit.passes.reader import Reader
+from gramfit.passes.run import Settings, reduce_block
 from gramfit.report.summary import correlations
 from gramfit.sources.csv.writing import write_with
 from gramfit.support.frozen import json_ready
 from gramfit.support.parallel import thread_count
+from gramfit.support.spelling import unused_name
 
 if TYPE_CHECKING:
     from argparse import Namespace
 
-    from gramfit.sources.protocol import Source
+    from gramfit.sources.protocol import Block
+    from gramfit.support.array_types import Floats
 
 _MOMENTS = ("names", "n", "n_dropped", "missing", "mean", "std", "cov", "corr", "notes")
 
@@ -29,39 +31,39 @@ _MOMENTS = ("names", "n", "n_dropped", "missing", "mean", "std", "cov", "corr", 
 def predict(arguments: Namespace, remarks: Remarks) -> None:
     refuse_overwriting([arguments.model, *arguments.files], arguments.output)
     model = gramfit.load(arguments.model)
-    if isinstance(model, gramfit.Moments):
+    if isinstance(model, gramfit.Moments | gramfit.GroupedMoments):
         model = model.fit()
-    source = open_data(arguments)
-    predictor = _predictor(model, source, arguments)
-    kinds = ["prediction", "lower", "upper"] if arguments.interval else ["prediction"]
-    prefixes = [f"{name}_" for name in model.responses] if len(model.responses) > 1 else [""]
-    taken = [field.name for field in source.fields]
-    names = [unused_name(as_cell(prefix + kind), taken) for kind in kinds for prefix in prefixes]
-    with output(arguments.output) as out:
-        write_with(
-            source, predictor.request, predictor, names, out, thread_count(arguments.threads)
-        )
-    remarks.note(source.notes)
-
-
-def _predictor(model: Any, source: Source, arguments: Namespace) -> Any:
-    if isinstance(model, gramfit.Model):
-        return Predictor(model, source, arguments.interval, arguments.level, arguments.weights)
-    if options := given(arguments, "interval", "weights"):
+    if model.record.design.by and (options := given(arguments, "interval", "weights")):
         raise GramfitError(f"--{next(iter(options))} does not apply to a model fitted with --by")
-    return GroupPredictor(model, source)
+    source = open_data(arguments)
+    record = routed(model.record, source, None)
+    each_row = Predict(record, source, arguments.interval, arguments.level, arguments.weights)
+    reader, undetermined = Reader(each_row.record.design, source, each_row.needs), set()
+
+    def work(block: Block) -> Floats:
+        predicted, _ = reduce_block(reader, each_row, Settings(), block)
+        undetermined.add(predicted.n_undetermined > 0)
+        return predicted.values
+
+    taken = [field.name for field in source.fields]
+    names = [unused_name(as_cell(name), taken) for name in each_row.names]
+    with output(arguments.output) as out:
+        threads = thread_count(arguments.threads)
+        write_with(source, reader.request, work, names, out, threads, decimal=record.design.decimal)
+    each_row.warn_of(None if any(undetermined) else 0)
+    remarks.note(source.notes)
 
 
 def corr(arguments: Namespace, remarks: Remarks) -> None:
     refuse_overwriting(arguments.files)
-    options = given(arguments, "x", "weights", "missing", "threads")
+    options = given(arguments, "x", "weights", "where", "missing", "threads")
     moments = gramfit.moments(open_data(arguments), **options)
     if not moments.n:
         raise GramfitError("; ".join(["no usable rows", *moments.notes]))
     if arguments.json:
         print_json({name: json_ready(getattr(moments, name)) for name in _MOMENTS})
     else:
-        print(correlations(moments))
+        print(correlations(moments.names, moments.record))
     remarks.note(moments.notes)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -12,23 +12,24 @@ from gramfit.cli import files
 from gramfit.cli.arguments import EXPANDING, given
 from gramfit.cli.terminal import Remarks, print_json
 from gramfit.errors import GramfitError, GramfitWarning
+from gramfit.inference.diagnosis import PER_RESPONSE
+from gramfit.sources.spool import rereadable
 from gramfit.support.frozen import json_ready
 
 if TYPE_CHECKING:
     from argparse import Namespace
 
-    from gramfit.models.model import Model
-    from gramfit.models.moments import Moments
+    from gramfit.results.model import Model
+    from gramfit.results.moments import Moments
     from gramfit.sources.protocol import Source
 
 _ERRORS = ("se", "cluster", "lags")
 _ADDITIONS = ("anova", "test", "compare", "vif", "diagnose", "explain", "descend")
-_ONE_MODEL = ("ridge", *_ERRORS, *_ADDITIONS)
 # Flags that would have no effect are refused: beside any of these...
 _EXCLUDES = {
     "formula": ("y", "x"),
-    "by": ("window", *_ONE_MODEL),
-    "window": (*_ONE_MODEL, "plot", "save"),
+    "by": ("window", *_ADDITIONS),
+    "window": (*_ADDITIONS, "plot", "save"),
     "descend": ("ridge",),
 }
 # ...or without one of these.
@@ -41,27 +42,25 @@ _NEEDS = {
     "output": ("by", "window", "diagnose"),
 }
 _PLOTS_WITHOUT_ROWS = ("coefficients", "correlation", "cost")
-_ROW_FIGURES = ("fitted", "residuals", "standardized", "studentized", "cooks_distance")
 
 
 def fit(arguments: Namespace, remarks: Remarks) -> None:
     _check(arguments)
-    source = files.open_data(arguments)
-    _check_second_pass(arguments, source)
     arguments.cluster = _one_or_list(arguments.cluster)
-    data = {"data": source, "y": arguments.formula or _one_or_list(arguments.y)}
-    data |= given(arguments, "x", "weights", "intercept", "missing", "threads")
     run = _by_window if arguments.window is not None else _by_group if arguments.by else _whole
-    remarks.note(run(arguments, data).notes)
+    with rereadable(files.open_data(arguments), _reads_again(arguments)) as source:
+        data = {"data": source, "y": arguments.formula or _one_or_list(arguments.y)}
+        data |= given(arguments, "x", "weights", "intercept", "where", "missing", "threads")
+        remarks.note(run(arguments, data).notes)
 
 
 def _whole(arguments: Namespace, data: dict[str, Any]) -> Model:
+    model = None
+    if given(arguments, *_ERRORS) or not given(arguments, "compare", "descend"):
+        model = gramfit.fit(**data, **given(arguments, "ridge", *_ERRORS))
     # The moments give a smaller model exactly the rows of the larger.
     moments = gramfit.moments(**data) if given(arguments, "compare", "descend") else None
-    if moments is None or given(arguments, *_ERRORS):
-        model = gramfit.fit(**data, **given(arguments, "ridge", *_ERRORS))
-    else:
-        model = moments.fit(**given(arguments, "ridge"))
+    model = model or cast(gramfit.Moments, moments).fit(**given(arguments, "ridge"))
     extras = _extras(arguments, model, moments, data["data"])
 
     if arguments.plot and arguments.descend and not arguments.kind:
@@ -71,11 +70,9 @@ def _whole(arguments: Namespace, data: dict[str, Any]) -> Model:
     if arguments.save:
         model.save(arguments.save)
     if arguments.output:
-        files.write_table(_row_figures(extras["diagnosis"]), arguments.output, arguments.threads)
+        files.write_table(_row_table(extras["diagnosis"]), arguments.output, arguments.threads)
     if arguments.json:
-        limits = json_ready(model.conf_int(arguments.level))
-        figures = model.to_dict() | {"conf_int": limits, "level": arguments.level}
-        print_json(figures | {name: _as_json(extra) for name, extra in extras.items()})
+        _print_json(model, arguments.level, extras)
     elif arguments.output != "-":
         parts = [part for extra in extras.values() for part in _as_list(extra)]
         print(model.summary(arguments.level, notes=False), *parts, sep="\n\n")
@@ -108,7 +105,7 @@ def _extras(
 
 
 def _by_group(arguments: Namespace, data: dict[str, Any]) -> Any:
-    fits = gramfit.fit_by(**data, by=arguments.by)
+    fits = gramfit.fit_by(**data, by=arguments.by, **given(arguments, "ridge", *_ERRORS))
     if arguments.plot:
         _plot(arguments, fits, data["data"])
     if arguments.save:
@@ -116,7 +113,7 @@ def _by_group(arguments: Namespace, data: dict[str, Any]) -> Any:
     if arguments.output:
         files.write_table(fits.table(), arguments.output, arguments.threads)
     if arguments.json:
-        print_json(fits.to_dict())
+        _print_json(fits, arguments.level, {})
     elif not arguments.output:
         print(fits.summary(max_rows=len(fits)))
     return fits
@@ -124,12 +121,19 @@ def _by_group(arguments: Namespace, data: dict[str, Any]) -> Any:
 
 def _by_window(arguments: Namespace, data: dict[str, Any]) -> Any:
     window = None if arguments.window == EXPANDING else arguments.window
-    fits = gramfit.fit_rolling(**data, window=window, **given(arguments, "min_rows"))
+    fits = gramfit.fit_rolling(
+        **data, window=window, **given(arguments, "min_rows", "ridge", *_ERRORS)
+    )
     if arguments.output or not arguments.json:
         files.write_table(fits.table(), arguments.output, arguments.threads)
     if arguments.json:
-        print_json(fits.to_dict())
+        _print_json(fits, arguments.level, {})
     return fits
+
+
+def _print_json(fitted: Any, level: float, extras: dict[str, Any]) -> None:
+    limits = {"conf_int": json_ready(fitted.conf_int(level)), "level": level}
+    print_json(fitted.to_dict() | limits | {name: _as_json(each) for name, each in extras.items()})
 
 
 def _plot(arguments: Namespace, fitted: Any, source: Source) -> None:
@@ -137,9 +141,9 @@ def _plot(arguments: Namespace, fitted: Any, source: Source) -> None:
     files.write_image(fitted.plot(source, **options), arguments.plot)
 
 
-def _row_figures(diagnosis: Any) -> dict[str, Any]:
+def _row_table(diagnosis: Any) -> dict[str, Any]:
     columns = {"row": np.arange(len(diagnosis.used)), "leverage": diagnosis.leverage}
-    for name in _ROW_FIGURES:
+    for name in PER_RESPONSE:
         values = getattr(diagnosis, name).reshape(len(diagnosis.used), -1)
         for response, column in zip(diagnosis.responses, values.T, strict=True):
             columns[name if values.shape[1] == 1 else f"{response}: {name}"] = column
@@ -179,17 +183,13 @@ def _check(arguments: Namespace) -> None:
         files.prepare_image(arguments.plot)
 
 
-def _check_second_pass(arguments: Namespace, source: Source) -> None:
-    names = list(given(arguments, "diagnose"))
+def _reads_again(arguments: Namespace) -> bool:
+    """Whether the command needs the rows after its first fit."""
     kind = arguments.kind or ("cost" if arguments.descend else "fit")
-    names += ["plot"] * bool(arguments.plot and kind not in _PLOTS_WITHOUT_ROWS)
-    if given(arguments, *_ERRORS):
-        names += given(arguments, "compare", "descend")
-    if names and not source.rereadable:
-        raise GramfitError(
-            f"{_flag(names[0])} reads the rows again, which a pipe does not allow; "
-            "save them to a file first"
-        )
+    sums_too = given(arguments, *_ERRORS) and given(arguments, "compare", "descend")
+    return bool(
+        arguments.diagnose or sums_too or (arguments.plot and kind not in _PLOTS_WITHOUT_ROWS)
+    )
 
 
 def _flag(name: str) -> str:

@@ -15,8 +15,13 @@ from gramfit.support.dtypes import REAL_KINDS
 MAX_RESPONSES_KEPT = 100_000
 
 
-def design_of_arrays(x: Any, y: Any, weights: Any, intercept: bool) -> Design | None:
-    """What `choose` would work out. None for anything else, or anything it would refuse."""
+def design_of_arrays(
+    x: Any, y: Any, weights: Any, intercept: bool, rounded: bool = False
+) -> Design | None:
+    """What `choose` would work out. None for anything else, or anything that it would refuse.
+
+    `rounded` takes each column to be no more precise than its type, as a pass might find.
+    """
     if type(x) is not np.ndarray or not (x_shape := x.shape):
         return None
     if weights is not None and not (
@@ -26,10 +31,12 @@ def design_of_arrays(x: Any, y: Any, weights: Any, intercept: bool) -> Design | 
     ):
         return None
     if y is None:
-        return _design(x_shape[1:], x.dtype, None, x.dtype, weights is not None, intercept)
+        return _design(x_shape[1:], x.dtype, None, x.dtype, weights is not None, intercept, rounded)
     if type(y) is not np.ndarray or (y_shape := y.shape)[:1] != x_shape[:1]:
         return None
-    return _design(x_shape[1:], x.dtype, y_shape[1:], y.dtype, weights is not None, intercept)
+    return _design(
+        x_shape[1:], x.dtype, y_shape[1:], y.dtype, weights is not None, intercept, rounded
+    )
 
 
 @lru_cache(maxsize=16)
@@ -40,6 +47,7 @@ def _design(
     y_type: np.dtype[Any],
     weighted: bool,
     intercept: bool,
+    rounded: bool,
 ) -> Design | None:
     """`x_row` and `y_row` are the shapes of one row; `y_row` is None without a y."""
     for row, dtype in [(x_row, x_type), (y_row or (), y_type)]:
@@ -48,6 +56,7 @@ def _design(
     n_columns, n_ys = math.prod(x_row), math.prod(y_row or ())
     if n_columns > MAX_COLUMNS or n_ys > MAX_RESPONSES_KEPT or n_columns * n_ys > MAX_PRODUCTS:
         return None
+    x_type, y_type = (coarsest([dtype] * rounded) for dtype in (x_type, y_type))
     regressors = _factors([f"x{i}" for i in range(n_columns)], x_type)
     flat = y_row == ()
     responses = _factors([f"y{i}" for i in range(y_row[0])] if y_row else ["y"] * flat, y_type)
@@ -57,5 +66,4 @@ def _design(
 
 
 def _factors(names: list[str], dtype: np.dtype[Any]) -> tuple[Factor, ...]:
-    stored = coarsest([np.empty(0, dtype)])
-    return tuple(Factor(name, name, dtype=stored) for name in names)
+    return tuple(Factor(name, name, dtype=dtype) for name in names)

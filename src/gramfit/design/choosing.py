@@ -3,48 +3,55 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 from gramfit.design.arrays import design_of_arrays
 from gramfit.design.expressions import columns_of, renamed
-from gramfit.design.names import Names, listed, unused_name
-from gramfit.design.terms import (
-    Design,
-    Factor,
-    Term,
-    check_size,
-    check_width,
-    coarsest,
-    variables_of,
-)
+from gramfit.design.formula import parse
+from gramfit.design.names import Names, listed
+from gramfit.design.terms import Design, Factor, Term, check_size, check_width, variables_of
 from gramfit.errors import GramfitError
-from gramfit.sources.arguments import as_names as as_names
-from gramfit.sources.arguments import holds_names, is_single, own_columns
-from gramfit.sources.arguments import open_with as open_with
+from gramfit.sources.arguments import (
+    as_keys,
+    as_names,
+    holds_names,
+    is_single,
+    open_with,
+    own_columns,
+)
+from gramfit.sources.levels import level_of
 from gramfit.sources.protocol import Field, Source
+from gramfit.support.spelling import unused_name
 
 # A row index that R or pandas wrote to a file, and the name that pandas then gives it.
 _NO_NAME = re.compile(r"\s*|Unnamed: \d+|__index_level_\d+__|__null_dask_index__")
 _KINDS_LEFT_OUT = {"text": "text", "date": "dates", "empty": "no values", "other": "not numbers"}
 
 
+class Chosen(NamedTuple):
+    source: Source
+    design: Design
+    # What was left out. The cautions are those notes that are also warnings.
+    notes: list[str]
+    cautions: list[str]
+
+
 def choose(
     data: Any,
     y: Any,
-    x: Any = None,
+    x: Any,
     *,
-    weights: Any = None,
-    intercept: bool = True,
-    labels: Mapping[str, Any] | None = None,
-) -> tuple[Source, Design, list[str]]:
-    """The source, the design, and notes on the columns left out.
-
-    `labels` holds further arguments that name or give columns, such as `{"by": by}`. Those columns
-    are not taken as regressors unless asked for; `label_positions` finds them.
-    """
-    labels = labels or {}
+    weights: Any,
+    intercept: bool,
+    by: Any = None,
+    cluster: Any = None,
+    where: str | None = None,
+) -> Chosen:
+    """The columns of the weights and keys are not taken as regressors unless they are asked for."""
+    keys = {"by": as_keys(by, data), "cluster": as_keys(cluster, data)}
     if x is None:  # columns of the data must not turn up again among the regressors
         y = own_columns(data, y) or y
     y_has_values = y is not None and not holds_names(y, data)
@@ -54,11 +61,12 @@ def choose(
         )
     if isinstance(data, str) and "~" in data and y_has_values:
         raise GramfitError(f"the data come first and the formula second: fit(data, {data!r})")
-    source = open_with(data, {"y": y, "weights": weights, **labels})
-    if x is None and not labels and (known := design_of_arrays(data, y, weights, bool(intercept))):
-        return source, known, []
+    source = open_with(data, {"y": y, "weights": weights, **keys})
+    is_usual = x is by is cluster is where is None
+    if is_usual and (known := design_of_arrays(data, y, weights, bool(intercept))):
+        return Chosen(source, known, [], [])
     chooser = _Chooser(source)
-    reserved = [at for role, given in labels.items() for at in chooser.positions(role, given)]
+    reserved = [at for role, given in keys.items() for at in chooser.positions(role, given)]
     weight_name = None
     if weights is not None:
         positions = chooser.positions("weights", weights)
@@ -67,14 +75,14 @@ def choose(
         weight_name = chooser.numeric(positions[0], "weights").name
         reserved += positions
     if x is None and not y_has_values:
-        for given in (weights, *labels.values()):
-            reserved += chooser.positions("x", own_columns(data, given))
+        reserved += chooser.positions("x", own_columns(data, weights))
 
     if isinstance(y, str) and "~" in y and y not in chooser.names:
         if x is not None:
             raise GramfitError("give a formula or x, not both")
         responses, terms, has_intercept = chooser.formula(y, reserved)
         intercept, flat = intercept and has_intercept, len(responses) == 1
+        terms = chooser.with_booleans_coded(terms, intercept)
     else:
         positions = chooser.positions("y", y)
         if y is not None and not positions:
@@ -85,14 +93,42 @@ def choose(
 
     check_size(terms, {}, len(responses))
     check_distinct(terms, responses)
-    width = None if source.named else chooser.n_own
+    groups, clusters = (column_names(source, role, given) for role, given in keys.items())
+    if by is not None and (not groups or len(set(groups)) < len(groups)):
+        raise GramfitError("by must name one or more different columns, or hold each row's key")
+    if cluster is not None and len(clusters) != 1:
+        raise GramfitError(
+            f"cluster must be one column, not {len(clusters)}: errors clustered in several "
+            "dimensions are not available, and joining the columns into one would understate them"
+        )
+    width = None if source.named else source.n_own
     design = Design(tuple(terms), tuple(responses), bool(intercept), weight_name, flat, width)
-    return source, design, chooser.notes
+    design = replace(design, by=groups, cluster=clusters[0] if clusters else None, where=where)
+    cautions = [chooser.text_left_out] if chooser.text_left_out and responses else []
+    return Chosen(source, chooser.described(design), chooser.notes, cautions)
 
 
-def label_positions(source: Source, role: str, given: Any) -> list[int]:
-    """The positions in `source.fields` of the columns that an argument names or gives."""
-    return _Chooser(source).positions(role, given)
+def column_names(source: Source, role: str, given: Any) -> tuple[str, ...]:
+    """The names under which a design reads the columns that an argument names or gives.
+
+    Values such as `frame.year // 10` lose their column's name, or `predict` would route by it.
+    """
+    if given is None:
+        return ()
+    chooser = _Chooser(source)
+    return tuple(map(chooser.name_of, chooser.positions(role, given)))
+
+
+def with_declared_orders(design: Design, source: Source) -> Design:
+    """To be asked after a scan, because each table of a stream may declare more levels."""
+    fields = {field.name: field for field in source.fields[: source.n_own]}
+    passed = (source.fields[at] for at in source.extra_fields.get("by", ()))
+    fields.update(zip(design.by, passed, strict=False))
+    declared = {
+        name: map(level_of, fields[name].order) for name in (*design.categories, *design.by)
+    }
+    orders = {name: tuple(v for v in found if v is not None) for name, found in declared.items()}
+    return replace(design, orders={name: order for name, order in orders.items() if order})
 
 
 def check_distinct(terms: Sequence[Term], responses: Sequence[Factor]) -> None:
@@ -110,10 +146,11 @@ class _Chooser:
 
     def __init__(self, source: Source) -> None:
         self.source, self.fields = source, source.fields
-        self.n_own = len(self.fields) - sum(map(len, source.extra_fields.values()))
+        self.n_own = source.n_own
         self.names = Names([field.name for field in self.fields[: self.n_own]], source=source)
         self.taken = set(self.names.names)
         self.notes: list[str] = []
+        self.text_left_out = ""
 
     def find(self, name: Any) -> int:
         by_position = not self.source.named and isinstance(name, Integral)
@@ -129,17 +166,44 @@ class _Chooser:
         field = self.fields[position]
         if field.kind == "other":
             raise GramfitError(f"column {field.name!r} holds neither real numbers nor text")
-        return Factor(field.name, field.name, field.kind == "text", None, coarsest([field]))
+        return Factor(field.name, field.name, field.kind == "text")
+
+    def name_of(self, position: int, preferred: str = "") -> str:
+        if position < self.n_own:
+            return self.fields[position].name
+        # A Series keeps its name through arithmetic, as in 1 / y.
+        name = unused_name(preferred or self.fields[position].name, self.taken)
+        self.taken.add(name)
+        return name
 
     def numeric(self, position: int, role: str) -> Factor:
-        field = self.fields[position]
-        name = field.name
-        if position >= self.n_own:  # a Series keeps its name through arithmetic, as in 1 / y
-            name = unused_name("weights" if role == "weights" else name, self.taken)
-            self.taken.add(name)
-        if field.kind == "text":
+        if (field := self.fields[position]).kind == "text":
             raise GramfitError(f"{role} must hold numbers, but column {field.name!r} holds text")
-        return Factor(name, name, False, None, coarsest([field]))
+        name = self.name_of(position, "weights" if role == "weights" else "")
+        return Factor(name, name)
+
+    def described(self, design: Design) -> Design:
+        """With the marks that the source's numbers are written with."""
+        fields = {field.name: field for field in self.fields[: self.n_own]}
+        numbers = [fields.get(n) for n in (*design.numeric_variables, *design.response_variables)]
+        units = {field.name: field.unit for field in numbers if field and field.unit is not None}
+        return replace(design, units=units, decimal=self.source.decimal)
+
+    def with_booleans_coded(self, terms: list[Term], intercept: bool) -> list[Term]:
+        """In a formula a boolean has two levels, as in R. Where one is dropped, it stays 0 or 1."""
+
+        def is_boolean(factor: Factor) -> bool:
+            is_column = factor.expression == factor.name and not factor.categorical
+            return is_column and self.fields[self.find(factor.name)].dtype.kind == "b"
+
+        def coded(term: Term, except_for: set[Factor]) -> Term:
+            as_levels = [f._replace(categorical=True) if is_boolean(f) else f for f in term]
+            return Term(f if g in except_for else g for f, g in zip(term, as_levels, strict=True))
+
+        if not any(is_boolean(factor) for term in terms for factor in term):
+            return terms
+        trial = Design(tuple(coded(term, set()) for term in terms), (), intercept)
+        return list(map(coded, terms, trial.contrasts))
 
     def asked(self, x: Any) -> list[Term]:
         return [Term([self.factor(self.find(name))]) for name in as_names(x, "x")]
@@ -149,7 +213,7 @@ class _Chooser:
         usable = self._usable(taken, ["number"])
         if not usable and (self.notes or not taken.intersection(range(self.n_own))):
             raise GramfitError(
-                "; ".join(["no numeric column is left for x", *self.notes, "name them in x"])
+                "; ".join(["no numeric column is left for x", *self.notes])
                 if self.notes
                 else "the data have no columns"
             )
@@ -157,8 +221,6 @@ class _Chooser:
         return [Term([self.factor(self.names.find(name))]) for name in usable]
 
     def formula(self, text: str, reserved: list[int]) -> tuple[list[Factor], list[Term], bool]:
-        from gramfit.design.formula import parse
-
         def others(responses: Sequence[Factor]) -> list[str]:
             taken = {*reserved, *map(self.find, variables_of(responses))}
             return self._usable(taken, ["number", "date", "text"])
@@ -179,16 +241,15 @@ class _Chooser:
         if factor.expression == factor.name:
             return self.factor(self.find(factor.name))
         expression = renamed(factor.expression, lambda name: self.fields[self.find(name)].name)
-        if factor.categorical:
-            return factor._replace(expression=expression)
-        inputs = [self.numeric(self.find(name), factor.name) for name in columns_of(expression)]
-        return factor._replace(expression=expression, dtype=coarsest(inputs))
+        for name in () if factor.categorical else columns_of(expression):
+            self.numeric(self.find(name), factor.name)
+        return factor._replace(expression=expression)
 
     def _usable(self, taken: set[int], kinds: list[str]) -> list[str]:
         self.source.look_for_values(at for at, field in enumerate(self.fields) if field.name)
         usable, left_out = [], []
         for position, field in enumerate(self.fields[: self.n_own]):
-            if position not in taken:
+            if position not in taken and not field.is_index:
                 reason = self._reason_to_omit(field, kinds)
                 if reason is None:
                     usable.append(field.name)
@@ -197,6 +258,9 @@ class _Chooser:
         for reason in dict.fromkeys(reason for reason, _ in left_out):
             names = [name for why, name in left_out if why == reason]
             self.notes.append(f"left out ({reason}): {listed(names)}")
+            if reason == "text":
+                self.notes[-1] += "; to use text as a category, name the regressors"
+                self.text_left_out = self.notes[-1]
         return usable
 
     def _reason_to_omit(self, field: Field, kinds: list[str]) -> str | None:

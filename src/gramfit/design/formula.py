@@ -3,50 +3,26 @@
 from __future__ import annotations
 
 import ast
-import math
 import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from keyword import iskeyword
 from typing import Any, NamedTuple
 
-from gramfit.design.expressions import FUNCTIONS, MAX_DEPTH, Expression, columns_of
-from gramfit.design.names import counted
-from gramfit.design.terms import Factor, Term, level_name
+from gramfit.design.arithmetic import QUOTED_OR_CARET, QUOTING, Arithmetic, dotted, is_literal
+from gramfit.design.expressions import columns_of
+from gramfit.design.terms import Factor, Term
 from gramfit.errors import GramfitError, import_extra
 from gramfit.sources.levels import level_of
+from gramfit.support.spelling import level_name
 
 MAX_LENGTH = 100_000
 # The most products that one operator may expand to.
 MAX_EXPANSION = 100_000
 
-_QUOTING = "put backticks round a name that has spaces or symbols"
-_QUOTED_OR_CARET = re.compile(r"""`[^`]*`|"[^"]*"|'[^']*'|\^""")
-_PLACEHOLDER = re.compile(r"_gramfit_\d+_")
 _LONE_DOT = re.compile(r"(?<![\w.])\.(?![\w.])")
 
-_OPERATORS = {
-    ast.Add: "+",
-    ast.Sub: "-",
-    ast.Mult: "*",
-    ast.Div: "/",
-    ast.FloorDiv: "//",
-    ast.Mod: "%",
-    ast.Lt: "<",
-    ast.LtE: "<=",
-    ast.Gt: ">",
-    ast.GtE: ">=",
-    ast.Eq: "==",
-    ast.NotEq: "!=",
-    ast.Pow: "power",
-}
-_CONSTANTS = {"np.pi": math.pi, "np.e": math.e}
 _CATEGORICAL = {"C", "factor"}
 _TREATMENT = {"Treatment", "contr.treatment"}
-_NEED_WHOLE_COLUMN = {
-    *("center", "scale", "standardize", "poly", "bs", "ns", "cr", "cs", "cc", "lag", "diff"),
-    *("mean", "median", "std", "sd", "var", "sum", "min", "max", "cumsum", "rank"),
-}
 
 
 class Formula(NamedTuple):
@@ -62,7 +38,7 @@ def parse(text: str, others: Callable[[Sequence[Factor]], list[str]]) -> Formula
     if len(text) > MAX_LENGTH:
         raise GramfitError(f"a formula may have at most {MAX_LENGTH:,} characters")
     dot: list[str] = []
-    unquoted = _QUOTED_OR_CARET.sub(lambda match: " " * len(match[0]), text)
+    unquoted = QUOTED_OR_CARET.sub(lambda match: " " * len(match[0]), text)
     if _LONE_DOT.search(unquoted):
         dot = others(_parse(text[: unquoted.find("~") + 1] + " 1", ()).responses)
     return _parse(text, tuple(dot))
@@ -71,38 +47,36 @@ def parse(text: str, others: Callable[[Sequence[Factor]], list[str]]) -> Formula
 @lru_cache(maxsize=64)
 def _parse(text: str, dot: tuple[str, ...]) -> Formula:
     errors = import_extra("formulaic.errors", "formula")
-    parser = _Parser()
+    parser = _FormulaParser()
     try:
         return parser.parse(text, dot)
     except (GramfitError, errors.FormulaicError) as error:
         problem = parser.restored(str(error).partition("\n\n")[0]).replace("``", "`")
         if problem.startswith("Missing operator"):
-            problem += f" To keep it whole, {_QUOTING}"
+            problem += f" To keep it whole, {QUOTING}"
     except SyntaxError as error:
-        problem = f"{error.msg}; {_QUOTING}"
+        problem = f"{error.msg}; {QUOTING}"
     except (RecursionError, MemoryError):
         problem = "it is too long or too deeply nested; give x as a list of columns"
     raise GramfitError(f"in the formula {text!r:.200}: {problem}")
 
 
-class _Parser:
+class _FormulaParser(Arithmetic):
     def __init__(self) -> None:
-        # Names pass through formulaic and Python's parser as placeholders.
-        self.placeholders: dict[str, str] = {}
-        self.names: dict[str, str] = {}
+        super().__init__()
         self.context: dict[str, Any] = {"__formulaic_variables_used_lhs__": []}
 
     def parse(self, text: str, dot: tuple[str, ...]) -> Formula:
         from formulaic.parser import DefaultFormulaParser
 
-        self.context["__formulaic_variables_available__"] = list(map(self._placeholder, dot))
+        self.context["__formulaic_variables_available__"] = list(map(self.placeholder, dot))
         parser = DefaultFormulaParser(feature_flags=DefaultFormulaParser.FeatureFlags.TWOSIDED)
-        tree: Any = parser.get_ast(_QUOTED_OR_CARET.sub(self._masked, text))
+        tree: Any = parser.get_ast(self.masked(text))
         if _symbol(tree) != "~" or text.rstrip().endswith("~"):
             raise GramfitError('it needs one "~", with the response before it and terms after it')
         for token in _leaves(tree):
             if token.kind.value == "name":  # the same term, whether it was quoted or not
-                token.token = self._placeholder(self._name(token.token))
+                token.token = self.placeholder(self.name(token.token))
         *left, right = tree.args
         responses = [self._factor(token) for side in left for token in self._summands(side)]
         self._check(right)
@@ -110,26 +84,6 @@ class _Parser:
         products = [list(term.factors) for term in right.to_terms(context=self.context)]
         terms = [[self._factor(f.token or f.expr) for f in p if f.expr != "1"] for p in products]
         return Formula(tuple(responses), self._ordered(terms, right), [] in terms)
-
-    def restored(self, text: str) -> str:
-        def spelling(match: re.Match[str]) -> str:
-            name = self._name(match[0])
-            return name if name.isidentifier() and not iskeyword(name) else f"`{name}`"
-
-        return _PLACEHOLDER.sub(spelling, text)
-
-    def _placeholder(self, name: str) -> str:
-        placeholder = self.placeholders.setdefault(name, f"_gramfit_{len(self.names)}_")
-        self.names[placeholder] = name
-        return placeholder
-
-    def _masked(self, match: re.Match[str]) -> str:
-        if match[0] == "^":  # Python would give it the precedence of exclusive or
-            return "**"
-        return self._placeholder(match[0][1:-1]) if match[0][0] == "`" else match[0]
-
-    def _name(self, identifier: str) -> str:
-        return self.names.get(identifier, identifier)
 
     def _summands(self, node: Any) -> list[Any]:
         if _symbol(node) == "+":
@@ -148,6 +102,16 @@ class _Parser:
                     raise GramfitError(
                         f"{number.token} is not a term; write arithmetic inside I(), as in "
                         "I(2 * x), and a column's name in backticks, as in `2015`"
+                    )
+            if symbol == "in":
+                raise GramfitError("write a %in% b as a:b, or as b/a to have b's own terms too")
+            # R and formulaic disagree on what the intercept means in these places.
+            enclosed = arguments[1:] if symbol in ("+", "-") else arguments
+            for part in (part for side in enclosed for part in _operations(side)):
+                multiplies = symbol not in ("+", "-", "*") and _symbol(part) == "+"
+                if (multiplies or _symbol(part) == "-") and any(map(_is_number, part.args)):
+                    raise GramfitError(
+                        "write + 1, - 1 or + 0 outside any brackets; for arithmetic, write I(...)"
                     )
             if symbol == "+" or len(arguments) < 2:
                 continue
@@ -184,70 +148,29 @@ class _Parser:
     def _factor(self, token: Any) -> Factor:
         text = getattr(token, "token", token)
         if isinstance(token, str) or token.kind.value == "name":
-            return Factor(self._name(text), self._name(text))
+            return Factor(self.name(text), self.name(text))
         if token.kind.value != "python":
             raise GramfitError(f"{text} is not a term; put backticks round a column's name")
         node, name = ast.parse(text, mode="eval").body, self.restored(text)
-        if isinstance(node, ast.Call) and _dotted(node.func) in _CATEGORICAL:
+        if isinstance(node, ast.Call) and dotted(node.func) in _CATEGORICAL:
             return self._category(node, name)
-        expression = self._expression(node, 0)
+        expression = self.expression(node)
         if not any(True for _ in columns_of(expression)):
             raise GramfitError(f"{name} uses no column")
-        is_quoted_name = isinstance(node, ast.Call) and _dotted(node.func) == "Q"
+        is_quoted_name = isinstance(node, ast.Call) and dotted(node.func) == "Q"
         return Factor(str(expression) if is_quoted_name else name, expression)
 
     def _category(self, call: ast.Call, name: str) -> Factor:
-        column = self._expression(call.args[0], 0) if call.args else None
+        column = self.expression(call.args[0]) if call.args else None
         options = _arguments(call, ("ref", "reference"))[1:]
         match options:
-            case [ast.Call() as coding] if _dotted(coding.func) in _TREATMENT:
+            case [ast.Call() as coding] if dotted(coding.func) in _TREATMENT:
                 options = _arguments(coding, ("base", "reference"))
-        if not isinstance(column, str) or len(options) > 1 or not all(map(_is_literal, options)):
+        if not isinstance(column, str) or len(options) > 1 or not all(map(is_literal, options)):
             raise GramfitError(f'{name} must have the form C(column) or C(column, ref="level")')
         if not options:
             return Factor(name, column, True)
         return Factor(name, column, True, level_name(level_of(ast.literal_eval(options[0]))))
-
-    def _expression(self, node: ast.expr, depth: int) -> Expression:
-        def each(*nodes: ast.expr) -> list[Expression]:
-            return [self._expression(part, depth + 1) for part in nodes]
-
-        if depth > MAX_DEPTH:
-            raise RecursionError
-        match node:
-            case ast.Name() | ast.Attribute() if name := _dotted(node):
-                return _CONSTANTS.get(name) or self._name(name)  # "Sepal.Length" is one name
-            case ast.Constant(value=int() | float() as number) if abs(number) < 1e308:
-                return float(number)
-            case ast.UnaryOp(op=ast.USub() | ast.UAdd() as sign):
-                return ("*", -1.0 if isinstance(sign, ast.USub) else 1.0, *each(node.operand))
-            case ast.BinOp() if type(node.op) in _OPERATORS:
-                return (_OPERATORS[type(node.op)], *each(node.left, node.right))
-            case ast.Compare(ops=[comparison]) if type(comparison) in _OPERATORS:
-                return (_OPERATORS[type(comparison)], *each(node.left, *node.comparators))
-            case ast.Call(func=ast.Name(id="Q"), args=[ast.Constant(value=str() as name)]):
-                return name
-            case ast.Call(func=ast.Name(id="I"), args=[argument], keywords=[]):
-                return each(argument)[0]
-            case ast.Call():
-                return (_function(node), *each(*node.args))
-        raise GramfitError(f"{ast.unparse(node)} is not arithmetic on numeric columns")
-
-
-def _function(call: ast.Call) -> str:
-    """The listed function that a call names."""
-    written = _dotted(call.func) or ast.unparse(call.func)
-    name = written.removeprefix("np.").removeprefix("numpy.")
-    if name.rpartition(".")[2] in _NEED_WHOLE_COLUMN:
-        raise GramfitError(
-            f"{written}() needs the whole column, but rows are read a block at a time; compute it "
-            "beforehand, or use numbers, as in I(x - 5.2) or I(x ** 2)"
-        )
-    if name not in FUNCTIONS:
-        raise GramfitError(f"{written}() is not one of the functions: I, C, {', '.join(FUNCTIONS)}")
-    if call.keywords or len(call.args) != FUNCTIONS[name].nin:
-        raise GramfitError(f"{written}() takes {counted(FUNCTIONS[name].nin, 'argument')}")
-    return name
 
 
 def _arguments(call: ast.Call, keywords: tuple[str, ...]) -> list[ast.expr]:
@@ -255,21 +178,6 @@ def _arguments(call: ast.Call, keywords: tuple[str, ...]) -> list[ast.expr]:
         if keyword.arg not in keywords:
             raise GramfitError(f"{ast.unparse(call.func)}() has no option {keyword.arg}=")
     return [*call.args, *(keyword.value for keyword in call.keywords)]
-
-
-def _dotted(node: ast.expr) -> str | None:
-    if isinstance(node, ast.Attribute):
-        return (owner := _dotted(node.value)) and f"{owner}.{node.attr}"
-    return node.id if isinstance(node, ast.Name) else None
-
-
-def _is_literal(node: ast.expr) -> bool:
-    match node:
-        case ast.Constant(value=str() | int() | float()):
-            return True
-        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float())):
-            return True
-    return False
 
 
 # formulaic's tree has operations, each with `args`, and tokens as its leaves.

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from gramfit.errors import GramfitError
 from gramfit.support.spelling import fold
-from gramfit.support.spelling import unused_name as unused_name
 
 if TYPE_CHECKING:
     from gramfit.sources.protocol import Source

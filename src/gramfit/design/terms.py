@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import accumulate, pairwise, product
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -14,11 +15,13 @@ import numpy as np
 from gramfit.design.expressions import Expression, columns_of
 from gramfit.design.names import listed
 from gramfit.errors import GramfitError
-from gramfit.support.dtypes import FLOAT64
+from gramfit.support.dtypes import FLOAT64, REAL_KINDS
+from gramfit.support.spelling import level_name
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from gramfit.sources.keys import KeyIndex
     from gramfit.sources.levels import Level
 
 MAX_LEVELS = 5_000
@@ -36,7 +39,7 @@ class Factor(NamedTuple):
     categorical: bool = False
     # The name of the reference level, if it is not to be the first.
     reference: str | None = None
-    # The coarsest floating-point type that the values came from.
+    # The coarsest floating-point type that its data columns were rounded to.
     dtype: np.dtype[Any] = FLOAT64
 
 
@@ -65,7 +68,7 @@ class Term(tuple[Factor, ...]):
         return tuple([str(factor.expression) for factor in self if factor.categorical])
 
 
-class Column(NamedTuple):
+class ModelColumn(NamedTuple):
     """One column of a model: a term, in the cell that has these positions in `Design.levels`."""
 
     name: str
@@ -87,6 +90,20 @@ class Design:
     unnamed_width: int | None = None
     # The sorted levels of each categorical column. None are known until the data have been read.
     levels: Mapping[str, tuple[Level, ...]] = field(default_factory=dict)
+    # The order that a categorical or key column's type declares, for those that do.
+    orders: Mapping[str, tuple[Level, ...]] = field(default_factory=dict)
+    # For data that were text: each numeric column's mark, such as "%" or "", and the decimal mark.
+    units: Mapping[str, str] = field(default_factory=dict)
+    decimal: str | None = None
+    # The key columns of a fit for each group, and its keys once the data have been read.
+    by: tuple[str, ...] = ()
+    groups: KeyIndex | None = None
+    cluster: str | None = None
+    # The condition that rows must meet, and columns outside the model that they must have.
+    where: str | None = None
+    required: tuple[str, ...] = ()
+    # Whether no category loses its reference level, as in the moments of groups.
+    keeps_every_cell: bool = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Design, tuple(getattr(self, part.name) for part in fields(self))
@@ -96,11 +113,17 @@ class Design:
         """The data columns that the terms read."""
         return variables_of(factor for term in self.terms for factor in term)
 
-    @property
-    def data_columns(self) -> set[str]:
-        """Every data column that a fit reads."""
-        weights = () if self.weights is None else (self.weights,)
-        return {*self.variables, *variables_of(self.responses), *weights}
+    def rounded_to(self, dtypes: Mapping[str, np.dtype[Any]]) -> Design:
+        """With the precision that a pass found: these data columns hold rounded values."""
+        if not dtypes:
+            return self
+
+        def rounded(factor: Factor) -> Factor:
+            inputs = () if factor.categorical else columns_of(factor.expression)
+            return factor._replace(dtype=coarsest(dtypes.get(name, FLOAT64) for name in inputs))
+
+        terms = tuple(Term(map(rounded, term)) for term in self.terms)
+        return replace(self, terms=terms, responses=tuple(map(rounded, self.responses)))
 
     @cached_property
     def categories(self) -> list[str]:
@@ -129,21 +152,25 @@ class Design:
                 return False
         return True
 
+    def fits_array(self, x: NDArray[Any]) -> bool:
+        """Whether the model's columns are simply those of this array."""
+        has_shape = 0 < x.ndim < 3 and 0 < x.size == len(x) * len(self.terms)
+        return self._reads_columns_in_order and has_shape and x.dtype.kind in REAL_KINDS
+
     @cached_property
-    def takes_plain_array(self) -> bool:
-        """Whether the model's columns are simply those of an array that has as many."""
+    def _reads_columns_in_order(self) -> bool:
         names = [term[0].expression for term in self.terms if len(term) == 1]
         if self.categories or names != self.variables or len(names) < len(self.terms):
             return False
         return self.unnamed_width != len(names) or names == [f"x{i}" for i in range(len(names))]
 
     @cached_property
-    def columns(self) -> list[Column]:
+    def columns(self) -> list[ModelColumn]:
         """The model's columns, with reference levels left out by R's rules."""
         return [column for columns in self._columns_by_term for column in columns]
 
     @cached_property
-    def all_columns(self) -> list[Column]:
+    def all_columns(self) -> list[ModelColumn]:
         """A column for every cell of every term: what moments keep."""
         return [column for term in self.terms for column in self._columns_of(term, set())]
 
@@ -151,6 +178,11 @@ class Design:
     def names(self) -> tuple[str, ...]:
         """The names of the coefficients."""
         return ("Intercept",) * self.intercept + tuple(column.name for column in self.columns)
+
+    def names_of(self, marks: NDArray[np.bool_]) -> list[str]:
+        """The names of the coefficients that are marked, along the last axis, anywhere."""
+        marked = np.flatnonzero(marks.reshape(-1, len(self.names)).any(axis=0))
+        return [self.names[at] for at in marked]
 
     @cached_property
     def spans(self) -> list[slice]:
@@ -172,7 +204,7 @@ class Design:
         """The level that the others are compared with, by the name of the factor."""
         return {
             factor.name: self.levels[str(factor.expression)][self._level_order(factor)[0]]
-            for term, contrasts in zip(self.terms, self._contrasts, strict=True)
+            for term, contrasts in zip(self.terms, self.contrasts, strict=True)
             for factor in term
             if factor in contrasts
         }
@@ -182,15 +214,21 @@ class Design:
         """How finely each of `columns` was stored; None if all were float64 or exact."""
         if all(factor.dtype == FLOAT64 for term in self.terms for factor in term):
             return None
-        return [coarsest(column.term) for column in self.columns]
+        dtypes = {term: coarsest(factor.dtype for factor in term) for term in self.terms}
+        # The powers of one column share its rounding, which therefore cannot make them dependent.
+        inputs = {term: variables_of(term.numeric) for term in dtypes if dtypes[term] != FLOAT64}
+        for name, count in Counter(v[0] for v in inputs.values() if len(v) == 1).most_common(1):
+            if count > 1 and any(f.expression != f.name for term in inputs for f in term.numeric):
+                dtypes.update({term: FLOAT64 for term in inputs if inputs[term] == [name]})
+        return [dtypes[column.term] for column in self.columns]
 
-    def keys(self, columns: Iterable[Column]) -> list[Hashable]:
+    def keys(self, columns: Iterable[ModelColumn]) -> list[Hashable]:
         """What identifies each of these columns, then each response, from one design to another."""
         labels = {
             n: [(n, level_name(level)) for level in found] for n, found in self.levels.items()
         }
         keys: list[Hashable] = []
-        for _, term, cell in (*columns, *(Column("", term) for term in self.response_terms)):
+        for _, term, cell in (*columns, *(ModelColumn("", term) for term in self.response_terms)):
             levels = zip(term.categories, cell, strict=True)
             keys.append((term.key, frozenset([labels[name][code] for name, code in levels])))
         return keys
@@ -199,32 +237,35 @@ class Design:
         return tuple(len(self.levels[name]) for name in term.categories)
 
     @cached_property
-    def _columns_by_term(self) -> list[list[Column]]:
-        return list(map(self._columns_of, self.terms, self._contrasts))
+    def _columns_by_term(self) -> list[list[ModelColumn]]:
+        return list(map(self._columns_of, self.terms, self.contrasts))
 
     @cached_property
-    def _contrasts(self) -> list[set[Factor]]:
+    def contrasts(self) -> list[set[Factor]]:
         """For each term, the factors that lose their reference level.
 
         A factor loses it when the rest of its term is empty or lies within an earlier term.
         Without an intercept, the first categorical factor keeps it regardless.
         """
         contrasts: list[set[Factor]] = [set() for _ in self.terms]
+        if self.keeps_every_cell:
+            return contrasts
         may_lose = self.intercept
+        names = [{factor.name for factor in term} for term in self.terms if self.categories]
         for position, term in enumerate(self.terms):
             for factor in term:
                 if not factor.categorical:
                     continue
-                margin = set(term) - {factor}
-                has_margin = not margin or any(map(margin.issubset, self.terms[:position]))
+                margin = names[position] - {factor.name}
+                has_margin = not margin or any(map(margin.issubset, names[:position]))
                 if has_margin and may_lose:
                     contrasts[position].add(factor)
                 may_lose = True
         return contrasts
 
-    def _columns_of(self, term: Term, contrasts: set[Factor]) -> list[Column]:
+    def _columns_of(self, term: Term, contrasts: set[Factor]) -> list[ModelColumn]:
         if not self.categories or not term.categories:
-            return [Column(term.name, term)]
+            return [ModelColumn(term.name, term)]
         choices: list[list[tuple[str, int | None]]] = []
         for factor in term:
             if not factor.categorical:
@@ -239,7 +280,9 @@ class Design:
         columns = []
         for backwards in product(*reversed(choices)):  # the first factor varies fastest
             names, codes = zip(*reversed(backwards), strict=True)
-            columns.append(Column(":".join(names), term, tuple(c for c in codes if c is not None)))
+            columns.append(
+                ModelColumn(":".join(names), term, tuple(c for c in codes if c is not None))
+            )
         return columns
 
     def _level_order(self, factor: Factor) -> list[int]:
@@ -253,22 +296,26 @@ class Design:
         return sorted(range(len(names)), key=lambda code: names[code] != factor.reference)
 
 
-def level_name(level: object) -> str:
-    """What a level is matched and shown by. True is "1", as it is when read from a CSV file."""
-    return str(int(level) if isinstance(level, bool) else level)
-
-
 def variables_of(factors: Iterable[Factor]) -> list[str]:
     return list(dict.fromkeys([name for f in factors for name in columns_of(f.expression)]))
 
 
-def coarsest(parts: Iterable[Any]) -> np.dtype[Any]:
-    """The least precise floating-point type among the `dtype` of each part, and float64."""
-    found = FLOAT64
-    for part in parts:
-        if part.dtype.kind == "f" and part.dtype.itemsize < found.itemsize:
-            found = part.dtype.newbyteorder("=")
-    return found
+def coarsest(dtypes: Iterable[np.dtype[Any]]) -> np.dtype[Any]:
+    """The least precise floating-point type among these and float64."""
+    floats = [np.dtype(dtype.type) for dtype in dtypes if dtype.kind == "f"]
+    return min([FLOAT64, *floats], key=lambda dtype: dtype.itemsize)
+
+
+def check_units(name: str, fitted: str | None, found: str | None) -> None:
+    """A currency sign may be left off, but 20% is not 20, and $ is not €."""
+    if fitted is None or found is None or fitted == found:
+        return
+    if "%" in (fitted, found) or (fitted and found):
+        first, second = (f"with {unit}" if unit else "with no mark" for unit in (fitted, found))
+        raise GramfitError(
+            f"column {name!r} was written {first} in the data that were fitted, but {second} in "
+            "these; write both alike"
+        )
 
 
 def check_size(terms: Sequence[Term], n_levels: Mapping[str, int], n_responses: int = 0) -> None:

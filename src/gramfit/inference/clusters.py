@@ -1,107 +1,95 @@
-"""The middle of the clustered sandwich.
+"""The meat of the clustered sandwich: the cross-products of each cluster's total score.
 
-Whitening is linear, so each cluster's Σ w e [1, x] is summed in double-double, by code, and only
-the totals are whitened. A row then costs the same however many levels its categories have.
+Whitening is linear, so in a single fit each cluster's Σ w e [1, x] is summed in double-double, by
+code, and only the totals are whitened. A row then costs the same however many levels there are.
 """
 
 from __future__ import annotations
 
+from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gramfit._core import by_code
-from gramfit.design.rows import columns_in
-from gramfit.inference.residuals import Residuals, SecondPass, Several
-from gramfit.inference.scores import products_of, root_of
-from gramfit.sums.categories import as_doubles
-from gramfit.sums.dense import Sums, merged
+from gramfit.inference.residuals import Residuals, SecondPass
+from gramfit.inference.scores import Scores, roots_of
+from gramfit.passes.reader import Needs, Reader
+from gramfit.passes.run import BlockPlan, Settings, merged
+from gramfit.sources.protocol import columns_in
+from gramfit.sums.keyed import Keyed, Totals, as_doubles
 
 if TYPE_CHECKING:
+    from gramfit.inference.record import FitRecord
+    from gramfit.sources.protocol import Source
+    from gramfit.sums.dense import Sums
     from gramfit.support.array_types import Codes, Floats
 
 
 # Long blocks, because each costs as much to merge as it has clusters.
 VALUES_PER_BLOCK = 1 << 20
 TOTALS_PER_STEP = 1 << 20
-# Sums wait to be merged until they have this many rows, or twice those of their total.
-MERGE_ROWS = 1 << 15
 
 
-def cluster_roots(second: SecondPass, threads: int) -> tuple[Floats, int]:
-    """For each response, L such that L Lᵀ is the middle; and the number of clusters.
+class SumByCluster(SecondPass):
+    def __init__(self, record: FitRecord) -> None:
+        super().__init__(record)
+        self.needs = Needs(expands=self.map.lookup is None)
+        self.n_clusters: Any = None  # known after `meat_roots`
+        first, columns = int(record.design.intercept), record.design.columns
+        self._dense = [*range(first), *(first + at for at, c in enumerate(columns) if not c.cell)]
 
-    The reader's one further label is the cluster.
-    """
-    design, solution = second.reader.design, second.solution
-    first = int(design.intercept)
-    width, n_responses = solution.coef.shape
-    dense = [*range(first), *(first + at for at, c in enumerate(design.columns) if not c.cell)]
+    def plan(self, reader: Reader) -> BlockPlan:
+        return BlockPlan(max(reader.request.min_rows, VALUES_PER_BLOCK // (len(self._dense) + 2)))
 
-    def work(residuals: Residuals) -> Several[CellTotals]:
+    def of_residuals(self, residuals: Residuals) -> tuple[Keyed[Totals], ...]:
         """By cluster for the terms without categories, then by cluster and column for others."""
-        rows, factors = residuals.rows, residuals.weighted()
-        [clusters] = rows.labels
+        rows, design = residuals.rows, self.record.design
+        clusters, levels = rows.keys[-1], rows.reader.key_levels[-1]
         if residuals.used is not None:
             clusters = np.where(residuals.used, clusters, np.int32(-1))
+        factors = residuals.scaled if design.by else residuals.weighted()
         multipliers = list(map(as_doubles, factors.T))
-        values = [None] * first + list(map(as_doubles, columns_in(rows.dense)))
-        totals = Several([CellTotals([clusters], values, multipliers)])
+
+        def totals(more_keys: Any, columns: list[Any]) -> Keyed[Totals]:
+            values = [None if column is None else as_doubles(column) for column in columns]
+
+            def summed(cells: Codes, count: int) -> Floats:
+                sums = [by_code.sum_by_cell(cells, count, values, m, None) for m in multipliers]
+                return sums[0] if len(sums) == 1 else np.concatenate(sums, axis=2)
+
+            return Keyed.summed([levels, *[None] * len(more_keys)], [clusters, *more_keys], summed)
+
+        if design.by:  # each group has its own whitening, so the rows are whitened first
+            return (totals(rows.routing, list(residuals.whitened().T)),)
+        parts = [totals((), [None] * design.intercept + columns_in(rows.dense))]
         for term, positions in design.cell_columns.items():
             column = positions[rows.cells(term)].astype(np.int32)
-            value = as_doubles(rows.product(term)) if term.numeric else None
-            totals.append(CellTotals([clusters, column], [value], multipliers))
-        return totals
+            parts.append(totals([column], [rows.product(term) if term.numeric else None]))
+        return tuple(parts)
 
-    min_rows = max(second.reader.request.min_rows, VALUES_PER_BLOCK // (len(dense) + 2))
-    (codes, sums), *sparse = (c.merged() for c in second.total(work, threads, min_rows, False))
-    # Codes vary from run to run, but the clusters' order of appearance does not.
-    n_clusters = len(sums)
-    rank = np.zeros(codes.max() + 1, np.intp)
-    rank[codes[0]] = np.arange(n_clusters)
-    sums = sums.reshape(n_clusters, 2, n_responses, len(dense))
-    step = max(TOTALS_PER_STEP // width, 4 * width)
+    def meat_roots(self, source: Source, settings: Settings) -> Floats:
+        design, (dense, *sparse) = self.record.design, self.total(source, settings)
+        responses, width = range(len(design.responses)), len(design.names)
+        sums = dense.stack.sums[: len(dense)].reshape(len(dense), 2, len(responses), -1)
+        if design.groups is not None:
+            self.n_clusters = np.bincount(groups := dense.codes[1], minlength=len(design.groups))
+            scores = [Scores(sums[:, 0, response], groups) for response in responses]
+            return roots_of(self.record, [each.products() for each in scores])
 
-    def products(response: int, start: int) -> Sums:
-        totals = np.zeros((min(step, n_clusters - start), 2, width))
-        totals[:, :, dense] = sums[start : start + step, :, response]
-        for (clusters, columns), by_cell in sparse:
-            at = rank[clusters] - start
-            here = (at >= 0) & (at < step)
-            totals[at[here], :, first + columns[here]] = by_cell[here, :, response]
-        return products_of(solution.whiten_combinations(totals[:, 0], totals[:, 1]))
+        self.n_clusters, step = len(dense), max(TOTALS_PER_STEP // width, 4 * width)
+        slots = [dense.slots_of(Keyed(k.levels[:1], k.codes[:1], k.stack)) for k in sparse]
 
-    roots = []
-    for response in range(n_responses):
-        total = merged(products(response, start) for start in range(0, n_clusters, step))
-        assert total is not None
-        roots.append(root_of(total))
-    return np.array(roots), n_clusters
+        def products(response: int, start: int) -> Sums | Keyed[Totals]:
+            totals = np.zeros((min(step, len(sums) - start), 2, width))
+            totals[:, :, self._dense] = sums[start : start + step, :, response]
+            for keyed, slot in zip(sparse, slots, strict=True):
+                here = np.flatnonzero((slot >= start) & (slot < start + step))
+                columns = design.intercept + keyed.codes[1, here]
+                totals[slot[here] - start, :, columns] = keyed.stack.sums[here, :, response]
+            whitened = self.record.solution.whiten_combinations(totals[:, 0], totals[:, 1])
+            return Scores(whitened, None).products()
 
-
-class CellTotals:
-    """Σ multiplier × value for each distinct row of some codes; multipliers vary slowest."""
-
-    def __init__(self, codes: list[Codes], values: list[Any], multipliers: list[Floats]) -> None:
-        cells, firsts = by_code.number_cells(codes)
-        sums = [by_code.sum_by_cell(cells, len(firsts), values, m, None) for m in multipliers]
-        self._codes = [np.array([column[firsts] for column in codes])]
-        self._sums = [sums[0] if len(sums) == 1 else np.concatenate(sums, axis=2)]
-        self._n_waiting = 0
-
-    def merge(self, later: CellTotals) -> None:
-        self._codes += later._codes
-        self._sums += later._sums
-        self._n_waiting += sum(map(len, later._sums))
-        if self._n_waiting > max(MERGE_ROWS, 2 * len(self._sums[0])):
-            self.merged()
-
-    def merged(self) -> tuple[Codes, Floats]:
-        """The codes (columns, cells) and the sums (cells, 2, values), in order of appearance."""
-        if len(self._sums) > 1:
-            codes = np.concatenate(self._codes, axis=1)
-            cells, firsts = by_code.number_cells(list(codes))
-            self._codes = [codes[:, firsts]]
-            self._sums = [by_code.merge_by_cell(cells, len(firsts), np.concatenate(self._sums))]
-            self._n_waiting = 0
-        return self._codes[0], self._sums[0]
+        starts = range(0, len(sums), step)
+        by_response = [reduce(merged, (products(r, start) for start in starts)) for r in responses]
+        return roots_of(self.record, by_response)

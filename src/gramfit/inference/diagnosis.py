@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc
 
-from gramfit.design import Reader, open_with
 from gramfit.errors import GramfitError
 from gramfit.estimators.solution import solve
+from gramfit.inference.covariance import per_fit
 from gramfit.inference.residuals import OtherRows, Residuals, SecondPass, influence_of, leverage_of
-from gramfit.inference.results import Result, of_response, shaped
-from gramfit.inference.screening import lost_columns, screened_by
+from gramfit.inference.tables import Result, of_response, shaped
+from gramfit.passes.reader import Reader
+from gramfit.passes.run import BlockPlan, Settings
+from gramfit.sources.arguments import open_with
 from gramfit.sums.dense import Sums, accumulate
-from gramfit.support.parallel import thread_count
-from gramfit.support.tables import Table, number, p_value
+from gramfit.support.tables import TextTable, number, p_value
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from gramfit.models.model import Model
+    from gramfit.inference.statistics import Statistics
+    from gramfit.sources.protocol import Source
     from gramfit.support.array_types import Floats
 
 
@@ -48,8 +49,8 @@ class Diagnosis(Result):
     breusch_pagan_df: int
     breusch_pagan_pvalue: Any
 
-    def _parts(self) -> list[str | list[str] | Table]:
-        parts: list[str | list[str] | Table] = []
+    def _parts(self) -> list[str | list[str] | TextTable]:
+        parts: list[str | list[str] | TextTable] = []
         for at, name in enumerate(self.responses):
             fitted, residuals, _, studentized, cooks = (
                 of_response(getattr(self, figure), self.responses, at, 1) for figure in PER_RESPONSE
@@ -69,7 +70,7 @@ class Diagnosis(Result):
                     f"p: {p_value(p)}",
                 ],
                 "The most influential rows, counted from 0:",
-                Table(
+                TextTable(
                     ["Row", "Fitted", "Residual", "Leverage", "Studentized", "Cook's distance"],
                     [[row, *(column[row] for column in columns)] for row in shown],
                     n_labels=0,
@@ -78,15 +79,13 @@ class Diagnosis(Result):
         return parts
 
 
-def diagnose(model: Model, data: Any, y: Any, weights: Any, cluster: Any) -> Diagnosis:
-    design, solution = model._design, model._solution
-    second = SecondPass(model, _reader(model, data, y, weights, cluster))
+def diagnose(model: Statistics, data: Any, y: Any, weights: Any, cluster: Any) -> Diagnosis:
+    from scipy.special import chdtrc
+
+    design, solution = model.record.design, model.record.solution
+    second = MeasureRows(model.record._replace(design=model.record.design_of_rows))
     try:
-        total = second.total(
-            lambda residuals: _Rows(model, residuals),
-            thread_count(),
-            second.reader.request.min_rows // 2,
-        )
+        total = second.total(_source(model, second, data, y, weights, cluster), Settings())
     except OtherRows as difference:
         raise GramfitError(
             f"diagnose needs the rows that the model was fitted to, and these are others: "
@@ -98,10 +97,11 @@ def diagnose(model: Model, data: Any, y: Any, weights: Any, cluster: Any) -> Dia
     used, leverage = figures.pop("used"), figures.pop("leverage")
 
     # The residuals of a perfect fit are only rounding.
-    squares = np.where(solution.squares[0] > 0, solution.squares[0], np.nan)
-    spread = solve(total.spread, len(design.responses), True, 0.0, design.dtypes)
-    df = spread.rank - 1
-    pagan = model.n * spread.r2 * (squares / squares) * (1 if df and not model.ridge else np.nan)
+    squares = np.where(solution.scaled_rss > 0, solution.scaled_rss, np.nan)
+    excluded = None if model.ridge else ~solution.kept
+    auxiliary = solve(total.squares, len(design.responses), dtypes=design.dtypes, excluded=excluded)
+    df = auxiliary.rank - 1
+    pagan = model.n * auxiliary.r2 * (squares / squares) * (1 if df and not model.ridge else np.nan)
     return Diagnosis(
         responses=model.responses,
         used=used,
@@ -117,8 +117,10 @@ def diagnose(model: Model, data: Any, y: Any, weights: Any, cluster: Any) -> Dia
     )
 
 
-def _reader(model: Model, data: Any, y: Any, weights: Any, cluster: Any) -> Reader:
-    design = model._design
+def _source(
+    model: Statistics, second: MeasureRows, data: Any, y: Any, weights: Any, cluster: Any
+) -> Source:
+    design = second.record.design
     if weights is not None and design.weights is None:
         raise GramfitError("the model was fitted without weights")
     given = {"y": y, "weights": weights, "cluster": cluster}
@@ -129,10 +131,7 @@ def _reader(model: Model, data: Any, y: Any, weights: Any, cluster: Any) -> Read
         if is_name and np.ravel(value).tolist() != own[role]:
             raise GramfitError(f"{role} must be an array here; the model knows its columns' names")
     try:
-        reader = Reader(design, source)
-        for name, role in lost_columns(model, reader).items():
-            reader.source = screened_by(reader.source, role, name)
-        return reader
+        return Reader(design, source, second.needs).source
     except GramfitError as error:
         raise GramfitError(
             f"{error}; arrays that were passed to fit are needed again, as in diagnose(X, y), "
@@ -140,43 +139,56 @@ def _reader(model: Model, data: Any, y: Any, weights: Any, cluster: Any) -> Read
         ) from None
 
 
-class _Rows:
-    """The figures of consecutive rows, and their sums for the two tests."""
+class Measures(NamedTuple):
+    """Those of consecutive rows, and their sums for the two tests."""
 
-    def __init__(self, model: Model, residuals: Residuals) -> None:
-        solution, scaled, used = model._solution, residuals.scaled, residuals.used
+    parts: list[dict[str, NDArray[Any]]]
+    # Breusch-Pagan regresses the squared residuals on the regressors.
+    squares: Sums
+    # Durbin-Watson sums the squared steps from one residual to the next.
+    steps: Floats
+    first: Floats
+    last: Floats
+
+
+class MeasureRows(SecondPass):
+    def plan(self, reader: Reader) -> BlockPlan:
+        return BlockPlan(reader.request.min_rows // 2)
+
+    def of_residuals(self, residuals: Residuals) -> Measures:
+        rows, solution, scaled, used = (
+            residuals.rows,
+            self.record.solution,
+            residuals.scaled,
+            residuals.used,
+        )
         leverage = leverage_of(residuals.whitened())
-        fitted, raw = solution.predict(residuals.x), residuals.raw
+        fitted, raw = solution.predict(rows.x), residuals.raw
         sequence, squares = scaled, np.square(scaled)
         if used is not None:
             sequence = scaled[used]
             for values in (leverage, fitted, raw, squares):
                 values[~used] = np.nan
 
-        standardized, cooks_distance = influence_of(model, scaled, leverage)
-        df = model._df
-        rest = np.maximum(df - np.square(standardized), 0) / (df - 1 if df > 1 else np.nan)
-        self.parts = [
-            {
-                "used": np.ones(len(raw), bool) if used is None else used,
-                "leverage": leverage,
-                "fitted": fitted,
-                "residuals": raw,
-                "standardized": standardized,
-                "studentized": standardized / np.sqrt(rest),
-                "cooks_distance": cooks_distance,
-            }
-        ]
-        # Breusch-Pagan regresses the squares on the regressors.
-        self.spread: Sums = accumulate([*residuals.x, squares], n_responses=squares.shape[1])
-        # Durbin-Watson sums the squared steps from one residual to the next.
-        steps = np.diff(sequence, axis=0)
-        self.steps = np.einsum("ij,ij->j", steps, steps)
-        self.first, self.last = sequence[:1].copy(), sequence[-1:].copy()
+        standardized, cooks_distance = influence_of(self.record, scaled, leverage)
+        df = solution.df_resid
+        rest = np.maximum(df - np.square(standardized), 0) / per_fit(df - 1)
+        measures = fitted, raw, standardized, standardized / np.sqrt(rest), cooks_distance
+        part = dict(zip(PER_RESPONSE, map(rows.aligned, measures), strict=True))
+        part["leverage"] = rows.aligned(leverage)
+        part["used"] = rows.aligned(np.ones(len(raw), bool) if used is None else used, False)
+        sums, steps = (
+            accumulate([*rows.x, squares], n_responses=squares.shape[1]),
+            np.diff(sequence, axis=0),
+        )
+        ends = sequence[:1].copy(), sequence[-1:].copy()
+        return Measures([part], sums, np.einsum("ij,ij->j", steps, steps), *ends)
 
-    def merge(self, later: _Rows) -> None:
-        self.parts += later.parts
-        self.spread.merge(later.spread)
-        self.steps += later.steps + np.square(later.first - self.last).sum(axis=0)
-        self.first = self.first if len(self.first) else later.first
-        self.last = later.last if len(later.last) else self.last
+    def merge_states(self, earlier: Measures, later: Measures) -> Measures:
+        earlier.parts.extend(later.parts)
+        earlier.squares.merge(later.squares)
+        return earlier._replace(
+            steps=earlier.steps + later.steps + np.square(later.first - earlier.last).sum(axis=0),
+            first=earlier.first if len(earlier.first) else later.first,
+            last=later.last if len(later.last) else earlier.last,
+        )

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gramfit.design import Design, Names
+from gramfit.design.names import Names
+from gramfit.design.terms import Design
 from gramfit.errors import GramfitError
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ def restrictions(design: Design, hypothesis: Any, values: Any) -> tuple[Floats, 
         raise GramfitError('values go with a matrix; in text, write them after "="')
     try:
         with np.errstate(all="ignore"):
-            rows = np.concatenate(_Parser(design, hypothesis).equations())
+            rows = np.concatenate(_HypothesisParser(design, hypothesis).equations())
     except (SyntaxError, RecursionError):
         raise GramfitError(f"cannot read the hypothesis {hypothesis!r}; {EXAMPLE}") from None
     return _from_matrix(len(design.names), rows[:, :-1], 0 - rows[:, -1])
@@ -75,7 +76,7 @@ def _from_matrix(n_terms: int, given: Any, given_values: Any) -> tuple[Floats, F
     return matrix, np.broadcast_to(values, len(matrix)).copy()
 
 
-class _Parser:
+class _HypothesisParser:
     """An expression is an array: a row for each coefficient that it stands for, with a column for
     each term and a last one for the constant. Only a category's own name has several rows."""
 

@@ -9,13 +9,13 @@ import numpy as np
 
 from gramfit._core import solver
 from gramfit.estimators.solution import solve
-from gramfit.inference.results import Result
-from gramfit.support.tables import Table
+from gramfit.inference.tables import Result
+from gramfit.support.tables import TextTable
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from gramfit.models.model import Model
+    from gramfit.inference.statistics import Statistics
     from gramfit.support.array_types import Floats
 
 
@@ -32,21 +32,23 @@ class Inflation(Result):
     gvif: Floats
     df: NDArray[np.int64]
 
-    def _parts(self) -> list[str | Table]:
+    def _parts(self) -> list[str | TextTable]:
         if self.df.max(initial=1) == 1:
-            table = Table(["", "VIF"], list(zip(self.groups, self.gvif, strict=True)))
+            table = TextTable(["", "VIF"], list(zip(self.groups, self.gvif, strict=True)))
         else:
             with np.errstate(all="ignore"):
                 adjusted = self.gvif ** (0.5 / self.df)
             rows = list(zip(self.groups, self.gvif, self.df, adjusted, strict=True))
-            table = Table(["", "GVIF", "Df", "GVIF^(1/(2 Df))"], rows)
+            table = TextTable(["", "GVIF", "Df", "GVIF^(1/(2 Df))"], rows)
         return ["Variance inflation factors", table]
 
 
-def inflation(model: Model) -> Inflation:
-    design, solution = model._design, model._solution
+def inflation(model: Statistics) -> Inflation:
+    design, solution = model.record.design, model.record.solution
     if model.ridge:  # the factors describe the regressors, whatever the penalty
-        solution = solve(model._sums, len(design.responses), design.intercept, 0.0, design.dtypes)
+        solution = solve(
+            model.record.sums, len(design.responses), design.intercept, 0.0, design.dtypes
+        )
     kept = solution.kept
     # Column j of R has the length of regressor j, and row j of R⁻¹ the reciprocal of what the
     # others leave of it. For several regressors, lengths become volumes.

@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gramfit.design import Term
 from gramfit.design.names import listed
-from gramfit.design.terms import variables_of
+from gramfit.design.terms import Term, variables_of
 from gramfit.errors import GramfitError
-from gramfit.models.model import Model
+from gramfit.inference.statistics import Statistics
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -19,33 +18,33 @@ if TYPE_CHECKING:
 TOLERANCE = 1e-10
 
 
-def ordered(first: Model, second: Any) -> tuple[Model, Model]:
+def ordered(first: Statistics, second: Any) -> tuple[Statistics, Statistics]:
     """The smaller model, then the larger."""
-    if not isinstance(second, Model):
+    if not isinstance(second, Statistics) or second.record.design.by:
         raise GramfitError(f"compare needs another Model, not this {type(second).__name__}")
     return (first, second) if first.rank <= second.rank else (second, first)
 
 
-def added_coefficients(small: Model, large: Model) -> NDArray[np.intp] | None:
+def added_coefficients(small: Statistics, large: Statistics) -> NDArray[np.intp] | None:
     """The coefficients that are zero in the smaller model; None if it is nested in another way.
 
     Columns are matched by their moments, so those of arrays need not be in the same places.
     """
     ours, theirs = _Profile(small), _Profile(large)
     _check_rows(small, large, ours, theirs)
-    named = {column.name: at for at, column in enumerate(large._design.columns)}
+    named = {column.name: at for at, column in enumerate(large.record.design.columns)}
     matches: dict[int, int] = {}
     strangers = []
-    for at in np.flatnonzero(small._solution.kept).tolist():
-        column = small._design.columns[at]
+    for at in np.flatnonzero(small.record.solution.kept).tolist():
+        column = small.record.design.columns[at]
         alike = ours.twins(at, theirs)
         if alike:
             matches[at] = named[column.name] if named.get(column.name) in alike else alike[0]
-        elif column.name in named and large._design.unnamed_width is None:
+        elif column.name in named and large.record.design.unnamed_width is None:
             raise _other_rows(f"their values of {column.name!r} differ")
         elif not _lies_within(column.term, large):
             strangers.append(column.name)
-    lacks_intercept = small._design.intercept and not large._design.intercept
+    lacks_intercept = small.record.design.intercept and not large.record.design.intercept
     if lacks_intercept and not _lies_within(Term(), large):
         strangers.insert(0, "Intercept")
     if strangers:
@@ -56,14 +55,14 @@ def added_coefficients(small: Model, large: Model) -> NDArray[np.intp] | None:
     here, there = list(matches), list(matches.values())
     if not _close(ours.corr[np.ix_(here, here)], theirs.corr[np.ix_(there, there)]).all():
         raise _other_rows("their shared regressors differ")
-    if np.any(small._solution.rss < large._solution.rss * (1 - 1e-8)):
+    if np.any(small.record.solution.rss < large.record.solution.rss * (1 - 1e-8)):
         raise GramfitError("the models are not nested: the smaller one fits better")
     if small.rank == large.rank:
         raise GramfitError("the models are the same, so there is nothing to test")
 
-    first = int(large._design.intercept)
-    is_added = ~np.isnan(large._solution.coef[:, 0])
-    is_added[: first * small._design.intercept] = False
+    first = int(large.record.design.intercept)
+    is_added = ~np.isnan(large.record.solution.coef[:, 0])
+    is_added[: first * small.record.design.intercept] = False
     is_added[first + np.array(there, np.intp)] = False
     added = np.flatnonzero(is_added)
     return added if len(added) == large.rank - small.rank else None
@@ -72,8 +71,8 @@ def added_coefficients(small: Model, large: Model) -> NDArray[np.intp] | None:
 class _Profile:
     """The mean and spread of each column, and the regressors' correlations with every column."""
 
-    def __init__(self, model: Model) -> None:
-        sums, p = model._sums, model._solution.n_regressors
+    def __init__(self, model: Statistics) -> None:
+        sums, p = model.record.sums, model.record.solution.n_regressors
         self.mean = sums.mean
         columns = np.arange(len(self.mean))
         spread = sums.norms(columns) / np.sqrt(sums.table[0, 0, 0])
@@ -95,10 +94,10 @@ class _Profile:
         return [int(at) for at in np.flatnonzero(alike)]
 
 
-def _check_rows(small: Model, large: Model, ours: _Profile, theirs: _Profile) -> None:
+def _check_rows(small: Statistics, large: Statistics, ours: _Profile, theirs: _Profile) -> None:
     if small.n != large.n:
         raise _other_rows(f"one used {small.n:,} rows and the other {large.n:,}")
-    a, b = small._sums, large._sums
+    a, b = small.record.sums, large.record.sums
     logs = small.n + abs(a.log_weights)
     if not (_close(a.weight, b.weight, a.weight) and _close(a.log_weights, b.log_weights, logs)):
         raise _other_rows("their weights differ")
@@ -113,9 +112,9 @@ def _check_rows(small: Model, large: Model, ours: _Profile, theirs: _Profile) ->
         )
 
 
-def _lies_within(term: Term, large: Model) -> bool:
+def _lies_within(term: Term, large: Statistics) -> bool:
     """Whether the larger model has the term, perhaps recoded or split by more categories."""
-    design = large._design
+    design = large.record.design
     numeric, categories = {factor.name for factor in term.numeric}, set(term.categories)
     for other in design.terms:
         splits = other.categories and categories <= set(other.categories)

@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from gramfit.design import Reader, Rows
 from gramfit.estimators.solution import MAX_PLAIN_CANCELLATION
-from gramfit.models.prediction import Lookup
-from gramfit.sums.dense import BadValue
+from gramfit.inference.covariance import per_fit
+from gramfit.passes.run import Reduction, Settings, merged, run
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    from gramfit.models.model import Model
-    from gramfit.sources.protocol import Block
-    from gramfit.support.array_types import Floats
+    from gramfit.inference.record import FitRecord
+    from gramfit.passes.rows import Rows
+    from gramfit.sources.protocol import Source
+    from gramfit.support.array_types import Codes, Floats
 
 
 # A leverage this close to 1 is 1: the row is fitted exactly, whatever its response.
@@ -27,38 +24,85 @@ LEVERAGE_RESOLUTION = 1e-10
 NORM_TOLERANCE, TERMS_TOLERANCE = 1e-9, 1e-12
 
 
-class Part(Protocol):
-    """What some consecutive rows add up to."""
-
-    def merge(self, later: Self) -> None: ...
-
-
-Total = TypeVar("Total", bound=Part)
-
-
-class Several(list[Total]):
-    """Parts side by side, such as one for each response."""
-
-    def merge(self, later: Self) -> None:
-        for part, more in zip(self, later, strict=True):
-            part.merge(more)
-
-
 class OtherRows(Exception):
     """The second pass met rows that are not those of the fit."""
+
+
+class Lookup:
+    """Predicts with one coefficient for each row and term, however many levels the term has."""
+
+    def __init__(self, record: FitRecord) -> None:
+        self._record, design, solution = record, record.design, record.solution
+        dense = [at for at, column in enumerate(design.columns) if not column.cell]
+        self._dense_part = solution.partial_prediction(dense)
+        slopes = np.vstack([solution.coef[design.intercept :], np.zeros(len(design.responses))])
+        slopes[np.isnan(slopes)] = 0
+        # A last entry of NaN on each axis answers the code of a missing level, -1.
+        self._tables = {
+            term: np.pad(slopes[cells], [(0, 1)] * cells.ndim + [(0, 0)], constant_values=np.nan)
+            for term, cells in design.cell_columns.items()
+        }
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Lookup, (self._record,)
+
+    def predict(self, rows: Rows) -> Floats:
+        fit = self._dense_part(rows.dense or [np.empty((rows.n_rows, 0))])
+        for term, table in self._tables.items():
+            cells = rows.cells(term)
+            part = table.take(cells[0], axis=0) if len(cells) == 1 else table[cells]
+            if term.numeric:
+                values = rows.product(term)
+                if (infinite := np.isinf(values)).any():
+                    raise rows.fault(int(infinite.argmax()))
+                part *= values[:, None]
+            fit += part
+        return fit
+
+
+class ResidualMap:
+    """From rows to their residuals, by the quickest way that keeps their digits."""
+
+    def __init__(self, record: FitRecord) -> None:
+        self.solution = solution = record.solution
+        self.units = np.ldexp(1.0, solution.response_units)
+        self.has_units = bool(solution.response_units.any())
+        # The norms of the centred response and of each term, added up: what residuals cancel.
+        self.term_sizes = np.sqrt(solution.scaled_tss)
+        self.lookup, self._is_grouped = None, bool(record.design.by)
+        if record.design.by:
+            self.term_sizes *= 1 + solution.condition
+            return
+        norms = np.linalg.norm(solution.factor[0, :, : solution.n_regressors], axis=0)
+        self.term_sizes += norms @ np.abs(solution.slopes[0])
+        # Whether y minus a float64 prediction leaves the residuals enough digits.
+        weight, centres = solution.means[0, 0], solution.means[0, 1 + solution.n_regressors :]
+        sizes = self.term_sizes + np.sqrt(weight) * np.abs(centres)
+        is_mild = np.all(sizes < 10 * MAX_PLAIN_CANCELLATION * np.sqrt(solution.scaled_rss))
+        if record.design.categories and is_mild:
+            self.lookup = Lookup(record)
+
+    def routing(self, rows: Rows) -> tuple[Codes, ...]:
+        """A picture may sort a single fit's rows by key too, which its maps must not see."""
+        return rows.routing if self._is_grouped else ()
+
+    def raw(self, rows: Rows) -> Floats:
+        """Observed minus fitted, with a column for each response."""
+        if self.lookup:
+            return np.column_stack(rows.y) - self.lookup.predict(rows)
+        return self.solution.residuals([*rows.x, *rows.y], *self.routing(rows))
 
 
 class Residuals:
     """One block's rows with their residuals, a column for each response."""
 
-    def __init__(self, fit: SecondPass, rows: Rows) -> None:
-        self.rows, self._solution = rows, fit.solution
-        if fit.lookup:
-            self.raw = np.column_stack(rows.y) - fit.lookup.predict(rows)
-        else:
-            self.raw = fit.solution.residuals([*self.x, *rows.y])
-        # √w e, in `SecondPass.units` so that squares cannot overflow; 0 in rows that are not used.
-        self.scaled = self.raw / fit.units if fit.has_units else self.raw
+    def __init__(self, residual_map: ResidualMap, rows: Rows) -> None:
+        self.rows, self._solution = rows, residual_map.solution
+        self.raw, self._routing = residual_map.raw(rows), residual_map.routing(rows)
+        # √w e, in the map's `units` so that squares cannot overflow; 0 in rows that are not used.
+        self.scaled = self.raw
+        if residual_map.has_units:
+            self.scaled = self.raw / residual_map.units[self._routing]
         self.root_weights = None
         if rows.weights is not None:
             self.root_weights = np.sqrt(rows.weights, dtype=np.float64)[:, None]
@@ -73,10 +117,6 @@ class Residuals:
             self.squares = np.einsum("ij,ij->j", self.scaled, self.scaled)
         self.n = rows.n_rows if self.used is None else int(np.count_nonzero(self.used))
 
-    @cached_property
-    def x(self) -> list[NDArray[Any]]:
-        return self.rows.x or [np.empty((self.rows.n_rows, 0))]
-
     def weighted(self) -> Floats:
         """w e, with 0 in rows that are not used. It takes over the memory of `scaled`."""
         if self.root_weights is not None:
@@ -86,92 +126,59 @@ class Residuals:
 
     def whitened(self) -> Floats:
         """√w z of each row. Its squared length is the row's leverage."""
-        whitened = self._solution.whiten(self.x)
+        whitened = self._solution.whiten(self.rows.x, *self._routing)
         if self.root_weights is not None:
             whitened *= self.root_weights
         return whitened
 
+    def in_use(self) -> tuple[Floats, Floats, Codes | None]:
+        """√w z, √w e and the group, if there are groups, of the rows that count."""
+        whitened, used, groups = self.whitened(), self.used, next(iter(self._routing), None)
+        if used is None:
+            return whitened, self.scaled, groups
+        groups = None if groups is None else groups[used]
+        return whitened.T.compress(used, axis=1).T, self.scaled[used], groups
 
-class SecondPass:
-    """Adds up some work on the residuals of a model's rows, in row order."""
 
-    def __init__(self, model: Model, reader: Reader) -> None:
-        self.reader, self.solution = reader, model._solution
-        self.units = np.ldexp(1.0, self.solution.response_units)
-        self.has_units = bool(self.solution.response_units.any())
-        self.lookup = Lookup(model) if reader.design.categories and self._is_mild() else None
+class Tally(NamedTuple):
+    n: int
+    squares: Floats
+    state: Any
 
-    def total(
-        self, work: Callable[[Residuals], Total], threads: int, min_rows: int, expands: bool = True
-    ) -> Total:
-        """Raises `OtherRows` unless the rows have the fit's count and residual sum of squares.
 
-        `expands` says whether `work` reads `Residuals.x`, and so needs the rows in short pieces.
-        """
-        reader = self.reader
+class SecondPass(Reduction[Tally]):
+    """A reduction of the residuals of a fit's own rows."""
 
-        def of_block(block: Block) -> _Tally:
-            tally = _Tally()
+    def __init__(self, record: FitRecord) -> None:
+        self.record, self.map = record, ResidualMap(record)
 
-            def add(rows: Rows) -> None:
-                try:
-                    with np.errstate(all="ignore"):
-                        residuals = Residuals(self, rows)
-                        tally.add(residuals.n, residuals.squares, work(residuals))
-                except BadValue as bad:
-                    raise rows.fault(bad.row) from None
+    @abstractmethod
+    def of_residuals(self, residuals: Residuals) -> Any: ...
 
-            if self.lookup and not expands:
-                add(Rows(reader, block))
-            else:
-                reader.apply(add, block)
-            return tally
+    def merge_states(self, earlier: Any, later: Any) -> Any:
+        return merged(earlier, later)
 
-        whole = _Tally()
-        request = reader.request._replace(min_rows=min_rows)
-        for tally in reader.source.scan(request, of_block, threads):
-            whole.add(tally.n, tally.squares, tally.part)
-        self._check(whole)
-        total: Total = whole.part
-        return total
+    def of_rows(self, rows: Rows) -> Tally:
+        with np.errstate(all="ignore"):
+            residuals = Residuals(self.map, rows)
+            return Tally(residuals.n, residuals.squares, self.of_residuals(residuals))
 
-    def _check(self, whole: _Tally) -> None:
-        solution = self.solution
-        if whole.n != solution.n:
-            raise OtherRows(f"they have {whole.n:,} usable rows, but the fit had {solution.n:,}")
-        norm = np.sqrt(solution.squares[0])
-        tolerance = NORM_TOLERANCE * norm + TERMS_TOLERANCE * self._term_sizes()
-        if not np.all(np.abs(np.sqrt(whole.squares) - norm) <= tolerance):
+    def merge(self, earlier: Tally, later: Tally) -> Tally:
+        state = self.merge_states(earlier.state, later.state)
+        return Tally(earlier.n + later.n, earlier.squares + later.squares, state)
+
+    def total(self, source: Source, settings: Settings) -> Any:
+        """Raises `OtherRows` unless the rows have the fit's count and residual sum of squares."""
+        tally, _ = run(source, self.record.design, self, settings)
+        solution = self.record.solution
+        if tally.n != (n := np.sum(solution.n)):
+            raise OtherRows(f"they have {tally.n:,} usable rows, but the fit had {n:,}")
+        squares = np.atleast_2d(solution.scaled_rss, np.square(self.map.term_sizes))
+        norm, terms = (np.sqrt(np.nansum(by_fit, axis=0)) for by_fit in squares)
+        tolerance = NORM_TOLERANCE * norm + TERMS_TOLERANCE * terms
+        if not np.all(np.abs(np.sqrt(tally.squares) - norm) <= tolerance):
             raise OtherRows("their residual sum of squares is not that of the fit")
-
-    def _term_sizes(self) -> Floats:
-        """The norms of the centred response and of each term, added up: what residuals cancel."""
-        solution = self.solution
-        norms = np.linalg.norm(solution.factor[0, :, : solution.n_regressors], axis=0)
-        sizes: Floats = np.sqrt(solution.squares[2]) + norms @ np.abs(solution.slopes[0])
-        return sizes
-
-    def _is_mild(self) -> bool:
-        """Whether y minus a float64 prediction leaves the residuals enough digits."""
-        solution = self.solution
-        weight, centres = solution.means[0, 0], solution.means[0, 1 + solution.n_regressors :]
-        sizes = self._term_sizes() + np.sqrt(weight) * np.abs(centres)
-        return bool(np.all(sizes < 10 * MAX_PLAIN_CANCELLATION * np.sqrt(solution.squares[0])))
-
-
-class _Tally:
-    def __init__(self) -> None:
-        self.n = 0
-        self.squares: Any = 0.0
-        self.part: Any = None
-
-    def add(self, n: int, squares: Floats, part: Part | None) -> None:
-        self.n += n
-        self.squares = self.squares + squares
-        if self.part is None:
-            self.part = part
-        elif part is not None:
-            self.part.merge(part)
+        return tally.state
 
 
 def leverage_of(whitened: Floats) -> Floats:
@@ -180,11 +187,12 @@ def leverage_of(whitened: Floats) -> Floats:
     return leverage
 
 
-def influence_of(model: Model, scaled: Floats, leverage: Floats) -> tuple[Floats, Floats]:
+def influence_of(record: FitRecord, scaled: Floats, leverage: Floats) -> tuple[Floats, Floats]:
     """The standardized residuals and Cook's distances, from `Residuals.scaled`."""
-    squares, df = model._solution.squares[0], np.nan if model.ridge else model._df
-    variance = np.where(squares > 0, squares / df, np.nan)
+    solution = record.solution
+    df = per_fit(solution.df_resid * record.covariance.exists)
+    variance = np.where(solution.scaled_rss > 0, solution.scaled_rss / df, np.nan)
     remainder = (1 - leverage)[:, None]
     remainder[remainder == 0] = np.nan
     standardized = scaled / np.sqrt(remainder * variance)
-    return standardized, np.square(standardized) * (leverage[:, None] / (remainder * model.rank))
+    return standardized, np.square(standardized) * (leverage[:, None] / (remainder * solution.rank))

@@ -1,134 +1,34 @@
-"""Robust standard errors: which kind the arguments of `fit` ask for, and the two passes."""
+"""Robust standard errors: which kind the arguments ask for, and the second pass that gives them."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gramfit.design import Design, Reader
 from gramfit.design.names import counted
-from gramfit.errors import GramfitError, warn
-from gramfit.inference.clusters import cluster_roots
-from gramfit.inference.residuals import OtherRows, SecondPass
-from gramfit.inference.reweighting import can_reweight, reweighted_roots
-from gramfit.inference.scores import score_roots
-from gramfit.inference.screening import Screened, screened_by
-from gramfit.models.model import Model
-from gramfit.models.sandwich import KINDS, Sandwich
-from gramfit.sources.protocol import PartitionedSource
-from gramfit.sums.gathering import gather, refuses_missing
-from gramfit.sums.named import NamedSums
-from gramfit.support.parallel import thread_count
+from gramfit.errors import GramfitError
+from gramfit.inference.clusters import SumByCluster
+from gramfit.inference.covariance import KINDS, Sandwich, per_fit
+from gramfit.inference.residuals import OtherRows
+from gramfit.inference.reweighting import Reweight
+from gramfit.inference.scores import SumLaggedScores, SumScores
 
 if TYPE_CHECKING:
+    from gramfit.inference.record import FitRecord
+    from gramfit.passes.run import Settings
     from gramfit.sources.protocol import Source
 
 LEVERAGE_POWERS = {"HC2": 0.5, "HC3": 1.0}
+# Why a fit that has residual degrees of freedom may still have no errors of some kind.
+_UNDEFINED = dict.fromkeys(
+    LEVERAGE_POWERS,
+    'a row has a leverage of 1, as the only row of a level does; use se="HC1", or leave it out',
+) | {"cluster": "there is only one cluster", "HAC": "there are no more rows than lags"}
 
 
-class RobustFit:
-    """The steps that `fit` adds for errors other than classical ones."""
-
-    def __init__(self, data: Any, se: Any, cluster: Any, lags: Any, ridge: float) -> None:
-        self.se, self._cluster, self._lags = _kind(se, cluster, lags), cluster, lags
-        self._clustered: Screened | None = None
-        if self.se == "classic":
-            return
-        if ridge:
-            raise GramfitError("a ridge fit has no standard errors; leave out se and cluster")
-        # Merely opening these would use up their beginning.
-        is_file = hasattr(data, "read")
-        if not getattr(data, "seekable", bool)() if is_file else isinstance(data, Iterator):
-            raise self._single_use()
-
-    def gather(
-        self, source: Source, design: Design, missing: str, threads: int | None
-    ) -> NamedSums:
-        """The first pass, which leaves out the rows that have no cluster."""
-        if self.se != "classic" and isinstance(source, PartitionedSource):
-            raise GramfitError(
-                "robust errors are not available for Dask data; pass its files instead"
-            )
-        if self.se != "classic" and not source.rereadable:
-            raise self._single_use()
-        if self.se != "cluster":
-            return gather(source, design, missing, threads)
-        clustered = screened_by(source, "cluster", self._cluster, refuses_missing(missing))
-        self._clustered = clustered
-        design, sums, found = gather(clustered, design, missing, threads)
-        counts = dict(found)
-        if clustered.n_missing:
-            counts[Reader(design, source).numbers[0]] -= clustered.n_hidden
-            counts[clustered.name] = clustered.n_missing
-        return NamedSums(design, sums, {name: count for name, count in counts.items() if count})
-
-    def finish(self, model: Model, source: Source, threads: int | None) -> Model:
-        """The second pass: the model, with its errors."""
-        if self.se == "classic":
-            return model
-        try:
-            sandwich = self._sandwich(model, source, thread_count(threads))
-        except OtherRows as difference:
-            raise GramfitError(
-                f"the data changed between the two passes that robust errors take: {difference}; "
-                "fit a copy that nothing is writing to"
-            ) from None
-        notes = model._notes
-        if model.df_resid and np.isnan(sandwich.roots).any():
-            caution = (
-                f"{self.se} errors are undefined, because a row has a leverage of 1, as the only "
-                'row of a level does; use se="HC1", or leave the row out'
-            )
-            warn(caution)
-            notes += (caution,)
-        parts = model._design, model._sums, model._solution
-        return Model(*parts, model.ridge, model._missing, notes, sandwich)
-
-    def _sandwich(self, model: Model, source: Source, threads: int) -> Sandwich:
-        n, df = model.n, model.df_resid or math.nan
-        name = n_clusters = lags = None
-        if clustered := self._clustered:
-            second = SecondPass(model, Reader(model._design, clustered, labels=[clustered.label]))
-            name, (roots, n_clusters) = clustered.name, cluster_roots(second, threads)
-            if n_clusters < 2:
-                raise GramfitError(
-                    f"clustered errors need at least two clusters, but {name!r} has one value"
-                )
-            correction = n_clusters / (n_clusters - 1) * (n - 1) / df
-        else:
-            lags = self._lags_for(n) if self.se == "HAC" else None
-            second = SecondPass(model, Reader(model._design, source))
-            power = LEVERAGE_POWERS.get(self.se, 0)
-            if can_reweight(second) and not (lags or power):
-                roots = reweighted_roots(second, threads)
-            else:
-                roots = score_roots(second, lags or 0, power, threads)
-            correction = n / df if self.se == "HC1" else 1
-        # A perfect fit's residuals are only rounding, and without degrees of freedom sigma is NaN.
-        scales = math.sqrt(correction) * second.units * np.sign(model._solution.sigma)
-        roots = np.ascontiguousarray(roots * scales[:, None, None])
-        return Sandwich(self.se, roots, name, n_clusters, lags)
-
-    def _lags_for(self, n: int) -> int:
-        if self._lags is None:  # Newey and West's rule of thumb
-            return min(int(4 * (n / 100) ** (2 / 9)), n - 1)
-        if self._lags >= n:
-            raise GramfitError(f"lags must be below the {counted(n, 'row')} used, not {self._lags}")
-        return int(self._lags)
-
-    def _single_use(self) -> GramfitError:
-        asked = "cluster=" if self.se == "cluster" else f'se="{self.se}"'
-        return GramfitError(
-            f"{asked} takes a second pass over the data, but a pipe, an iterator or a stream can "
-            "be read only once; pass a file, a table or a list of tables"
-        )
-
-
-def _kind(se: Any, cluster: Any, lags: Any) -> str:
+def kind_of_errors(se: Any, cluster: Any, lags: Any) -> str:
     kind = next((kind for kind in KINDS if kind.lower() == str(se).lower()), None)
     if kind is None:
         choices = ", ".join(f'"{kind}"' for kind in KINDS[:-1])
@@ -145,3 +45,58 @@ def _kind(se: Any, cluster: Any, lags: Any) -> str:
     if kind not in ("classic", "HC1", "cluster"):
         raise GramfitError(f'cluster= gives CR1 errors, which do not go with se="{kind}"')
     return "cluster"
+
+
+def with_robust_errors(
+    record: FitRecord, se: str, lags: int | None, source: Source, settings: Settings
+) -> FitRecord:
+    try:
+        sandwich = _sandwich(record, se, lags, source, settings)
+    except OtherRows as difference:
+        raise GramfitError(
+            f"the data changed between the two passes that robust errors take: {difference}; "
+            "fit a copy that nothing is writing to"
+        ) from None
+    cautions = record.cautions
+    is_undefined = np.isnan(sandwich.meat_roots[..., 0, 0, 0]) & (record.solution.df_resid > 0)
+    if count := int(np.count_nonzero(is_undefined)):
+        where = f" in {counted(count, 'group')}" * bool(record.design.by)
+        cautions += (f"{se} errors are undefined{where}, because {_UNDEFINED[se]}",)
+    return record._replace(covariance=sandwich, cautions=cautions)
+
+
+def _sandwich(
+    record: FitRecord, se: str, given_lags: int | None, source: Source, settings: Settings
+) -> Sandwich:
+    solution = record.solution
+    n, df = per_fit(solution.n), per_fit(solution.df_resid)
+    lags = _lags_for(solution.n, given_lags) if se == "HAC" else None
+    second: Any
+    if se == "cluster":
+        second = SumByCluster(record)
+    elif np.any(lags):
+        second = SumLaggedScores(record, lags)
+    elif se in LEVERAGE_POWERS or not (second := Reweight.if_accurate(record)):
+        second = SumScores(record, LEVERAGE_POWERS.get(se, 0))
+    roots = second.meat_roots(source, settings)
+
+    correction, n_clusters = n / df if se == "HC1" else 1, None
+    if se == "cluster":
+        if np.max(n_clusters := second.n_clusters) < 2:
+            within = " in each group" * bool(record.design.by)
+            cause = f"{record.design.cluster!r} has one value{within}"
+            raise GramfitError(f"clustered errors need at least two clusters, but {cause}")
+        correction = per_fit(n_clusters) / per_fit(n_clusters - 1) * (n - 1) / df
+    elif given_lags:
+        correction = np.where(given_lags < n, 1, np.nan)
+    # A perfect fit's residuals are only rounding, and without degrees of freedom sigma is NaN.
+    scales = np.sqrt(correction) * second.map.units * np.sign(solution.sigma)
+    return Sandwich(se, np.ascontiguousarray(roots * scales[..., None, None]), n_clusters, lags)
+
+
+def _lags_for(n: Any, given: int | None) -> Any:
+    if given is not None and given >= np.max(n):
+        raise GramfitError(f"lags must be below the {counted(np.max(n), 'row')} used, not {given}")
+    wanted = 4 * (n / 100) ** (2 / 9) if given is None else given  # Newey and West's rule of thumb
+    lags = np.clip(n - 1, 0, wanted).astype(np.int64)
+    return lags if lags.ndim else int(lags)

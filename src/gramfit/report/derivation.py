@@ -12,13 +12,13 @@ import numpy as np
 from gramfit.design.names import counted, listed
 from gramfit.design.terms import variables_of
 from gramfit.errors import GramfitError
-from gramfit.models.quadratic import Quadratic
+from gramfit.inference.quadratic import Quadratic
 from gramfit.report.summary import of_response
 from gramfit.report.typeset import Equations, Explanation, Math, Matrix, Name, Prose, subscripted
 from gramfit.support.tables import DIGITS, number
 
 if TYPE_CHECKING:
-    from gramfit.models.model import Model
+    from gramfit.inference.statistics import Statistics
 
     Parts = list[Prose | Equations]
 
@@ -27,7 +27,7 @@ MAX_SHOWN = 6
 DOTS = "…"
 
 
-def explain(model: Model) -> Explanation:
+def explain(model: Statistics) -> Explanation:
     if not model.rank:
         raise GramfitError("there is nothing to derive: every term is aliased")
     positions = range(len(model.responses))
@@ -37,10 +37,10 @@ def explain(model: Model) -> Explanation:
 class _Derivation:
     """Regressors are numbered from 1 and the intercept is 0, with aliased terms left out."""
 
-    def __init__(self, model: Model, response: int) -> None:
+    def __init__(self, model: Statistics, response: int) -> None:
         self.model, self.moments = model, Quadratic.of(model, response)
-        self.intercept = model._design.intercept
-        self.columns = [model._design.columns[at] for at in self.moments.kept]
+        self.intercept = model.record.design.intercept
+        self.columns = [model.record.design.columns[at] for at in self.moments.kept]
         self.response = Name(model.responses[response])
         self.p = p = len(self.columns)
         self.unknowns = list(range(not self.intercept, p + 1))
@@ -168,7 +168,7 @@ class _Derivation:
     def _result(self) -> Parts:
         terms = [(0.0, DOTS) if j is None else (self.coef[j], self._x(j))
                  for j in _shown(self.unknowns)]  # fmt: skip
-        is_flat = self.model._design.is_plain
+        is_flat = self.model.record.design.is_plain
         shape = {1: "line", 2: "plane"}.get(self.p, "model") if is_flat else "model"
         weighted = "weighted " * bool(self.w)
         left = f"It leaves a {weighted}sum of squared residuals of "

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from gramfit.support.tables import Table, printable
+from gramfit.support.tables import TextTable, printable
 
 INDENT = "    "
 # About as many characters of mathematics as fit across a printed page.
@@ -137,7 +137,7 @@ def _side_by_side(line: str | tuple[str | Matrix, ...]) -> list[str]:
     columns = []
     for part in line:
         if isinstance(part, Matrix):
-            columns.append([f"[ {row} ]" for row in Table([], part.rows, 0).text().split("\n")])
+            columns.append([f"[ {row} ]" for row in TextTable([], part.rows, 0).text().split("\n")])
         else:
             columns.append([part if at == height // 2 else " " * len(part) for at in range(height)])
     return [" ".join(row) for row in zip(*columns, strict=True)]

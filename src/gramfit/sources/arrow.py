@@ -160,8 +160,11 @@ def _table(
         columns = [
             arrow_column(child.name, child, chunks.child(at), child.name in categorical)
             for at, child in enumerate(schema.children)
-            if child.name not in index_names
+            if role is None or child.name not in index_names
         ]
+        for column in columns:
+            if column.field.name in index_names:
+                column.field = column.field._replace(is_index=True)
         table = Table.of_columns(columns, chunks.n_rows)
     table.batch_ends = chunks.run_ends()
     return table

@@ -74,20 +74,22 @@ def arrow_column(name: str, schema: Schema, chunks: Chunks, is_ordered: bool = F
         dtype = DTYPES[code]
         if len(chunks.run_ends()) == 1 and not chunks.may_hold_nulls():
             return ArrayColumn(name, chunks.values(dtype))
-        return _Values(name, chunks, dtype, lambda run: run.values(dtype), dtype.kind in REAL_KINDS)
+        return _FixedWidth(
+            name, chunks, dtype, lambda run: run.values(dtype), dtype.kind in REAL_KINDS
+        )
     if code in TEXT_ENTRY_BYTES:
         return _Text(name, chunks, TEXT_ENTRY_BYTES[code])
     if code == "b":
-        return _Values(name, chunks, np.dtype(bool), Chunks.bools)
+        return _FixedWidth(name, chunks, np.dtype(bool), Chunks.bools)
     if code == "tdD":
-        return _Values(name, chunks, np.dtype("M8[D]"), _dates)
+        return _FixedWidth(name, chunks, np.dtype("M8[D]"), _dates)
     if code == "tin":
-        return _Values(name, chunks, FLOAT64, _interval_days)
+        return _FixedWidth(name, chunks, FLOAT64, _interval_days)
     if code == "d":
         _, scale, bits, *_ = map(int, f"{parameters},128".split(","))
-        return _Values(name, chunks, FLOAT64, partial(_decimals, scale, bits))
+        return _FixedWidth(name, chunks, FLOAT64, partial(_decimals, scale, bits))
     if code == "_pli128":  # polars' own 128-bit integers
-        return _Values(name, chunks, FLOAT64, partial(_decimals, 0, 128))
+        return _FixedWidth(name, chunks, FLOAT64, partial(_decimals, 0, 128))
     if code == "n":
         column = ArrayColumn(name, np.broadcast_to(np.nan, chunks.n_rows))
         column.field = Field(name, "empty")  # even in a schema, which has no rows to show it
@@ -99,7 +101,9 @@ def _extension(name: str, schema: Schema, chunks: Chunks) -> Column:
     """What an extension type stores is not what it means, so an unknown one cannot be read."""
     extension = schema.metadata[EXTENSION_NAME].decode(errors="replace")
     if (extension, schema.format) == ("arrow.bool8", "c"):
-        return _Values(name, chunks, np.dtype(bool), lambda run: run.values(np.dtype("i1")) != 0)
+        return _FixedWidth(
+            name, chunks, np.dtype(bool), lambda run: run.values(np.dtype("i1")) != 0
+        )
     if (extension, schema.format) == ("pandas.period", "l") and find_spec("pandas"):
 
         def starts(rows: slice) -> Column:
@@ -135,7 +139,7 @@ def _categories(name: str, schema: Schema, chunks: Chunks) -> Column:
     return arrow_column(name, schema, chunks)
 
 
-class _Values(Column):
+class _FixedWidth(Column):
     """Numbers or times, which `convert` makes into a NumPy array of `dtype`."""
 
     def __init__(

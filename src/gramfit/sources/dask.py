@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Collection, Iterator, Mapping
+import pickle
+from collections.abc import Callable, Mapping
 from functools import partial, reduce
-from typing import Any
+from operator import methodcaller
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gramfit.errors import GramfitError
 from gramfit.sources.arrays import open_table, unequal_rows, with_extras
-from gramfit.sources.protocol import Block, PartitionedSource, Request, Result, Source
+from gramfit.sources.protocol import PartitionedSource, Request, Result, Source
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 RESULTS_PER_MERGE = 8
 
@@ -26,44 +30,57 @@ class DaskSource(PartitionedSource):
         self.fields, self.named = sample.fields, sample.named
         self.extra_fields = sample.extra_fields
 
-    def scan(
-        self, request: Request, work: Callable[[Block], Result], threads: int
-    ) -> Iterator[Result]:
-        raise GramfitError(
-            "this needs the rows, and those of Dask data stay on their workers; pass "
-            "data.compute(), or use data.map_partitions or data.map_blocks to predict"
-        )
-
-    def sum_partitions(self, work: Callable[[Source], Result], columns: Collection[str]) -> Result:
+    def reduce(
+        self,
+        work: Callable[[Source], Result],
+        merge: Callable[[Result, Result], Result],
+        request: Request,
+    ) -> Result:
         from dask.delayed import delayed
 
         task = partial(_attempt, work, list(self._extras))
-        results = self._map_blocks(task) if self._is_array else self._map_partitions(task, columns)
+        if self._is_array:
+            results = self._map_blocks(task, (), object)
+        else:
+            results = self._map_partitions(task, request, self._data._meta.index[:0].to_series())
         # In a fixed tree, the bits of the total do not depend on which worker finishes first.
         level = list(results.to_delayed())
-        level = [delayed(_total_of_attempts)(level[run], run.start) for run in _runs(len(level))]
+        level = [delayed(_total)(merge, level[run], run.start) for run in _runs(len(level))]
         while len(level) > 1:
-            level = [delayed(_total)(level[run]) for run in _runs(len(level))]
-        return level[0].compute()
+            level = [delayed(_total)(merge, level[run], 0) for run in _runs(len(level))]
+        return pickle.loads(level[0].compute())
 
-    def _map_partitions(self, task: Callable[..., Any], columns: Collection[str]) -> Any:
-        import pandas as pd
+    def map_rows(
+        self,
+        work: Callable[[Source], NDArray[Any]],
+        request: Request,
+        shape: tuple[int, ...],
+        names: list[str],
+    ) -> Any:
+        task = partial(_values_of_rows, work, list(self._extras))
+        if self._is_array:
+            return self._map_blocks(task, shape, float)
+        meta = _labelled(lambda *_: np.empty((0, *shape)), names, self._data._meta)
+        return self._map_partitions(partial(_labelled, task, names), request, meta)
 
-        data = self._data
-        if data.ndim == 2:  # lets Dask leave the other columns unread
+    def _map_partitions(self, task: Callable[..., Any], request: Request, meta: Any) -> Any:
+        positions = [*request.numbers, *(position for position, _ in request.labels)]
+        data, columns = self._data, {self.fields[position].name for position in positions}
+        if data.ndim == 2 and self.named:  # lets Dask leave the other columns unread
             data = data[[name for name in data.columns if str(name) in columns]]
-        return data.map_partitions(
-            task, *self._extras.values(), meta=pd.Series(dtype=object), enforce_metadata=False
-        )
+        return data.map_partitions(task, *self._extras.values(), meta=meta, enforce_metadata=False)
 
-    def _map_blocks(self, task: Callable[..., Any]) -> Any:
+    def _map_blocks(self, task: Callable[..., Any], shape: tuple[int, ...], dtype: type) -> Any:
         from dask.array.blockwise import blockwise
 
         arguments: list[Any] = []
         for position, array in enumerate([self._data, *self._extras.values()]):
             whole_rows = array if array.ndim == 1 else array.rechunk({1: -1})
             arguments += [whole_rows, ("rows", f"columns {position}")[: array.ndim]]
-        return blockwise(partial(_unwrapped, task), ("rows",), *arguments, meta=np.empty(0, object))
+        axes = {f"values {axis}": size for axis, size in enumerate(shape)}
+        meta: Any = np.empty((0, *shape), dtype)
+        work = partial(_unwrapped, task)
+        return blockwise(work, ("rows", *axes), *arguments, new_axes=axes, meta=meta)
 
     def _aligned(self, role: str, values: Any) -> Any:
         """Values passed beside the data, as a collection of the same kind."""
@@ -100,7 +117,19 @@ class DaskSource(PartitionedSource):
             return np.empty(shape, float if data.dtype == object else data.dtype)
         from dask.dataframe.utils import meta_nonempty  # type: ignore[attr-defined]
 
-        return meta_nonempty(data._meta).reset_index(drop=True)
+        sample = meta_nonempty(data._meta).reset_index(drop=True)
+        if data.ndim == 1:
+            return self._objects_of(data) if data.dtype == object else sample
+        for name in data.columns[data.dtypes == "O"]:
+            sample[name] = self._objects_of(data[name])
+        return sample
+
+    def _objects_of(self, column: Any) -> Any:
+        """Two values like the column's, because the type "object" does not say what it holds."""
+        for partition in column.partitions:
+            if len(found := partition.dropna().map_partitions(methodcaller("head")).compute()):
+                return found.iloc[[0, -1]].reset_index(drop=True)
+        return column._meta.reindex([0, 1])
 
 
 def _table(roles: list[str], data: Any, *extras: Any) -> Source:
@@ -114,21 +143,35 @@ def _unwrapped(task: Callable[..., Any], *blocks: Any) -> Any:
 def _attempt(work: Callable[[Source], Any], roles: list[str], *parts: Any) -> Any:
     """A partition's result or its error, which the merge raises, as it knows the number."""
     try:
-        return work(_table(roles, *parts))
+        return pickle.dumps(work(_table(roles, *parts)))
     except GramfitError as error:
         return error
+
+
+def _values_of_rows(work: Callable[[Source], Any], roles: list[str], *parts: Any) -> Any:
+    try:
+        return work(_table(roles, *parts))
+    except GramfitError as error:
+        raise GramfitError(f"in a partition, {error}") from None
+
+
+def _labelled(task: Callable[..., Any], names: list[str], part: Any, *extras: Any) -> Any:
+    """The task's values as a series or frame with the partition's index."""
+    import pandas as pd
+
+    values = task(part, *extras)
+    if values.ndim == 1:
+        return pd.Series(values, part.index, name=names[0])
+    return pd.DataFrame(values.reshape(len(values), len(names)), part.index, names)
 
 
 def _runs(count: int) -> list[slice]:
     return [slice(start, start + RESULTS_PER_MERGE) for start in range(0, count, RESULTS_PER_MERGE)]
 
 
-def _total_of_attempts(attempts: list[Any], start: int) -> Any:
+def _total(merge: Callable[[Any, Any], Any], attempts: list[Any], start: int) -> bytes:
+    """Results travel pickled, because merging uses them up, and Dask may run a task again."""
     for number, attempt in enumerate(attempts, start):
         if isinstance(attempt, GramfitError):
             raise GramfitError(f"partition {number}, {attempt}")
-    return _total(attempts)
-
-
-def _total(results: list[Any]) -> Any:
-    return reduce(operator.add, results)
+    return pickle.dumps(reduce(merge, map(pickle.loads, attempts)))

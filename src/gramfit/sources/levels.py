@@ -1,39 +1,112 @@
-"""Numbers the distinct values of a category or key column as a scan meets them."""
+"""Which values of a category or key column are the same level, their type and their order."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import datetime
+import re
+import unicodedata
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gramfit._core import keys
-from gramfit.sources.cells import Level, decode_utf8, level_of
+from gramfit.errors import GramfitError
+from gramfit.sources.cells import DURATIONS, decode_utf8, instant, kind_of, number_of
+from gramfit.support.spelling import level_name
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-__all__ = ["Level", "Levels", "level_of", "sort_key", "sorted_order"]
+# Times are in UTC. NumPy's type is kept only for those that Python's cannot hold.
+Level = str | int | float | bool | datetime.date | np.datetime64
+
+_DATE_NAME = re.compile(r"\d{4}-\d\d-\d\d(T.*)?")
+
+
+def level_of(value: Any) -> Level | None:
+    """The one form of a category or key, so that it matches across sources; None if missing."""
+    if isinstance(value, str):
+        return unicodedata.normalize("NFC", str.strip(value)) or None
+    if isinstance(value, bytes):
+        return level_of(decode_utf8(value))
+    kind = kind_of(value)
+    if kind == "empty":
+        return None
+    if kind == "other":
+        raise GramfitError(f"a {type(value).__name__} cannot be a category or key: {value!r:.60}")
+    if kind == "text":
+        return level_of(value.name)
+    if kind == "date":
+        moment = instant(value)
+        for unit in ("M8[D]", "M8[us]"):
+            if moment.astype(unit) == moment and not isinstance(moment.astype(unit).item(), int):
+                return moment.astype(unit).item()
+        return moment
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    if isinstance(value, DURATIONS):
+        value = number_of(value)
+    return int(value) if abs(value) != np.inf and value == int(value) else float(value)
+
+
+def identity_of(level: Level) -> Hashable:
+    """Equal for levels of one name: the text "2" and the number 2, or a date and its text."""
+    if not isinstance(level, str):
+        return level if isinstance(level, int | float) else level_name(level)
+    if level[0] in "-0123456789i":
+        with suppress(ValueError):
+            number = int(level) if level.lstrip("-").isdecimal() else level_of(float(level))
+            if str(number) == level:
+                return number
+    return level
+
+
+def is_text(levels: Sequence[Level]) -> bool:
+    """Whether these levels came from a column that was read as written."""
+    return {str} == set(map(type, levels)) and not all(map(_DATE_NAME.fullmatch, levels))  # type: ignore[arg-type]
+
+
+def hidden_by_number(levels: Sequence[Level]) -> Level | None:
+    """A level such as "007" or "1.10", which would be another if it were read as a number."""
+    for level in levels:
+        with suppress(ValueError):
+            if level_name(level_of(float(str(level)))) != level == identity_of(level):
+                return level
+    return None
 
 
 class Levels:
     """The dictionary of one column for one scan, shared by the scan's threads.
 
-    A level is text (stripped, in normal form C), a whole number, a float or a bool; a date is its
-    ISO 8601 text. Every `of_` method returns int32 positions in `values`, or -1 for missing.
+    Every `of_` method returns int32 positions in `values`, or -1 for missing.
     """
 
     def __init__(self, initial: Iterable[Any] = (), as_text: bool = False) -> None:
         # Whether a file's cells are to be read as written, even if they look like numbers or dates.
         self.as_text = as_text
-        self._dictionary = keys.Dictionary(level_of)
-        self._tables: dict[str, keys.Table] = {}  # one for each way of storing values
+        self._dictionary = keys.Dictionary(level_of, identity_of)
+        self._tables: dict[str, keys.HashTable] = {}  # one for each way of storing values
         # In order of discovery, which varies between runs. It may hold levels of no used row.
         self.values: list[Level] = self._dictionary.levels
-        self.of_values(list(initial))
+        if initial := list(initial):
+            self.of_values(initial)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Levels, (self.values, self.as_text)
 
     def __len__(self) -> int:
         return len(self.values)
+
+    def values_of(self, codes: NDArray[np.integer[Any]]) -> list[Level]:
+        """The levels with these codes. Beside times, a date is its midnight."""
+        levels = list(map(self.values.__getitem__, codes.tolist()))
+        if levels and isinstance(levels[0], datetime.date) and len(set(map(type, levels))) > 1:
+            return [
+                np.datetime64(v, "us").item() if type(v) is datetime.date else v for v in levels
+            ]
+        return levels
 
     def of_values(self, values: Sequence[Any] | NDArray[np.object_]) -> NDArray[np.int32]:
         """The codes of Python objects."""
@@ -82,21 +155,23 @@ class Levels:
             lambda text: np.frombuffer(text, dtype).item(),
         )
 
-    def _table(self, storage: str) -> keys.Table:
+    def _table(self, storage: str) -> keys.HashTable:
         if storage not in self._tables:
-            self._tables.setdefault(storage, keys.Table(self._dictionary))
+            self._tables.setdefault(storage, keys.HashTable(self._dictionary))
         return self._tables[storage]
 
 
-def sort_key(level: Level) -> tuple[bool, Level]:
-    """The order of levels: numbers by value, then text by code point."""
-    return isinstance(level, str), level
-
-
-def sorted_order(levels: Sequence[Level]) -> NDArray[np.intp]:
-    """The positions of `levels` in the order of `sort_key`, found quickly for a million."""
+def sorted_order(levels: Sequence[Level], declared: Sequence[Level] = ()) -> NDArray[np.intp]:
+    """Positions in the order declared; otherwise numbers and dates by value, then text."""
     types = set(map(type, levels))
-    if types == {int} and (numbers := np.array(levels)).dtype.kind == "i":
+    if types == {int} and not declared and (numbers := np.array(levels)).dtype.kind == "i":
         return np.argsort(numbers)
-    by: Sequence[Any] = list(map(sort_key, levels)) if str in types and len(types) > 1 else levels
+    by: Sequence[Any] = levels
+    if declared or len(types) > 1:
+        ranks = {identity_of(level): rank for rank, level in enumerate(declared)}
+        identities = map(identity_of, levels)
+        by = [
+            (ranks.get(same, len(ranks)), *((1, same) if isinstance(same, str) else (0, same)))
+            for same in identities
+        ]
     return np.array(sorted(range(len(levels)), key=by.__getitem__), np.intp)

@@ -11,7 +11,7 @@ from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
 from gramfit.errors import GramfitError, import_extra
-from gramfit.sources.arrow import arrow_table, pandas_columns
+from gramfit.sources.arrow import arrow_table
 from gramfit.sources.orders import DeclaredOrder, declarations_of
 from gramfit.sources.protocol import Block, Field, Request, Result, Source
 from gramfit.sources.streams import ColumnMatcher, OpenEnded
@@ -36,11 +36,6 @@ class ParquetSource(Source):
 
     def look_for_values(self, positions: Iterable[int]) -> None:
         self._kinds.settle(positions, map(self._fields_of, map(_File, self._others)))
-
-    def explain_absence(self, name: str) -> str:
-        if name not in self._first.index_names:
-            return ""
-        return "it is the saved frame's index, which reset_index() in pandas makes a column"
 
     def _fields_of(self, file: _File) -> list[Field]:
         """A file's fields, with the categories that all the files declare."""
@@ -91,7 +86,6 @@ class _File:
             if stored := (self._metadata.metadata or {}).get(b"ARROW:schema"):
                 written = pyarrow.ipc.read_schema(pyarrow.py_buffer(base64.b64decode(stored)))
         categorical = {f.name for f in written if pyarrow.types.is_dictionary(f.type)}
-        self.index_names = pandas_columns((schema.metadata or {}).get(b"pandas")).index_names
         self._groups = [self._metadata.row_group(i) for i in range(self._metadata.num_row_groups)]
         # The leaf of each column that declares an order.
         self.ordered = {

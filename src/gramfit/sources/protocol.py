@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
@@ -33,6 +33,8 @@ class Field(NamedTuple):
     unit: str | None = None
     # Its categories in the order that its type declares, if it does.
     order: Sequence[Any] = ()
+    # Whether it was a pandas frame's index. It is then read only when it is named.
+    is_index: bool = False
 
 
 class Request(NamedTuple):
@@ -60,6 +62,18 @@ class Block(NamedTuple):
     # One int32 array for each requested label: positions in its `Levels`, or -1 for missing.
     labels: Sequence[NDArray[np.int32]] = ()
 
+    def take(self, rows: range | NDArray[np.intp]) -> Block:
+        """A view of a run of the rows, or a copy of those at some positions."""
+        if isinstance(rows, range):
+            run = slice(rows.start, rows.stop)
+            numbers, labels = ([a[run] for a in part] for part in (self.numbers, self.labels))
+            return Block(len(range(self.n_rows)[run]), numbers, labels)
+        numbers = [
+            np.take(a, rows, 0) if a.flags.c_contiguous else np.take(a.T, rows, -1).T
+            for a in self.numbers
+        ]
+        return Block(len(rows), numbers, [codes.take(rows) for codes in self.labels])
+
 
 class Source(ABC):
     """A table of any size."""
@@ -81,6 +95,11 @@ class Source(ABC):
     decimal: str | None = None
     # The positions in `fields` of each array that was passed beside the data. They come last.
     extra_fields: Mapping[str, range] = MappingProxyType({})
+
+    @property
+    def n_own(self) -> int:
+        """How many of the fields are the data's own."""
+        return len(self.fields) - sum(map(len, self.extra_fields.values()))
 
     @abstractmethod
     def scan(
@@ -110,14 +129,39 @@ class Source(ABC):
 
 
 class PartitionedSource(Source):
-    """A table whose parts are on other machines. It is summed where it lies, and never scanned."""
+    """A table whose parts are on other machines. They are read where they lie, never scanned."""
+
+    def scan(self, request: Request, work: Callable[[Block], Result], threads: int) -> NoReturn:
+        raise GramfitError("Dask data cannot be one of several tables; join them with Dask first")
 
     @abstractmethod
-    def sum_partitions(self, work: Callable[[Source], Result], columns: Collection[str]) -> Result:
-        """The total, by `+`, of `work` on each part. A part has at least the named columns.
+    def reduce(
+        self,
+        work: Callable[[Source], Result],
+        merge: Callable[[Result, Result], Result],
+        request: Request,
+    ) -> Result:
+        """Merge, in order, the results of `work` on each part. A part has the fields requested.
 
-        `work` and its results must pickle.
+        The two functions and their results must pickle.
         """
+
+    @abstractmethod
+    def map_rows(
+        self,
+        work: Callable[[Source], NDArray[Any]],
+        request: Request,
+        shape: tuple[int, ...],
+        names: list[str],
+    ) -> Any:
+        """A lazy collection of the values that `work` gives for each row of each part.
+
+        One row's values have this shape or, side by side in a frame, these names.
+        """
+
+
+def columns_in(pieces: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+    return [column for piece in pieces for column in (piece.T if piece.ndim == 2 else [piece])]
 
 
 def read_twice() -> GramfitError:

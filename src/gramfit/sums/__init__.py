@@ -1,1 +1,1 @@
-"""From rows to moments, in one pass. `sums` has the numbers; the others add names and levels."""
+"""From rows to moments: dense, by category and by group. Each is a reduction on the one pass."""

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gramfit._core import gram
+from gramfit.errors import BadRow
 from gramfit.support.parallel import checkpoint, count_tasks, even_slices, ordered_map, spread
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ MIN_SLICED_ROWS = 1024
 MIN_SHARED_WORK = 3e7
 
 
-class BadValue(Exception):
+class BadValue(BadRow):
     """An infinity or a negative weight, at a row and a column (-1 for the weights)."""
 
     def __init__(self, row: int, column: int, value: float) -> None:
@@ -161,7 +162,7 @@ class Sums:
         upper = self.table[0, 1:, 1:]
         return upper + np.triu(upper, 1).T
 
-    def take(self, columns: Sequence[int] | NDArray[np.integer[Any]]) -> Sums:
+    def select(self, columns: Sequence[int] | NDArray[np.integer[Any]]) -> Sums:
         """The sums of these columns of a square table, in this order; -1 is a column of zeros."""
         positions = np.concatenate([[0], np.asarray(columns, dtype=np.intp) + 1])
         present = np.concatenate([[True], positions[1:] > 0])

@@ -1,80 +1,59 @@
-"""The one pass over the data: from a source and a design to sums."""
+"""The first pass of one fit: from a source and a design to its moments."""
 
 from __future__ import annotations
 
-from collections import Counter
-from functools import partial
-from typing import TYPE_CHECKING
-
-from gramfit.design import Design, Reader, Rows
-from gramfit.design.terms import check_size
-from gramfit.errors import GramfitError
-from gramfit.sources.protocol import PartitionedSource
-from gramfit.sums.dense import BadValue, Sums, accumulate, merged, plan
+from gramfit.design.choosing import with_declared_orders
+from gramfit.design.terms import Design, check_size
+from gramfit.passes.counts import RowCounts
+from gramfit.passes.reader import Needs, Reader
+from gramfit.passes.rows import Rows
+from gramfit.passes.run import BlockPlan, Reduction, Settings, run
+from gramfit.sources.protocol import Source
+from gramfit.sums.categories import SumByLevel
+from gramfit.sums.dense import WIDE, Sums, accumulate, plan
 from gramfit.sums.named import NamedSums
-from gramfit.support.parallel import thread_count
-
-if TYPE_CHECKING:
-    from gramfit.sources.protocol import Source
 
 
-def gather(
-    source: Source, design: Design, missing: str, threads: int | None, cross_responses: bool = False
-) -> NamedSums:
-    """Read the source once. `cross_responses` keeps the responses' products with each other."""
-    refuse = refuses_missing(missing)
+def gather(source: Source, design: Design, settings: Settings, cross_responses: bool) -> NamedSums:
+    """`cross_responses` keeps the responses' products with each other."""
     if cross_responses or design.categories:
         check_size([*design.terms, *design.response_terms], {})
-    if isinstance(source, PartitionedSource):
-        # The cluster already gives each core a task, so a part takes one thread by default.
-        work = partial(
-            gather, design=design, missing=missing, threads=threads or 1, cross_responses=True
-        )
-        return source.sum_partitions(work, design.data_columns)
-    reader = Reader(design, source)
     if design.categories:
-        from gramfit.sums.categories import gather_by_code
+        by_level = SumByLevel(design)
+        total, counts = run(source, design, by_level, settings)
+        design, sums = by_level.finish(total, with_declared_orders(design, source))
+    else:
+        sums, counts = run(source, design, SumDense(cross_responses), settings)
+    return NamedSums(design.rounded_to(counts.rounded), sums, counts)
 
-        return NamedSums(*gather_by_code(reader, refuse, thread_count(threads)))
 
-    width = len(design.terms) + len(design.responses)
-    # Any column of moments may later be a regressor, so all must pass that stricter test.
-    n_responses = 0 if cross_responses else len(design.responses)
-    is_view = design.is_plain and source.is_view(reader.request)
-    min_rows, across, within = plan(
-        width, source.n_rows if is_view else None, thread_count(threads)
-    )
-    if not is_view:
-        min_rows = max(min_rows, reader.request.min_rows)
+class SumDense(Reduction[Sums]):
+    needs = Needs(counts=True)
 
-    def sum_block(rows: Rows) -> tuple[Sums, dict[str, int]]:
-        try:
-            sums = accumulate(
-                rows.dense + rows.y, rows.weights, n_responses, False, within, cross_responses
-            )
-        except BadValue as bad:
-            raise rows.fault(bad.row) from None
+    def __init__(self, cross_responses: bool) -> None:
+        self.cross_responses = cross_responses
+
+    def plan(self, reader: Reader) -> BlockPlan:
+        width = len(reader.design.terms) + len(reader.responses)
+        if reader.is_view and reader.source.n_rows is not None:
+            return BlockPlan(plan(width, reader.source.n_rows, 1)[0], is_shared=width >= WIDE)
+        return BlockPlan(max(plan(width, None, 1)[0], reader.request.min_rows))
+
+    def of_rows(self, rows: Rows) -> Sums:
+        reader = rows.reader
+        # Any column of moments may later be a regressor, so all must pass that stricter test.
+        n_responses = 0 if self.cross_responses else len(reader.responses)
+        sums = accumulate(
+            rows.dense + rows.y,
+            rows.weights,
+            n_responses=n_responses,
+            threads=rows.threads,
+            cross_responses=self.cross_responses,
+        )
         if not sums.n_dropped:
-            return sums, {}
-        if refuse:
-            rows.refuse_missing()
-        if not reader.is_plain:
-            return sums, rows.count_missing()
-        in_weights, *in_columns = sums.missing.tolist()
-        return sums, dict(zip(reader.numbers, [*in_columns, in_weights], strict=False))
-
-    counts: Counter[str] = Counter()
-
-    def tally(part: tuple[Sums, dict[str, int]]) -> Sums:
-        if part[1]:
-            counts.update(part[1])
-        return part[0]
-
-    sums = merged(map(tally, reader.scan(sum_block, across, min_rows)))
-    return NamedSums(design, sums or Sums.of_no_rows(width), reader.in_order(counts))
-
-
-def refuses_missing(missing: str) -> bool:
-    if missing not in ("drop", "raise"):
-        raise GramfitError(f'missing must be "drop" or "raise", not {missing!r}')
-    return missing == "raise"
+            rows.counted = RowCounts()
+        elif reader.is_plain:
+            in_weights, *in_columns = sums.missing.tolist()
+            missing = dict(zip(reader.numbers, [*in_columns, in_weights], strict=False))
+            rows.counted = RowCounts(sums.n_dropped, missing)
+        return sums

@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gramfit.design.names import listed
-from gramfit.design.terms import Column, Design, Term, check_size, coarsest
+from gramfit.design.terms import (
+    Design,
+    Factor,
+    ModelColumn,
+    Term,
+    check_size,
+    check_units,
+    coarsest,
+)
 from gramfit.errors import GramfitError
+from gramfit.passes.counts import NOTHING_DROPPED, RowCounts
+from gramfit.sources.levels import Levels, sorted_order
 
 if TYPE_CHECKING:
     from gramfit.sums.dense import Sums
@@ -19,35 +29,30 @@ class NamedSums(NamedTuple):
     design: Design
     # Of `design.all_columns`, then of the responses.
     sums: Sums
-    # How many values were missing, for each data column that lacked any.
-    missing: Mapping[str, int]
+    counts: RowCounts = NOTHING_DROPPED
 
     def __add__(self, other: NamedSums) -> NamedSums:  # type: ignore[override]
         first, second = (self, other) if self.sums.n or not other.sums.n else (other, self)
         design, ours, theirs = first.design, first.sums, second.sums
         if design != second.design:
-            _check_alike(design, second.design, compare_kinds=theirs.n > 0)
-            design = _joined(design, second.design) if theirs.n else design
-            ours = _select(ours, first.design, design, design.all_columns)
-            theirs = _select(theirs, second.design, design, design.all_columns)
-        missing = dict(self.missing)
-        for name, count in other.missing.items():
-            missing[name] = missing.get(name, 0) + count
-        return NamedSums(design, ours + theirs, missing)
+            design = joined(design, second.design, has_rows=theirs.n > 0)
+            ours = select(ours, first.design, design, design.all_columns)
+            theirs = select(theirs, second.design, design, design.all_columns)
+        return NamedSums(design, ours + theirs, self.counts + other.counts)
 
 
-def coded(sums: Sums, whole: Design, design: Design) -> Sums:
-    """From the sums of `whole.all_columns`, those that a fit of `design` solves."""
+def coded(sums: Any, whole: Design, design: Design) -> Any:
+    """From the sums of `whole.all_columns`, or a stack of them, those that `design` solves."""
     if design is whole and not design.categories:
         return sums
-    return _select(sums, whole, design, design.columns)
+    return select(sums, whole, design, design.columns)
 
 
-def _select(sums: Sums, whole: Design, design: Design, columns: Sequence[Column]) -> Sums:
+def select(sums: Any, whole: Design, design: Design, columns: Sequence[ModelColumn]) -> Any:
     """The sums of these columns and the responses of `design`; zeros where `whole` lacks one."""
     position = {key: at for at, key in enumerate(whole.keys(whole.all_columns))}
     wanted = [position.get(key, -1) for key in design.keys(columns)]
-    return sums if wanted == list(range(len(position))) else sums.take(wanted)
+    return sums if wanted == list(range(len(position))) else sums.select(wanted)
 
 
 def _check_alike(first: Design, second: Design, compare_kinds: bool) -> None:
@@ -70,22 +75,35 @@ def _check_alike(first: Design, second: Design, compare_kinds: bool) -> None:
                 raise refuse(f"{term.name!r} holds text in one and numbers in the other")
     if (first.weights is None) != (second.weights is None):
         raise refuse("only one has weights")
+    if first.by != second.by:
+        raise refuse(f"their key columns differ: {listed(first.by)} against {listed(second.by)}")
     if first.intercept != second.intercept:
         raise refuse("only one has an intercept")
 
 
-def _joined(first: Design, second: Design) -> Design:
+def joined(first: Design, second: Design, has_rows: bool) -> Design:
     """The first design, with the levels of both and the coarser type of each factor."""
-    theirs = {f.name: f for term in (*second.terms, second.responses) for f in term}
+    _check_alike(first, second, compare_kinds=has_rows)
+    if not has_rows:
+        return first
+    theirs = {f.name: f.dtype for term in (*second.terms, second.responses) for f in term}
 
-    def joined(factors: Sequence[Any]) -> Term:
-        return Term(f._replace(dtype=coarsest([f, theirs[f.name]])) for f in factors)
+    def coarser(factors: Sequence[Factor]) -> Term:
+        return Term(f._replace(dtype=coarsest([f.dtype, theirs[f.name]])) for f in factors)
 
-    levels = {}
+    for name, unit in first.units.items():
+        check_units(name, unit, second.units.get(name))
+    orders, levels = {**second.orders, **first.orders}, {}
     for name, found in first.levels.items():
-        from gramfit.sums.categories import distinct_levels
-
-        levels[name] = distinct_levels([*found, *second.levels[name]])
+        both = Levels([*found, *second.levels[name]])
+        order = sorted_order(both.values, orders.get(name, ()))
+        levels[name] = tuple(both.values_of(order))
     check_size(first.terms, {name: len(found) for name, found in levels.items()})
-    terms, responses = tuple(map(joined, first.terms)), tuple(joined(first.responses))
-    return replace(first, terms=terms, responses=responses, levels=levels)
+    return replace(
+        first,
+        terms=tuple(map(coarser, first.terms)),
+        responses=tuple(coarser(first.responses)),
+        levels=levels,
+        orders=orders,
+        where=first.where if first.where == second.where else None,
+    )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -81,6 +81,25 @@ class SumsStack:
             self.records.take(positions[run], axis=0, out=records[run], mode="clip")
         unpacked = {at: self.unpacked[old] for at, old in self._find_unpacked(positions)}
         return SumsStack(self.width, records, unpacked)
+
+    def select(self, columns: Sequence[int]) -> SumsStack:
+        """`Sums.select` for every fit."""
+        stack = SumsStack.zeros(1 + len(columns), len(self))
+        if max(self.width, stack.width) > MAX_LANE_WIDTH:
+            for at in range(len(self)):
+                stack.put(at, self[at].select(columns))
+            return stack
+        old = np.array([-1, *columns]) + 1
+        larger, smaller = np.tril_indices(stack.width)
+        present = np.flatnonzero((old[larger] > 0) & ((old[smaller] > 0) | (smaller == 0)))
+        low, high = np.sort([old[smaller[present]], old[larger[present]]], axis=0)
+        stack.records[:, : TABLE + 2] = self.records[:, : TABLE + 2]  # up to the total weight
+        for part in (TABLE, TABLE + 1):
+            stack.records[:, part + 2 * present] = self.records[
+                :, part + high * (high + 1) + 2 * low
+            ]
+        stack.unpacked = {at: sums.select(columns) for at, sums in self.unpacked.items()}
+        return stack
 
     def merge(self, targets: Integers, other: SumsStack, sources: Integers | None = None) -> None:
         """Add the rows behind other[sources] (by default, all of it) to `targets`, in order."""

@@ -1,5 +1,7 @@
 """Short names for the arrays in annotations. Import them under `TYPE_CHECKING` only."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,3 +9,5 @@ Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 # Positions in a column's levels; -1 is missing.
 Codes = NDArray[np.int32]
+# 1-D and 2-D arrays of any real dtype and stride, standing for their columns side by side.
+Pieces = list[NDArray[Any]]

@@ -1,10 +1,13 @@
-"""What results share: they cannot be changed, and their figures convert to strict JSON."""
+"""What results share: they cannot be changed, and their statistics convert to strict JSON."""
 
 from __future__ import annotations
 
+from datetime import date
 from typing import Any, TypeVar
 
 import numpy as np
+
+from gramfit.support.spelling import level_name
 
 Array = TypeVar("Array", bound="np.ndarray[Any, Any]")
 
@@ -26,7 +29,9 @@ def read_only(array: Array) -> Array:
 
 
 def json_ready(value: Any) -> Any:
-    """Numbers and arrays as floats and lists, with None for those that are not finite."""
+    """Arrays as lists, with None for numbers that are not finite; dates as text."""
     if isinstance(value, np.ndarray | float):
         return np.where(np.isfinite(value), np.asarray(value, object), None).tolist()  # type: ignore[call-overload]
-    return value
+    if isinstance(value, dict):
+        return {name: json_ready(part) for name, part in value.items()}
+    return level_name(value) if isinstance(value, date | np.datetime64) else value

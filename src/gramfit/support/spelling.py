@@ -1,7 +1,10 @@
-"""When two spellings count as the same name."""
+"""Names: when two spellings count as the same, and how levels are spelled."""
 
 import unicodedata
 from collections.abc import Container
+from datetime import date
+
+import numpy as np
 
 
 def fold(name: str) -> str:
@@ -13,3 +16,10 @@ def unused_name(name: str, taken: Container[str]) -> str:
     while name in taken:
         name += "_"
     return name
+
+
+def level_name(level: object) -> str:
+    """How a level is shown in a term's name. True is "1", as it is as a number."""
+    if isinstance(level, date | np.datetime64):
+        return str(np.datetime_as_string(np.datetime64(level), unit="auto"))
+    return str(int(level) if isinstance(level, bool) else level)

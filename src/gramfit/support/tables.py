@@ -1,6 +1,6 @@
 """Sentences and tables, laid out for a terminal and for a notebook.
 
-    Report("Analysis of variance", Table(["", "Df", "p"], [["size", 1, p_value(0.03)]]))
+    Report("Analysis of variance", TextTable(["", "Df", "p"], [["size", 1, p_value(0.03)]]))
 
 Any text may be a user's: control characters are shown escaped, and markup has no effect.
 """
@@ -17,7 +17,7 @@ GAP = "  "
 ELLIPSIS = "..."
 
 
-class Table(NamedTuple):
+class TextTable(NamedTuple):
     """Cells are text or numbers. The first `n_labels` columns align left, and the others right."""
 
     # Empty for a table without one.
@@ -58,12 +58,12 @@ class Table(NamedTuple):
 class Report:
     """Paragraphs and tables, in order. A paragraph is one line of text, or a list of lines."""
 
-    def __init__(self, *parts: str | list[str] | Table) -> None:
+    def __init__(self, *parts: str | list[str] | TextTable) -> None:
         self.parts = [[part] if isinstance(part, str) else part for part in parts if part]
 
     def __str__(self) -> str:
         return "\n\n".join(
-            part.text() if isinstance(part, Table) else "\n".join(map(printable, part))
+            part.text() if isinstance(part, TextTable) else "\n".join(map(printable, part))
             for part in self.parts
         )
 
@@ -74,7 +74,7 @@ class Report:
 
         body = "".join(
             part.html()
-            if isinstance(part, Table)
+            if isinstance(part, TextTable)
             else f"<p>{'<br>'.join(escape(printable(line)) for line in part)}</p>"
             for part in self.parts
         )

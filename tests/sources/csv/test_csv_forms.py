@@ -275,6 +275,7 @@ def test_late_fractions_are_not_read_as_integers():
     assert gramfit.fit(opened(text), "y").coef == pytest.approx([0, 6 / 5], abs=1e-14)
 
 
+@pytest.mark.filterwarnings("ignore:left out")
 def test_a_column_that_starts_late_is_found():
     text = "x,y,late,kind,never\n" + MANY.replace("\n", ",,,\n")
     text += "".join(f"{i},{i + 2 * (i % 3)},{i % 3},{'ab'[i % 2]},\n" for i in range(9))
@@ -367,8 +368,8 @@ def test_levels():
     table = read(opened(text), [], ["t", "n", "d"])
     assert table["t"] == ["é", "é", 'a"b', "c", "c"]
     assert table["n"] == [1, 1, 2.5, 9007199254740993, 9007199254740992]
-    assert table["d"][0] == "2020-01-02"
-    assert table["d"][1].startswith("2020-01-02T03:04")
+    assert str(table["d"][0]) == "2020-01-02"
+    assert table["d"][1].isoformat().startswith("2020-01-02T03:04")
     assert read(opened("zip\n007\n7\n", text="zip"), [], ["zip"]) == {"zip": ["007", "7"]}
 
 

@@ -62,7 +62,7 @@ def test_one_hot_with_an_intercept():
     assert model.aliased == ["x3"]
     assert np.isnan([model.coef[4], model.stderr[4], *model.cov[4], *model.cov[:, 4]]).all()
     assert_exact([model.coef[1], model.rss], [1, F(52, 3)])
-    assert model.predict([[1, 0, 0, 99]]) == model.predict([[1, 0, 0, 0]])
+    assert model.predict([[1, 0, 0, 1]]) == pytest.approx(model.coef[0] + model.coef[1])
 
 
 def test_celsius_and_kelvin():

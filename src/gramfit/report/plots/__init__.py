@@ -24,8 +24,6 @@ if TYPE_CHECKING:
 
     from matplotlib.figure import Figure
 
-__all__ = ["KINDS", "Subject", "draw"]
-
 KINDS: dict[str, Callable[[Subject, Any], Figure]] = {
     "fit": fits.draw_fit,
     "means": fits.draw_means,

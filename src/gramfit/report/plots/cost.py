@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gramfit.errors import GramfitError
-from gramfit.models.quadratic import Quadratic
+from gramfit.inference.quadratic import Quadratic
 from gramfit.report.plots import canvas
 from gramfit.report.plots.canvas import BLUE, GREY, VERMILION, short
 from gramfit.report.summary import of_response
@@ -17,8 +17,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from gramfit.models.descent import Descent
-    from gramfit.models.model import Model
+    from gramfit.inference.statistics import Statistics
     from gramfit.report.plots.subject import Subject
     from gramfit.support.array_types import Floats
 
@@ -39,24 +38,26 @@ class _Bowl:
     Where x lies far from zero, as years do, the fit at the mean of x stands in for the intercept.
     """
 
-    def __init__(self, model: Model, response: int = 0) -> None:
+    def __init__(self, model: Statistics, response: int = 0) -> None:
         coef = of_response(model, model.coef, response)
         kept = np.flatnonzero(~np.isnan(coef))
         if not len(kept):
             raise GramfitError("there is no cost to draw: every term is aliased")
-        self.positions = kept[int(model._design.intercept and len(kept) > 2) :][:2]
+        self.positions = kept[int(model.record.design.intercept and len(kept) > 2) :][:2]
         self.names = [
-            "Slope of " * (at >= model._design.intercept) + short(model.terms[at], 30)
+            "Slope of " * (at >= model.record.design.intercept) + short(model.terms[at], 30)
             for at in self.positions.tolist()
         ]
         self._centre = 0.0
-        penalty = model.ridge and model.ridge * np.nansum(coef[model._design.intercept :] ** 2)
+        penalty = model.ridge and model.ridge * np.nansum(
+            coef[model.record.design.intercept :] ** 2
+        )
         self.lowest = of_response(model, model.mse, response) + penalty / model.n
         self.cost_name = "Mean squared error" + " + penalty" * bool(model.ridge)
         self.caption = "the other coefficients are at their best" * (len(kept) > 2)
         # Moving the coefficients by u @ _root raises the cost by |u|².
-        spreads = model._solution.unwhiten[self.positions] * np.sqrt(model.n)
-        if model._design.intercept and len(kept) == 2:
+        spreads = model.record.solution.unwhiten[self.positions] * np.sqrt(model.n)
+        if model.record.design.intercept and len(kept) == 2:
             moments = Quadratic.of(model, response)
             if abs(moments.mean[0]) * np.sqrt(moments.weight) > MAX_NARROWNESS * moments.norm[0]:
                 self._centre = moments.mean[0]
@@ -65,7 +66,7 @@ class _Bowl:
         self.best = self.place(coef)
         self._root: Floats = np.asarray(np.linalg.qr(spreads.T, mode="r"))
         # A rise by the whole variance of y, which keeps a slope of zero in view.
-        self.reach = np.sqrt(model._solution.tss[response] / model.n) or 1.0
+        self.reach = np.sqrt(model.record.solution.tss[response] / model.n) or 1.0
         if not np.isfinite(self.reach):
             raise GramfitError("the cost is too large for float64; give y in larger units")
 
@@ -118,7 +119,8 @@ def draw_cost(subject: Subject, ax: Any) -> Figure:
     return canvas.figure_of(axes[0])
 
 
-def draw_descent(descent: Descent, ax: Any) -> Figure:
+def draw_descent(descent: Any, ax: Any) -> Figure:
+    """The picture of a `Descent`."""
     bowl = _Bowl(descent.model)
     axes = canvas.panels(ax, 2 if ax is None else 1, (6, 5.2))
     path, cost = bowl.place(descent.path), descent.cost
@@ -138,7 +140,7 @@ def draw_descent(descent: Descent, ax: Any) -> Figure:
     return canvas.figure_of(axes[0])
 
 
-def _history(ax: Axes, descent: Descent) -> None:
+def _history(ax: Axes, descent: Any) -> None:
     cost = descent.cost[np.isfinite(descent.cost)]
     [line] = ax.plot(cost, color=VERMILION, marker="o" * (len(cost) <= MAX_DOTS), markersize=4)
     floor = ax.axhline(descent.model.mse, color=GREY, linestyle="--", linewidth=1)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gramfit.models.quadratic import Quadratic
+from gramfit.inference.quadratic import Quadratic
 from gramfit.report.plots import canvas
 from gramfit.report.plots.canvas import BLUE, GREY, short
 from gramfit.report.summary import of_response
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from numpy.typing import NDArray
 
-    from gramfit.models.model import Model
+    from gramfit.inference.statistics import Statistics
     from gramfit.report.plots.subject import Subject
     from gramfit.support.array_types import Floats
 
@@ -68,7 +68,7 @@ def _draw_by_group(subject: Subject, ax: Any, intervals: str) -> Figure:
     return canvas.figure_of(axes[0])
 
 
-def _estimates(subject: Subject, model: Model) -> Floats:
+def _estimates(subject: Subject, model: Statistics) -> Floats:
     """For each term: the coefficient, and its lower and upper limit."""
     coef = of_response(model, model.coef, subject.response)
     return np.column_stack(

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gramfit.errors import GramfitError
-from gramfit.models.quadratic import Quadratic
+from gramfit.errors import GramfitError, GramfitWarning
+from gramfit.inference.prediction import predict
+from gramfit.inference.quadratic import Quadratic
 from gramfit.report.plots import canvas
 from gramfit.report.plots.canvas import COLOURS, GREY, VERMILION, short
 from gramfit.report.plots.sampling import Means, Sample
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+    from gramfit.inference.statistics import Statistics
     from gramfit.report.plots.subject import Subject
     from gramfit.support.array_types import Floats
 
@@ -31,7 +34,8 @@ MAX_VALUES, N_BINS = 60, 25
 def draw_fit(subject: Subject, ax: Any) -> Figure:
     if curves := subject.along_one_variable():
         return _draw_curves(curves, ax)
-    if len(subject.variables) == 2 and not subject.design.categories and not subject.key_names:
+    is_surface = len(subject.variables) == 2 and not subject.series[0].model.aliased
+    if is_surface and not subject.design.categories and not subject.key_names:
         return _draw_plane(subject, ax)
     return _draw_observed(subject, ax)
 
@@ -80,7 +84,7 @@ def _draw_curves(subject: Subject, ax: Any) -> Figure:
     bands = f"{percent(subject.level)} confidence band"
     caption = [sample.caption, subject.omitted(len(subject.series)), _other_lines(ax, subject)]
     caption += ["dates count as days since 1970"] * subject.is_date(variable)
-    caption += [f"shaded: {bands}s"] if banded and subject.key_names else [_r2(subject)]
+    caption += [f"shaded: {bands}s"] if banded and subject.key_names else [_r2(sample)]
     canvas.label(ax, _title(subject), caption, x=short(variable), y=short(subject.y_name))
     entries = [(canvas.swatch(0), "Observed"), (line, "Fit"), *[(band, bands)] * banded]
     _legend(ax, subject, list(sample.points), entries, lines=True)
@@ -93,11 +97,11 @@ def _curve(ax: Axes, subject: Subject, at: int, x: Floats, band: bool) -> tuple[
     grid = np.linspace(x.min(), x.max(), 200)
     data = {name: [level] * len(grid) for name, level in key.items()} | {subject.variables[0]: grid}
     colour = COLOURS[at] if key else VERMILION
-    fit = of_response(model, model.predict(data), subject.response)
+    fit = _predicted(subject, model, data)
     [line] = ax.plot(grid, fit, color=colour, linewidth=2, zorder=2.5)
     if not band or model.ridge or not model.df_resid:
         return line, None
-    limits = of_response(model, model.predict(data, "confidence", subject.level), subject.response)
+    limits = _predicted(subject, model, data, "confidence")
     return line, ax.fill_between(grid, *limits.T[1:], color=colour, alpha=0.2, lw=0, zorder=0.5)
 
 
@@ -111,7 +115,7 @@ def _other_lines(ax: Axes, subject: Subject) -> str:
         moments = Quadratic.of(model, subject.response, with_aliased=True)
         deviation = moments.norm[0] / np.sqrt(moments.weight)
         x = moments.mean[0] + deviation * np.array([-1, 1])
-        y = of_response(model, model.predict({subject.variables[0]: x}), subject.response)
+        y = _predicted(subject, model, {subject.variables[0]: x})
         ax.plot(x, y, color="0.65", linewidth=0.8, zorder=0.4)
     return f"grey: the lines of {len(others):,} more"
 
@@ -123,7 +127,7 @@ def _draw_plane(subject: Subject, ax: Any) -> Figure:
     [points] = sample.points.values()
     grid = np.meshgrid(*(np.linspace(points[x].min(), points[x].max(), 13) for x in ("x0", "x1")))
     data = {name: values.ravel() for name, values in zip(subject.variables, grid, strict=True)}
-    heights = of_response(model, model.predict(data), subject.response).reshape(grid[0].shape)
+    heights = _predicted(subject, model, data).reshape(grid[0].shape)
 
     ax = ax or canvas.new_figure((7.5, 7)).add_subplot(projection="3d")
     ax.computed_zorder = False  # so that the plane lies between the points under and over it
@@ -137,7 +141,7 @@ def _draw_plane(subject: Subject, ax: Any) -> Figure:
     ax.view_init(elev=20, azim=_facing(heights))
     names = [short(x) + " (days since 1970)" * subject.is_date(x) for x in subject.variables]
     names.append(short(subject.y_name))
-    canvas.label_3d(ax, _title(subject), [sample.caption, _r2(subject)], *names)
+    canvas.label_3d(ax, _title(subject), [sample.caption, _r2(sample)], *names)
     entries = [(canvas.swatch(0), "Above the fit"), (canvas.swatch(0), "Below the fit")]
     entries[1][0].set_color(COLOURS[5])
     canvas.legend(ax, entries, loc="upper right")
@@ -162,7 +166,7 @@ def _draw_observed(subject: Subject, ax: Any) -> Figure:
     for at, points in sample.points.items():
         ax.scatter(points["fitted"], points["y"], **canvas.dots(sample.n_shown, at))
     name = short(subject.y_name)
-    caption = [sample.caption, subject.omitted(len(subject.series)), _r2(subject)]
+    caption = [sample.caption, subject.omitted(len(subject.series)), _r2(sample)]
     canvas.label(ax, "Observed against fitted", caption, x=f"Fitted {name}", y=f"Observed {name}")
     entries = [(canvas.swatch(0), "Rows"), (_diagonal(ax), "Observed = fitted")]
     _legend(ax, subject, list(sample.points), entries, lines=False)
@@ -210,7 +214,12 @@ def _title(subject: Subject) -> str:
     return f"{y} on {' and '.join(short(name, limit) for name in subject.variables)}"
 
 
-def _r2(subject: Subject) -> str:
-    model = subject.series[0].model
-    r2 = of_response(model, model.r2, subject.response)
-    return "" if subject.key_names or np.isnan(r2) else f"R² = {r2:.3f}"
+def _r2(sample: Sample) -> str:
+    return "" if np.isnan(sample.r2) else canvas.minus(f"R² = {sample.r2:.3f}")
+
+
+def _predicted(subject: Subject, model: Statistics, data: Any, interval: str | None = None) -> Any:
+    with warnings.catch_warnings():  # a line that the fit does not determine is simply not drawn
+        warnings.simplefilter("ignore", GramfitWarning)
+        values = predict(model.record, data, interval, subject.level)
+    return of_response(model, values, subject.response)

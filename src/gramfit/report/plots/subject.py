@@ -9,17 +9,15 @@ from itertools import product
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-
-from gramfit.design import Names, open_with
+from gramfit.design.names import Names
 from gramfit.design.terms import variables_of
 from gramfit.errors import GramfitError
 from gramfit.report.summary import response_position
+from gramfit.sources.arguments import open_with
 
 if TYPE_CHECKING:
-    from gramfit.design import Design
-    from gramfit.many.grouped import GroupedFit
-    from gramfit.models.model import Model
+    from gramfit.design.terms import Design
+    from gramfit.inference.statistics import Statistics
     from gramfit.sources.levels import Level
     from gramfit.sources.protocol import Source
 
@@ -30,7 +28,7 @@ MAX_SERIES = 8
 class Series(NamedTuple):
     """A model, and the rows that it is drawn with: those that have these values."""
 
-    model: Model
+    model: Statistics
     key: Mapping[str, Level]
 
     @property
@@ -52,28 +50,13 @@ class Subject:
     response_name: str | None
     threads: int | None
 
-    @classmethod
-    def of_model(cls, model: Model, *arguments: Any) -> Subject:
-        return cls(lambda _: [Series(model, {})], 1, *arguments)
-
-    @classmethod
-    def of_groups(cls, fits: GroupedFit, *arguments: Any) -> Subject:
-        n_fitted = int(np.count_nonzero(fits.n))
-
-        def largest(count: int) -> list[Series]:
-            chosen = np.sort(np.argsort(-fits.n, kind="stable")[: min(count, n_fitted)])
-            keys = [[column[at] for column in fits._sums.keys.values()] for at in chosen]
-            return [Series(fits[tuple(key)], dict(zip(fits.by, key, strict=True))) for key in keys]
-
-        return cls(largest, n_fitted, *arguments)
-
     @cached_property
     def series(self) -> list[Series]:
         return self.largest(MAX_SERIES)
 
     @property
     def design(self) -> Design:
-        return self.series[0].model._design
+        return self.series[0].model.record.design
 
     @property
     def key_names(self) -> list[str]:

@@ -10,15 +10,15 @@ import numpy as np
 
 from gramfit.design.names import counted
 from gramfit.errors import GramfitError, warn
-from gramfit.models.quadratic import Quadratic
+from gramfit.inference.quadratic import Quadratic
 from gramfit.support.frozen import Frozen, json_ready, read_only
-from gramfit.support.tables import Report, Table, number
+from gramfit.support.tables import Report, TextTable, number
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from gramfit.models.model import Model
+    from gramfit.results.model import Model
     from gramfit.support.array_types import Floats
 
 
@@ -86,7 +86,7 @@ class Descent(Frozen):
         """Where the descent stopped, beside the exact answer."""
         rows = [*zip(self.terms, self.coef, self.model.coef, strict=True)]
         rows.append(("Mean squared error", self.cost[-1], self.model.mse))
-        return Report(self.message.capitalize(), Table(["", "Descent", "Exact"], rows))
+        return Report(self.message.capitalize(), TextTable(["", "Descent", "Exact"], rows))
 
     def plot(self, *, ax: Axes | None = None) -> Figure:
         """The path on the cost surface and, unless `ax` is given, the cost at each step."""
@@ -121,7 +121,7 @@ def descend(model: Model, step: float | None, max_steps: int, tolerance: float) 
         while small < size < runaway and len(points) <= max_steps:
             points.append(points[-1] - step * gradient)
             gradient = hessian @ points[-1] - pull
-            if model._design.intercept and abs(gradient[0]) < 1e-15 * abs(pull[0]):
+            if model.record.design.intercept and abs(gradient[0]) < 1e-15 * abs(pull[0]):
                 gradient[0] = 0  # a large mean of y has been matched to its last digit
             size = math.sqrt(gradient @ gradient)
         path = np.array(points)
@@ -149,7 +149,7 @@ class _Standardised:
     """
 
     def __init__(self, model: Model) -> None:
-        self._model, self._first = model, int(model._design.intercept)
+        self._model, self._first = model, int(model.record.design.intercept)
         moments = Quadratic.of(model)
         self._moments = moments = moments if self._first else moments.about_zero()
         self._norms = np.append([math.sqrt(moments.weight)] * self._first, moments.norm[:-1])
@@ -166,7 +166,7 @@ class _Standardised:
         best[: self._first] = self.target[: self._first]
         # A root of `gram`, from the exact fit: `gram` itself cannot resolve a very flat valley.
         root, kept, first = np.eye(len(best)), self._moments.kept, self._first
-        root[first:, first:] = self._model._solution.triangle[np.ix_(kept, kept)]
+        root[first:, first:] = self._model.record.solution.triangle[np.ix_(kept, kept)]
         root[first:, first:] /= self._norms[first:]
         excess = np.square((points - best) @ root.T).sum(axis=1)
         return self._model.mse + excess * (self._y_norm**2 / self._model.n)

@@ -2,51 +2,34 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping
-from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from gramfit.design.names import counted, listed
-from gramfit.errors import GramfitError, warn
-from gramfit.estimators.solution import solve
-from gramfit.models.figures import NONE_MISSING, Figures
-from gramfit.models.remarks import MAX_CONDITION, describe_dropped
-from gramfit.support.frozen import json_ready
+from gramfit.inference.remarks import notes_of_model
+from gramfit.inference.statistics import Statistics
 
 if TYPE_CHECKING:
     import os
 
     from matplotlib.figure import Figure
 
-    from gramfit.design import Design
     from gramfit.inference.diagnosis import Diagnosis
     from gramfit.inference.f_tests import Anova, Comparison, FTest
     from gramfit.inference.inflation import Inflation
     from gramfit.report.typeset import Explanation
-    from gramfit.sums.dense import Sums
     from gramfit.support.array_types import Floats
     from gramfit.support.tables import Report
 
 
-_REPORTED = (
-    *("responses", "terms", "coef", "stderr", "tvalues", "pvalues", "conf_int", "cov"),
-    *("intercept", "slopes", "aliased", "reference_levels", "rank", "n", "n_dropped", "missing"),
-    *("df_model", "df_resid", "rss", "mse", "sigma", "r2", "adj_r2", "fvalue", "f_pvalue"),
-    *("loglik", "aic", "bic", "weights", "ridge", "se", "cluster", "n_clusters", "lags", "notes"),
-)
+class Model(Statistics):
+    """A fitted linear model. It holds no rows and cannot be changed.
 
-
-class Model(Figures):
-    """A fitted linear model. It holds no rows, cannot be changed, and computes figures on demand.
-
-    With several responses, every figure that depends on the response gains a last axis for them.
-    A figure that is not defined is NaN.
+    With several responses, every statistic that depends on the response gains a last axis for them.
     """
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        parts = self._design, self._sums, self._solution
-        return Model, (*parts, self.ridge, self.missing, self._notes, self._sandwich)
+    @property
+    def notes(self) -> list[str]:
+        return [*super().notes, *notes_of_model(self.record)]
 
     def __repr__(self) -> str:
         responses, columns = listed(self.responses), counted(len(self.terms), "term")
@@ -55,9 +38,10 @@ class Model(Figures):
     def predict(
         self, data: Any, interval: str | None = None, level: float = 0.95, weights: Any = None
     ) -> Floats:
-        """The fitted value of each row, or NaN where a value is missing.
+        """The fitted value of each row, or NaN if a value is missing or the fit cannot tell.
 
         Columns are matched by name, or by position if the data or the model have no names.
+        Dask data give a lazy Dask result.
 
         Args:
             data: Anything that `fit` accepts.
@@ -67,9 +51,15 @@ class Model(Figures):
             weights: The precision of each new observation, for a prediction interval: a column's
                 name, an array or one number. By default, a weighted model's own column.
         """
-        import gramfit.models.prediction  # "from" would add a third to a small call
+        import gramfit.inference.prediction  # "from" would add a third to a small call
 
-        return gramfit.models.prediction.predict(self, data, interval, level, weights)
+        return gramfit.inference.prediction.predict(self.record, data, interval, level, weights)
+
+    def residuals(self, data: Any, y: Any = None) -> Floats:
+        """Each row's response less its fitted value. `y` holds the responses if the data do not."""
+        from gramfit.inference.prediction import residuals
+
+        return residuals(self.record, data, y)
 
     def anova(self) -> Anova:
         """The sequential (type I) analysis of variance: what each term adds to those before it."""
@@ -150,50 +140,15 @@ class Model(Figures):
             level: The coverage of bands and intervals.
             response: Which to show, if there are several.
         """
-        from gramfit.report.plots import Subject, draw
+        from gramfit.report.plots import draw
+        from gramfit.report.plots.subject import Series, Subject
 
         given = {"y": y, "weights": weights, "cluster": cluster}
-        return draw(Subject.of_model(self, data, given, level, response, threads), kind, ax)
+        subject = Subject(lambda _: [Series(self, {})], 1, data, given, level, response, threads)
+        return draw(subject, kind, ax)
 
-    def to_dict(self) -> dict[str, Any]:
-        """Every figure under its attribute's name, ready for strict JSON: None where not finite."""
-        values = {name: getattr(self, name) for name in _REPORTED} | {"conf_int": self.conf_int()}
-        return {name: json_ready(value) for name, value in values.items()}
-
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str] | IO[Any]) -> None:
         """Write the model as JSON, from which `gramfit.load` restores it bit for bit."""
-        from gramfit.models.saving import save
+        from gramfit.saving.files import save
 
-        save(self, path)
-
-
-def solved(
-    design: Design,
-    sums: Sums,
-    ridge: float = 0.0,
-    missing: Mapping[str, int] = NONE_MISSING,
-    notes: tuple[str, ...] = (),
-    threads: int | None = None,
-) -> Model:
-    """Solve the sums of `design.columns` and the responses, and warn of what the solve found."""
-    if not sums.n:
-        cause = (
-            describe_dropped(sums.n_dropped, missing) if sums.n_dropped else "the data have no rows"
-        )
-        if design.weights is not None:
-            cause += ", or their weights are zero" if not sums.n_dropped else "; any others weigh 0"
-        raise GramfitError(f"no usable rows: {cause}")
-    if not design.terms and not design.intercept:
-        raise GramfitError("there is nothing to fit: the model has no regressor and no intercept")
-    solution = solve(sums, len(design.responses), design.intercept, ridge, design.dtypes, threads)
-    model = Model(design, sums, solution, ridge, missing, notes)
-    if design.levels or solution.condition > MAX_CONDITION or solution.rank < len(solution.coef):
-        for caution in model._cautions():
-            warn(caution)
-    return model
-
-
-def check_ridge(ridge: Any) -> float:
-    if not isinstance(ridge, Real) or not 0 <= float(ridge) < math.inf:
-        raise GramfitError(f"ridge must be a finite number, zero or more, not {ridge!r}")
-    return float(ridge)
+        save(self.record, path)

@@ -11,7 +11,7 @@ from gramfit.sums.dense import times_power_of_two
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from gramfit.models.model import Model
+    from gramfit.inference.statistics import Statistics
     from gramfit.support.array_types import Floats
 
 
@@ -28,9 +28,9 @@ class Quadratic(NamedTuple):
     corr: Floats
 
     @classmethod
-    def of(cls, model: Model, response: int = 0, with_aliased: bool = False) -> Quadratic:
-        sums, kept = model._sums, np.flatnonzero(model._solution.kept | with_aliased)
-        columns = np.append(kept, model._solution.n_regressors + response)
+    def of(cls, model: Statistics, response: int = 0, with_aliased: bool = False) -> Quadratic:
+        sums, kept = model.record.sums, np.flatnonzero(model.record.solution.kept | with_aliased)
+        columns = np.append(kept, model.record.solution.n_regressors + response)
         units = sums.exponents[0] + sums.exponents[1 + columns]
         norm = times_power_of_two(sums.norms(columns), units)
         return cls(kept, sums.weight, sums.mean[columns], norm, sums.cosines(columns, columns))

@@ -1,0 +1,209 @@
+"""A fit applied to each row of some data: fitted values, their intervals, and residuals."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import replace
+from functools import partial
+from numbers import Real
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from gramfit.design.choosing import column_names
+from gramfit.design.names import counted, listed
+from gramfit.errors import BadRow, GramfitError, warn
+from gramfit.inference.residuals import Lookup, ResidualMap
+from gramfit.inference.statistics import critical_t
+from gramfit.passes.reader import Needs, Reader
+from gramfit.passes.run import Reduction, Settings, run
+from gramfit.sources.arguments import as_keys, as_rows, open_with
+from gramfit.sources.protocol import PartitionedSource, Source
+from gramfit.support.spelling import unused_name
+
+if TYPE_CHECKING:
+    from gramfit.inference.record import FitRecord
+    from gramfit.passes.rows import Rows
+    from gramfit.support.array_types import Floats
+
+# Looking coefficients up adds them in float64, which loses up to this factor in accuracy.
+MAX_LOOKUP_CONDITION = 1e6
+
+
+class Predicted(NamedTuple):
+    # Of consecutive rows: (rows, responses), or (rows, 3, responses) with an interval.
+    parts: list[Floats]
+    n_undetermined: int
+
+    @property
+    def values(self) -> Floats:
+        return self.parts[0] if len(self.parts) == 1 else np.concatenate(self.parts)
+
+
+def predict(
+    record: FitRecord,
+    data: Any,
+    interval: str | None = None,
+    level: float = 0.95,
+    weights: Any = None,
+    by: Any = None,
+) -> Any:
+    design, solution = record.design, record.solution
+    data = as_rows(data, design.variables)
+    is_bare = type(data) is np.ndarray and interval is weights is None and not design.by
+    if is_bare and design.fits_array(data) and solution.rank == len(solution.coef):
+        try:
+            fit = solution.predict_array(data)
+            return fit[:, 0] if design.flat else fit
+        except BadRow:
+            pass  # the general way says where it is
+    by = as_keys(by, data)
+    source = open_with(data, {"by": by, "weights": None if isinstance(weights, Real) else weights})
+    return _applied(Predict(routed(record, source, by), source, interval, level, weights), source)
+
+
+def residuals(record: FitRecord, data: Any, y: Any, by: Any = None) -> Any:
+    by = as_keys(by, data)
+    source = open_with(data, {"y": y, "by": by})
+    if y is not None and "y" not in source.extra_fields:
+        raise GramfitError("y must be an array here; the model knows its columns' names")
+    return _applied(Subtract(routed(record, source, by)), source)
+
+
+def routed(record: FitRecord, source: Source, by: Any) -> FitRecord:
+    """The fits by group, with the names that their keys have in this source."""
+    design = record.design
+    try:
+        names = column_names(source, "by", design.by if by is None else by)
+    except GramfitError as error:
+        raise GramfitError(f"each row needs its group's key; pass by= ({error})") from None
+    if len(names) != len(design.by):
+        raise GramfitError(f"by must give {counted(len(design.by), 'column')}")
+    return record if names == design.by else record._replace(design=replace(design, by=names))
+
+
+class EachRow(Reduction[Predicted]):
+    """Some values for each row, or NaN where the rows that were fitted do not determine them."""
+
+    record: FitRecord
+    # Of one row's values, before the axis for responses.
+    labels: tuple[str, ...]
+
+    @abstractmethod
+    def values_of(self, rows: Rows) -> Floats: ...
+
+    @property
+    def names(self) -> list[str]:
+        """Of one row's values, side by side."""
+        responses = self.record.design.responses
+        prefixes = [f"{factor.name}_" for factor in responses] if len(responses) > 1 else [""]
+        return [prefix + label for label in self.labels for prefix in prefixes]
+
+    def of_rows(self, rows: Rows) -> Predicted:
+        values, solution = self.values_of(rows), self.record.solution
+        if not self.record.design.by and solution.rank == len(solution.coef):
+            return Predicted([values], 0)
+        determined = solution.determines(rows.x, *(rows.routing or [self.record.design.dtypes]))
+        first = values[:, 0, 0] if values.ndim == 3 else values[:, 0]
+        count = np.count_nonzero(~determined & ~np.isnan(first))
+        values[~determined] = np.nan
+        return Predicted([values], int(count))
+
+    def warn_of(self, n_undetermined: int | None) -> None:
+        """None stands for a count that is not known."""
+        if n_undetermined != 0:
+            record, rows = self.record, counted(n_undetermined, "row") if n_undetermined else "rows"
+            aliased = record.design.names_of(np.isnan(record.solution.coef[..., 0]))
+            warn(
+                f"the fit does not determine the value of {rows} here, so NaN is given: no rows "
+                f"like them were fitted, which left {listed(aliased)} without a coefficient"
+            )
+
+
+class Subtract(EachRow):
+    needs = Needs(weights=False, every_row=True)
+    labels = ("residual",)
+
+    def __init__(self, record: FitRecord) -> None:
+        self.record, self._map = record, ResidualMap(record)
+
+    def values_of(self, rows: Rows) -> Floats:
+        return self._map.raw(rows)
+
+
+class Predict(EachRow):
+    def __init__(
+        self, record: FitRecord, source: Source, interval: str | None, level: float, weights: Any
+    ) -> None:
+        if interval not in (None, "confidence", "prediction"):
+            raise GramfitError(f'interval must be "confidence" or "prediction", not {interval!r}')
+        if interval and not record.covariance.exists:
+            raise GramfitError("a ridge fit has no intervals; fit without ridge to get them")
+        if weights is not None and interval != "prediction":
+            raise GramfitError('weights apply only to interval="prediction"')
+        design, solution = record.design, record.solution
+        self._weight, name = 1.0, None
+        if isinstance(weights, Real):
+            self._weight = float(weights)
+            if not 0 < self._weight < np.inf:
+                raise GramfitError(f"one weight for all rows must be above zero, not {weights}")
+        elif interval == "prediction":
+            name = _weight_column(record, source, weights)
+        if name not in (None, design.weights):
+            record = record._replace(design=replace(design, weights=name))
+        self.record, self._interval, self._lookup = record, interval, None
+        self.labels = ("prediction", "lower", "upper") if interval else ("prediction",)
+        self._critical_t = critical_t(record, level) if interval else np.nan
+        is_plain = not interval and not design.by and solution.rank == len(solution.coef)
+        if design.categories and is_plain and solution.condition <= MAX_LOOKUP_CONDITION:
+            self._lookup = Lookup(record)
+        self.needs = Needs(False, name is not None, every_row=True, expands=not self._lookup)
+
+    def values_of(self, rows: Rows) -> Floats:
+        if self._lookup:
+            return self._lookup.predict(rows)
+        solution = self.record.solution
+        fit = solution.predict(rows.x, *rows.routing)
+        if not self._interval:
+            return fit
+        error = self.record.covariance.errors(solution, solution.whiten(rows.x))
+        if self._interval == "prediction":
+            weights = np.atleast_1d(self._weight if rows.weights is None else rows.weights)
+            if (bad := (weights < 0) | np.isinf(weights)).any():
+                raise rows.fault(int(bad.argmax()))
+            with np.errstate(divide="ignore", invalid="ignore"):
+                error = np.hypot(error, solution.sigma / np.sqrt(weights, dtype=float)[:, None])
+        margin = self._critical_t * error
+        return np.stack([fit, fit - margin, fit + margin], axis=1)
+
+
+def _applied(each_row: EachRow, source: Source) -> Any:
+    design = each_row.record.design
+    if isinstance(source, PartitionedSource):
+        request = Reader(design, source, each_row.needs).request
+        shape = [len(each_row.labels)] * (len(each_row.labels) > 1)
+        shape += [len(design.responses)] * (not design.flat)
+        return source.map_rows(partial(_applied, each_row), request, tuple(shape), each_row.names)
+    predicted, _ = run(source, design, each_row, Settings())
+    each_row.warn_of(predicted.n_undetermined)
+    return predicted.values[..., 0] if design.flat else predicted.values
+
+
+def _weight_column(record: FitRecord, source: Source, weights: Any) -> str | None:
+    """The name under which a prediction interval reads its weights."""
+    try:
+        names = column_names(
+            source, "weights", record.design.weights if weights is None else weights
+        )
+    except GramfitError as error:
+        if weights is not None:
+            raise
+        raise GramfitError(
+            "the model is weighted, so a prediction interval needs the weight of each new row; "
+            f"pass weights= ({error})"
+        ) from None
+    if len(names) > 1:
+        raise GramfitError("weights must be one column")
+    if "weights" in source.extra_fields:
+        return unused_name("weights", record.design.variables)
+    return names[0] if names else None

@@ -1,0 +1,84 @@
+"""The record of a fit, or of a stack of fits: what inference, reports and saved files take."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from numbers import Real
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from gramfit.errors import GramfitError
+from gramfit.estimators.solution import solve
+from gramfit.inference.covariance import CLASSICAL, Covariance, covariance_for
+from gramfit.passes.counts import NOTHING_DROPPED, RowCounts
+from gramfit.support.frozen import read_only
+
+if TYPE_CHECKING:
+    from gramfit.design.terms import Design
+    from gramfit.sums.dense import Sums
+    from gramfit.support.array_types import Floats
+
+
+class FitRecord(NamedTuple):
+    """Arrays have a last axis for the responses and, in a stack, a first axis for the fits."""
+
+    design: Design
+    # Of `design.columns`, then the responses: `Sums`, `GroupedSums`, or None for windows.
+    sums: Any
+    # A `Solution` or a `StackedSolution`.
+    solution: Any
+    covariance: Covariance = CLASSICAL
+    ridge: float = 0.0
+    counts: RowCounts = NOTHING_DROPPED
+    # The warnings that cannot be worked out again from the rest.
+    cautions: tuple[str, ...] = ()
+
+    def shaped(self, values: Floats) -> Any:
+        """As users get it: read-only, and without the last axis if the response came by itself."""
+        if not self.design.flat:
+            return read_only(values)
+        return values.item() if values.ndim == 1 else read_only(values[..., 0])
+
+    @property
+    def design_of_rows(self) -> Design:
+        """The design that finds the fitted rows again, by the columns that cost the fit any."""
+        design, missing = self.design, self.counts.missing
+        own = {*design.variables, *design.response_variables, design.weights, design.cluster}
+        required = tuple(name for name in missing if name not in own and name not in design.by)
+        cluster = design.cluster if design.cluster in missing else None
+        return replace(design, required=required, cluster=cluster)
+
+
+def solved(
+    design: Design,
+    sums: Sums,
+    ridge: float,
+    counts: RowCounts = NOTHING_DROPPED,
+    threads: int | None = None,
+) -> FitRecord:
+    """One fit, with the errors that need no second pass."""
+    if not sums.n:
+        raise no_usable_rows(design, counts)
+    if not design.terms:
+        check_not_empty(design)
+    solution = solve(sums, len(design.responses), design.intercept, ridge, design.dtypes, threads)
+    return FitRecord(design, sums, solution, covariance_for(ridge), ridge, counts)
+
+
+def check_not_empty(design: Design) -> None:
+    if not design.terms and not design.intercept:
+        raise GramfitError("there is nothing to fit: the model has no regressor and no intercept")
+
+
+def check_ridge(ridge: Any) -> float:
+    if not isinstance(ridge, Real) or not 0 <= float(ridge) < np.inf:
+        raise GramfitError(f"ridge must be a finite number, zero or more, not {ridge!r}")
+    return float(ridge)
+
+
+def no_usable_rows(design: Design, counts: RowCounts) -> GramfitError:
+    causes = counts.left_out or ["the data have no rows"]
+    if design.weights is not None:
+        causes[-1] += "; any others weigh 0" if counts.left_out else ", or their weights are zero"
+    return GramfitError(f"no usable rows: {'; '.join(causes)}")

@@ -1,0 +1,140 @@
+"""What the user should know about a fit before reading it: its cautions and notes."""
+
+from __future__ import annotations
+
+import math
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gramfit.design.names import counted, listed
+from gramfit.estimators.solution import Solution
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from gramfit.design.terms import Design
+    from gramfit.inference.record import FitRecord
+    from gramfit.sources.levels import Level
+
+# Past this condition number the accuracy promise no longer holds.
+MAX_CONDITION = 1e8
+# The sums keep about this many digits, and the solve loses the condition number's twice over.
+DIGITS_IN_SUMS = 28
+# With fewer levels than this, one for most rows is only a sign of few rows.
+MIN_IDENTIFIERS = 5
+# Spacing and punctuation, except where it tells numbers or grades apart: 1.1 and 11, A- and A.
+_SLIPS = r"""[.,;:'"_](?<!\d.(?=\d))(?<!\0\.(?=\d))|[^\S\0]|-(?<=[^\W\d]-)(?=[^\W\d])"""
+
+
+def cautions_of_model(record: FitRecord) -> list[str]:
+    design, solution = record.design, record.solution
+    cautions = [
+        f"column {name!r} has only the level {levels[0]!r} in the rows used"
+        for name, levels in design.levels.items()
+        if len(levels) == 1
+    ]
+    if aliased := design.names_of(np.isnan(solution.coef[:, 0])):
+        cautions.append(
+            f"{counted(len(aliased), 'term')} aliased (determined by earlier terms, or only "
+            f"rounding), "
+            f"so left without a coefficient: {listed(aliased)}{_describe_unidentified(record)}"
+        )
+    return cautions + _describe_condition(solution.condition)
+
+
+def notes_of_model(record: FitRecord) -> list[str]:
+    notes, solution = cautions_of_model(record), record.solution
+    for response, r2, log_rss in zip(
+        record.design.responses, solution.r2, solution.log_rss, strict=True
+    ):
+        if np.isnan(r2):
+            notes.append(f"{response.name!r} does not vary, so R² and p-values are undefined")
+        elif log_rss == -np.inf:
+            notes.append(f"perfect fit: the residuals of {response.name!r} are zero")
+    if not solution.df_resid:
+        notes.append("no residual degrees of freedom, so standard errors are undefined")
+    return notes
+
+
+def cautions_of_stack(record: FitRecord, is_aliased: NDArray[np.bool_], which: str) -> list[str]:
+    """`is_aliased` is (fits, terms), and `which` says what fits it marks."""
+    noun = "group" if record.design.by else "window"
+    worst = [f"in at least one {noun}, {c}" for c in _describe_condition(record.solution.condition)]
+    if not is_aliased.any():
+        return worst
+    aliased = (
+        f"in {which} there are terms that the rows cannot tell apart (too few rows, or collinear), "
+        f"so left without a coefficient there: {listed(record.design.names_of(is_aliased))}"
+    )
+    return ["; ".join([aliased + _describe_unidentified(record), *worst])]
+
+
+def cautions_of_levels(design: Design, n_rows: int | None) -> list[str]:
+    """Levels and keys that look like slips of the hand, and categories that look like ids."""
+    keys = zip(design.by, design.groups.columns, strict=True) if design.groups else ()
+    cautions = [
+        f"column {name!r} has levels that differ only in case, spacing, punctuation or character "
+        f"width, kept apart: {listed(alike)}"
+        for name, levels in {**dict(keys), **design.levels}.items()
+        if (alike := _lookalikes(levels))
+    ]
+    return cautions + [
+        f"column {name!r} has a level for most rows ({len(levels):,} in {n_rows:,}), so it "
+        "explains them trivially; if it is an identifier, leave it out"
+        for name, levels in design.levels.items()
+        if n_rows and len(levels) >= MIN_IDENTIFIERS and 2 * len(levels) > n_rows
+    ]
+
+
+def unidentified(record: FitRecord) -> NDArray[np.bool_] | None:
+    """Marks the coefficients that exist only because a level of some category was aliased.
+
+    A regressor that is constant within each level, and stands before the category, is one. Its
+    coefficient merely takes the place of that level's. None if there are none.
+    """
+    design, solution = record.design, record.solution
+    if not design.levels or not isinstance(solution, Solution) or solution.kept.all():
+        return None
+    # How many levels each column's term has, if it is a category alone; 0 if it is numeric.
+    widths = np.zeros(len(design.columns))
+    for term, span in zip(design.terms, design.spans, strict=True):
+        if term.categories:
+            widths[span] = design.shape_of(term)[0] if len(term) == 1 else np.nan
+    involved = solution.dependence(design.dtypes)[design.intercept :] != 0
+    marks = (involved & (widths[:, None] < widths[~solution.kept])).any(axis=1)
+    return np.append([False] * design.intercept, marks).astype(bool) if marks.any() else None
+
+
+def _describe_unidentified(record: FitRecord) -> str:
+    if (marks := unidentified(record)) is None:
+        return ""
+    names = listed(record.design.names_of(marks))
+    return f"; not identified, because the levels of a category determine them: {names}"
+
+
+def _describe_condition(condition: float) -> list[str]:
+    if not condition > MAX_CONDITION:
+        return []
+    digits = max(0, round(DIGITS_IN_SUMS - 2 * math.log10(min(condition, 1e99))))
+    return [
+        f"the regressors are nearly dependent (condition number {condition:.1e}), so about "
+        f"{digits} digits of the coefficients are sure; centre them, or leave some out"
+    ]
+
+
+def _lookalikes(levels: Sequence[Level]) -> list[str]:
+    if not levels or not isinstance(levels[-1], str):  # text sorts last
+        return []
+    texts = [level for level in dict.fromkeys(levels) if isinstance(level, str)]
+    # As one string, because there may be millions.
+    whole = unicodedata.normalize("NFKC", "\0" + "\0".join(texts)).casefold()
+    folded = re.sub(_SLIPS, "", whole).split("\0")[1:]
+    if len(set(folded)) == len(folded):
+        return []
+    spellings = Counter(folded)
+    return [text for text, same in zip(texts, folded, strict=False) if spellings[same] > 1]

@@ -1,0 +1,70 @@
+"""The records of many fits at once: one for each group, or for each window."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gramfit.design.names import counted, listed
+from gramfit.estimators.stacked import StackedSolution, solve_stack
+from gramfit.inference.covariance import Sandwich, covariance_for
+from gramfit.inference.record import FitRecord, no_usable_rows, solved
+from gramfit.inference.remarks import cautions_of_stack
+from gramfit.support.parallel import thread_count
+
+if TYPE_CHECKING:
+    from gramfit.design.terms import Design
+    from gramfit.estimators.rolling import Window
+    from gramfit.passes.counts import RowCounts
+    from gramfit.sums.groups import GroupedSums
+
+KEYS_NAMED = 5
+
+
+def record_of_groups(sums: GroupedSums, ridge: float, threads: int | None) -> FitRecord:
+    design = sums.design
+    problem = len(design.responses), design.intercept, ridge, design.dtypes
+    solution = solve_stack(sums.stack, *problem, thread_count(threads))
+    record = _record(design, sums, solution, sums.counts)
+    is_aliased = np.isnan(solution.coef[..., 0])
+    groups = np.flatnonzero(is_aliased.any(axis=1))
+    keys = [sums.groups.keys[at] for at in groups[:KEYS_NAMED]]
+    named = listed(keys) + ", ..." * (len(groups) > KEYS_NAMED)
+    which = f"{len(groups):,} of {counted(len(solution), 'group')} ({named})"
+    return record._replace(cautions=tuple(cautions_of_stack(record, is_aliased, which)))
+
+
+def record_of_group(record: FitRecord, at: int) -> FitRecord:
+    """One group of a stack, as a fit of its own."""
+    design = replace(record.design, by=(), groups=None)
+    one = solved(design, record.sums.stack[at], record.ridge, record.sums.counts_of(at))
+    if isinstance(record.covariance, Sandwich):
+        return one._replace(covariance=record.covariance.of_fit(at))
+    return one
+
+
+def record_of_windows(
+    design: Design, solution: StackedSolution, counts: RowCounts, window: Window
+) -> FitRecord:
+    record = _record(design.rounded_to(counts.rounded), None, solution, counts)
+    n, first, cautions = solution.values[0], window.first_fitted, []
+    if len(n) <= first:
+        cautions.append(
+            f"the data have only {counted(len(n), 'row')}, fewer than the window, so nothing was "
+            "fitted; min_rows= lets shorter windows be fitted"
+        )
+    elif n[-1] < window.min_rows and n[first:].max() < window.min_rows:
+        cautions.append(f"no window has {window.min_rows:,} usable rows, so nothing was fitted")
+    fitted = slice(first, None if solution.may_be_aliased else first)
+    is_aliased = np.isnan(solution.coef[fitted, :, 0]) & (n[fitted, None] >= window.min_rows)
+    ends = first + np.flatnonzero(is_aliased.any(axis=1))
+    which = f"{counted(len(ends), 'window')} (the first ends at row {ends[:1].sum()})"
+    return record._replace(cautions=(*cautions, *cautions_of_stack(record, is_aliased, which)))
+
+
+def _record(design: Design, sums: Any, solution: StackedSolution, counts: RowCounts) -> FitRecord:
+    if not solution.values[0, -1:].any() and not solution.values[0].any():
+        raise no_usable_rows(design, counts)
+    return FitRecord(design, sums, solution, covariance_for(solution.ridge), solution.ridge, counts)

@@ -1,0 +1,300 @@
+"""The statistics of a fit, which follow R's `lm`. They are written once, for one fit or a stack."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gramfit.errors import GramfitError
+from gramfit.inference.covariance import per_fit
+from gramfit.inference.remarks import unidentified
+from gramfit.support.frozen import Frozen, json_ready, read_only
+
+if TYPE_CHECKING:
+    from gramfit.inference.record import FitRecord
+    from gramfit.sources.levels import Level
+    from gramfit.support.array_types import Floats
+
+
+class Estimates(Frozen):
+    """What every kind of fit has, computed on demand. A statistic that is not defined is NaN."""
+
+    record: FitRecord
+    _REPORTED: tuple[str, ...] = (
+        *("responses", "terms", "coef", "stderr", "tvalues", "pvalues", "intercept", "slopes"),
+        *("reference_levels", "rank", "n", "n_dropped", "missing", "df_model", "df_resid", "rss"),
+        *("mse", "sigma", "r2", "adj_r2", "weights", "ridge", "where", "notes"),
+    )
+
+    def __init__(self, record: FitRecord) -> None:
+        self.__dict__["record"] = record
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.record,)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every statistic under its name, ready for strict JSON: None where it is not finite."""
+        values = {name: getattr(self, name) for name in self._REPORTED}
+        return json_ready(values | {"conf_int": self.conf_int()})
+
+    # What was fitted
+
+    @property
+    def terms(self) -> list[str]:
+        """The name of each coefficient."""
+        return list(self.record.design.names)
+
+    @property
+    def responses(self) -> list[str]:
+        return [factor.name for factor in self.record.design.responses]
+
+    @property
+    def weights(self) -> str | None:
+        """The name of the column of weights."""
+        return self.record.design.weights
+
+    @property
+    def ridge(self) -> float:
+        return self.record.ridge
+
+    @property
+    def where(self) -> str | None:
+        """The condition that the rows met."""
+        return self.record.design.where
+
+    @property
+    def reference_levels(self) -> dict[str, Level]:
+        """For each category, the level that its coefficients are measured from."""
+        return dict(self.record.design.reference_levels)
+
+    @property
+    def n(self) -> Any:
+        """The rows used: those with nothing missing and a weight above zero."""
+        return _count(self.record.solution.n)
+
+    @property
+    def n_dropped(self) -> int:
+        """The rows left out for missing values."""
+        return self.record.counts.dropped
+
+    @property
+    def missing(self) -> dict[str, int]:
+        """How many values were missing, for each column that lacked any."""
+        return dict(self.record.counts.missing)
+
+    @property
+    def rank(self) -> Any:
+        """How many terms have a coefficient."""
+        return _count(self.record.solution.rank)
+
+    @property
+    def df_model(self) -> Any:
+        return self.rank - (self.rank > 0) * self.record.design.intercept
+
+    @property
+    def df_resid(self) -> Any:
+        return self.record.solution.df_resid
+
+    @property
+    def notes(self) -> list[str]:
+        """What was skipped, dropped or aliased, and anything else that bears on the result."""
+        return [*self.record.counts.notes, *self.record.counts.left_out, *self.record.cautions]
+
+    # Coefficients
+
+    @cached_property
+    def coef(self) -> Floats:
+        return self.record.shaped(self.record.solution.coef)
+
+    @property
+    def intercept(self) -> Any:
+        """The constant term; 0 in a model without one."""
+        first = self.record.solution.coef[..., 0, :]
+        return self.record.shaped(first if self.record.design.intercept else np.zeros_like(first))
+
+    @property
+    def slopes(self) -> Floats:
+        """`coef` without the intercept."""
+        return self.record.shaped(self.record.solution.coef[..., self.record.design.intercept :, :])
+
+    @property
+    def stderr(self) -> Floats:
+        return self.record.shaped(self._stderr)
+
+    @property
+    def tvalues(self) -> Floats:
+        return self.record.shaped(self._tvalues)
+
+    @cached_property
+    def pvalues(self) -> Floats:
+        """Two-sided, for the hypothesis that a coefficient is zero."""
+        from scipy.special import stdtr
+
+        df = df_of_tests(self.record)[..., None]
+        return self.record.shaped(2 * stdtr(df, -np.abs(self._tvalues)))
+
+    def conf_int(self, level: float = 0.95) -> Floats:
+        """The lower and upper confidence limit of each coefficient, as two columns."""
+        coef = self.record.solution.coef
+        with np.errstate(invalid="ignore", over="ignore"):
+            margin = critical_t(self.record, level)[..., None] * self._stderr
+            return self.record.shaped(np.stack([coef - margin, coef + margin], axis=-2))
+
+    # The fit as a whole
+
+    @property
+    def rss(self) -> Any:
+        """The weighted sum of squared residuals."""
+        return self.record.shaped(self.record.solution.rss)
+
+    @property
+    def mse(self) -> Any:
+        """rss / n."""
+        return self.record.shaped(self.record.solution.rss / per_fit(self.n))
+
+    @property
+    def sigma(self) -> Any:
+        """The residual standard deviation, √(rss / df_resid)."""
+        return self.record.shaped(self.record.solution.sigma)
+
+    @property
+    def r2(self) -> Any:
+        """The share of variation explained: about the mean, or about zero without an intercept."""
+        return self.record.shaped(self.record.solution.r2)
+
+    @property
+    def adj_r2(self) -> Any:
+        inflation = per_fit(self.n - self.record.design.intercept) / per_fit(self.df_resid)
+        return self.record.shaped(1 - (1 - self.record.solution.r2) * inflation)
+
+    @cached_property
+    def _stderr(self) -> Floats:
+        stderr = self.record.covariance.stderr(self.record.solution)
+        is_void = unidentified(self.record)
+        return stderr if is_void is None else np.where(is_void[..., None], np.nan, stderr)
+
+    @cached_property
+    def _tvalues(self) -> Floats:
+        solution = self.record.solution
+        with np.errstate(all="ignore"):  # r2 is NaN for a response that does not vary
+            return np.where(
+                np.isnan(solution.r2)[..., None, :], np.nan, solution.coef / self._stderr
+            )
+
+
+class Statistics(Estimates):
+    """With those that need a fit's sums, which windows do not keep."""
+
+    _REPORTED = (
+        *Estimates._REPORTED,
+        *("cov", "fvalue", "f_pvalue", "loglik", "aic", "bic", "se", "cluster", "n_clusters"),
+        *("lags", "aliased", "unidentified"),
+    )
+
+    @property
+    def se(self) -> str:
+        """The kind of standard error: "classic", "HC0" to "HC3", "HAC" or "cluster"."""
+        return self.record.covariance.se
+
+    @property
+    def cluster(self) -> str | None:
+        """The name of the column of clusters."""
+        return self.record.design.cluster
+
+    @property
+    def n_clusters(self) -> Any:
+        return _count(self.record.covariance.n_clusters)
+
+    @property
+    def lags(self) -> Any:
+        """How many lags HAC errors allow for."""
+        return _count(self.record.covariance.lags)
+
+    @property
+    def aliased(self) -> list[str]:
+        """The terms that earlier ones determine, in any fit. Their coefficients are NaN there."""
+        has_rows = np.greater(self.n, 0)[..., None]
+        return self.record.design.names_of(np.isnan(self.record.solution.coef[..., 0]) & has_rows)
+
+    @property
+    def unidentified(self) -> list[str]:
+        """The terms whose effect the data cannot tell from a category's. They have no errors."""
+        is_void = unidentified(self.record)
+        return [] if is_void is None else self.record.design.names_of(is_void)
+
+    @cached_property
+    def cov(self) -> Floats:
+        """The covariance matrix of `coef`."""
+        solution = self.record.solution
+        with np.errstate(all="ignore"):
+            roots = self.record.covariance.roots(solution, solution.unwhiten)
+            cov = np.moveaxis(roots @ np.swapaxes(roots, -1, -2), -3, -1)
+        undefined = np.isnan(self._stderr)
+        undefined = undefined[..., None, :] | undefined[..., None, :, :]
+        return self.record.shaped(np.where(undefined, np.nan, cov))
+
+    @property
+    def fvalue(self) -> Any:
+        """The F statistic for the hypothesis that every slope is zero."""
+        return self.record.shaped(self._fvalue)
+
+    @property
+    def f_pvalue(self) -> Any:
+        from scipy.special import fdtrc
+
+        pvalue = fdtrc(per_fit(self.df_model), df_of_tests(self.record), self._fvalue)
+        return self.record.shaped(pvalue)
+
+    @property
+    def loglik(self) -> Any:
+        """The Gaussian log-likelihood."""
+        return self.record.shaped(self._loglik)
+
+    @property
+    def aic(self) -> Any:
+        return self._criterion(2)
+
+    @property
+    def bic(self) -> Any:
+        return self._criterion(np.log(per_fit(self.n)))
+
+    @cached_property
+    def _fvalue(self) -> Floats:
+        solution = self.record.solution
+        slopes = np.arange(solution.intercept, len(self.record.design.names))
+        return self.record.covariance.wald(solution, solution.effects, slopes, self.df_model)
+
+    @property
+    def _loglik(self) -> Floats:
+        n = per_fit(self.n)
+        deviance = n * (np.log(2 * math.pi / n) + 1 + self.record.solution.log_rss)
+        return (np.asarray(self.record.sums.log_weights)[..., None] - deviance) / 2
+
+    def _criterion(self, penalty: Any) -> Any:
+        n_parameters = per_fit(0 if self.ridge else self.rank + 1)  # sigma counts as one
+        return self.record.shaped(penalty * n_parameters - 2 * self._loglik)
+
+
+def df_of_tests(record: FitRecord) -> Floats:
+    """The degrees of freedom of t and of F's denominator, with an axis for the responses."""
+    return per_fit(record.covariance.df(record.solution))
+
+
+def critical_t(record: FitRecord, level: float) -> Floats:
+    from scipy.special import stdtrit
+
+    if not isinstance(level, Real) or not 0 < level < 1:
+        raise GramfitError(f"level must lie between 0 and 1, such as 0.95, not {level!r}")
+    df = df_of_tests(record)
+    if df.size == 1:
+        return -stdtrit(df, (1 - level) / 2)
+    distinct, positions = np.unique(df, return_inverse=True)  # each takes microseconds
+    return -stdtrit(distinct, (1 - level) / 2)[positions].reshape(df.shape)
+
+
+def _count(value: Any) -> Any:
+    return read_only(value) if isinstance(value, np.ndarray) else value

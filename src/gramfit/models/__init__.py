@@ -1,1 +1,0 @@
-"""From moments to a model, and what a model or its moments give without the rows."""

@@ -1,0 +1,1 @@
+"""The one pass: a source read as a design's rows, and a reduction run over them."""

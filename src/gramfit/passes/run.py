@@ -1,0 +1,123 @@
+"""`run`: the one way in which rows are read.
+
+It owns the cutting of blocks, the rows that are left out and their counts, the place of a bad
+value, the order of merging, and whether all this happens here or on a cluster's workers.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from functools import partial, reduce
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from gramfit.passes.counts import NOTHING_DROPPED, RowCounts
+from gramfit.passes.reader import MIN_BLOCK_ROWS, VALUES_PER_BLOCK, Needs, Reader
+from gramfit.passes.rows import Rows
+from gramfit.sources.protocol import Block, PartitionedSource, Source
+from gramfit.support.parallel import thread_count
+
+if TYPE_CHECKING:
+    from gramfit.design.terms import Design
+
+State = TypeVar("State")
+
+
+class Settings(NamedTuple):
+    threads: int | None = None
+    # Whether a missing value is an error, in a pass that counts them.
+    refuse_missing: bool = False
+
+
+class BlockPlan(NamedTuple):
+    min_rows: int
+    # Whether one block at a time is shared by all the threads, as `Rows.threads`.
+    is_shared: bool = False
+
+
+class Reduction(ABC, Generic[State]):
+    """What some rows add up to. It pickles, so it runs on a thread or on a Dask worker alike."""
+
+    needs = Needs()
+
+    @abstractmethod
+    def of_rows(self, rows: Rows) -> State:
+        """There may be no rows. The result must not point into them, and may be thrown away."""
+
+    def merge(self, earlier: State, later: State) -> State:
+        """The state of both runs of rows. It may use up its arguments."""
+        return merged(earlier, later)
+
+    def plan(self, reader: Reader) -> BlockPlan:
+        return BlockPlan(reader.request.min_rows)
+
+
+def merged(earlier: Any, later: Any) -> Any:
+    """Tuples merge field by field, lists join, and what has no `merge` method adds."""
+    if isinstance(earlier, tuple):
+        return getattr(earlier, "_make", tuple)(map(merged, earlier, later))
+    if hasattr(earlier, "merge"):
+        earlier.merge(later)
+    else:
+        earlier += later
+    return earlier
+
+
+def run(
+    source: Source, design: Design, reduction: Reduction[State], settings: Settings
+) -> tuple[State, RowCounts]:
+    """Reduce all the rows of a source. No bit of the result depends on the number of threads."""
+    merge = partial(_merge_both, reduction)
+    reader = Reader(design, source, reduction.needs)
+    if isinstance(source, PartitionedSource):
+        # The cluster already gives each core a task, so a part takes one thread by default.
+        settings = settings._replace(threads=settings.threads or 1)
+        work = partial(run, design=design, reduction=reduction, settings=settings)
+        state, counts = source.reduce(work, merge, reader.request)
+    else:
+        plan, threads = reduction.plan(reader), thread_count(settings.threads)
+        across, within = (1, threads) if plan.is_shared else (threads, 1)
+        of_block = partial(reduce_block, reader, reduction, settings._replace(threads=within))
+        parts = source.scan(reader.request._replace(min_rows=plan.min_rows), of_block, across)
+        try:
+            state, counts = reduce(merge, parts, next(parts, None) or of_block(_no_rows(reader)))
+        finally:  # or a traceback would keep a file or a query open
+            getattr(parts, "close", tuple)()
+    if counts.dropped:  # in an order that owes nothing to the rows'
+        names = [*reader.numbers, *reader.levels, *reader.key_names]
+        missing = {name: counts.missing[name] for name in names if counts.missing.get(name)}
+        hints = tuple(filter(None, map(source.explain_missing, missing)))
+        counts = counts._replace(missing=missing, hints=hints)
+    return state, counts
+
+
+def reduce_block(
+    reader: Reader, reduction: Reduction[State], settings: Settings, block: Block
+) -> tuple[State, RowCounts]:
+    """What `run` does with one block of `reader.request`."""
+
+    def of_piece(start: int) -> tuple[State, RowCounts]:
+        piece = block if step >= block.n_rows else block.take(range(start, start + step))
+        rows = Rows.read(reader, piece, start, settings.threads or 1)
+        state = rows.apply(reduction.of_rows)
+        if not reduction.needs.counts:
+            return state, NOTHING_DROPPED
+        return state, rows.count(settings.refuse_missing)
+
+    step = max(block.n_rows, 1)
+    if reduction.needs.expands and reader.design.levels:
+        step = max(MIN_BLOCK_ROWS, VALUES_PER_BLOCK // max(len(reader.design.columns), 1))
+    pieces = map(of_piece, range(0, max(block.n_rows, 1), step))
+    return reduce(partial(_merge_both, reduction), pieces)
+
+
+def _merge_both(
+    reduction: Reduction[State], earlier: tuple[State, RowCounts], later: tuple[State, RowCounts]
+) -> tuple[State, RowCounts]:
+    return reduction.merge(earlier[0], later[0]), earlier[1] + later[1]
+
+
+def _no_rows(reader: Reader) -> Block:
+    numbers, labels = reader.request.numbers, reader.request.labels
+    return Block(0, [np.empty(0)] * len(numbers), [np.empty(0, np.int32)] * len(labels))

@@ -1,0 +1,177 @@
+"""The steps of each kind of fit, from its arguments to its record: choose, run, solve, remark."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gramfit.design.choosing import choose
+from gramfit.design.names import counted
+from gramfit.design.terms import Design
+from gramfit.errors import GramfitError, warn
+from gramfit.estimators.rolling import Window, fit_windows
+from gramfit.inference.record import FitRecord, check_not_empty, check_ridge, no_usable_rows, solved
+from gramfit.inference.remarks import cautions_of_levels, cautions_of_model
+from gramfit.inference.robust import kind_of_errors, with_robust_errors
+from gramfit.inference.stacked import record_of_groups, record_of_windows
+from gramfit.passes.counts import RowCounts
+from gramfit.passes.run import Settings
+from gramfit.results.grouped import GroupedFit
+from gramfit.results.model import Model
+from gramfit.results.moments import GroupedMoments, Moments
+from gramfit.results.rolling import RollingFit
+from gramfit.sources.spool import rereadable
+from gramfit.sums.gathering import gather
+from gramfit.sums.groups import GroupedSums, gather_groups
+from gramfit.sums.named import NamedSums, coded
+from gramfit.sums.small import sum_small_arrays
+
+
+class Options(NamedTuple):
+    """The keyword arguments that the entry points share. `fit` describes them."""
+
+    weights: Any
+    intercept: bool
+    where: str | None
+    missing: str
+    threads: int | None
+    ridge: float = 0.0
+    se: str = "classic"
+    cluster: Any = None
+    lags: int | None = None
+
+
+class Task(ExitStack):
+    """A call's arguments, checked and bound to its data. Leaving it removes any spooled rows."""
+
+    def __init__(self, data: Any, y: Any, x: Any, options: Options, by: Any = None) -> None:
+        super().__init__()
+        if options.missing not in ("drop", "raise"):
+            raise GramfitError(f'missing must be "drop" or "raise", not {options.missing!r}')
+        if not isinstance(options.where, str | None):
+            raise GramfitError('where must be a condition in text, such as "year >= 2015"')
+        self.ridge, self.lags = check_ridge(options.ridge), options.lags
+        self.se = kind_of_errors(options.se, options.cluster, options.lags)
+        if self.ridge and self.se != "classic":
+            raise GramfitError("a ridge fit has no standard errors; leave out se and cluster")
+        self.settings = Settings(options.threads, options.missing == "raise")
+        chosen = {
+            name: getattr(options, name) for name in ("weights", "intercept", "cluster", "where")
+        }
+        source, self.design, self._notes, self._cautions = choose(data, y, x, by=by, **chosen)
+        self.source = self.enter_context(rereadable(source, self.se != "classic"))
+
+    @classmethod
+    def to_fit(cls, data: Any, y: Any, x: Any, options: Options, by: Any = None) -> Task:
+        if y is None:
+            raise GramfitError("y is needed: give a column's name, an array of values or a formula")
+        task = cls(data, y, x, options, by)
+        if not task.design.responses:
+            raise GramfitError(f'the formula {y!r} has no response; write it as "y ~ x"')
+        check_not_empty(task.design)
+        return task
+
+    def noted(self, counts: RowCounts) -> RowCounts:
+        return counts._replace(notes=(*self.source.notes, *self._notes))
+
+    def design_with_levels(self, may_be_empty: bool = False) -> Design:
+        """Many fits must all have the same columns, so a pass finds their levels beforehand."""
+        if not self.design.categories:
+            return self.design
+        self.source = self.enter_context(rereadable(self.source, True))
+        design, sums, counts = gather(self.source, self.design, self.settings, False)
+        if not sums.n and not may_be_empty:
+            raise no_usable_rows(design, counts)
+        return design
+
+    def sums_by_group(self, design: Design) -> GroupedSums:
+        sums = gather_groups(self.source, design, self.settings)
+        return sums._replace(counts=self.noted(sums.counts))
+
+    def warn_of_data(self, design: Design, counts: RowCounts, n_rows: int | None) -> None:
+        for caution in (*self._cautions, *cautions_of_levels(design, n_rows), *counts.cautions):
+            warn(caution)
+
+    def finished(self, record: FitRecord, cautions: list[str]) -> FitRecord:
+        """Give the fit its errors, and warn of all that was found."""
+        if self.se != "classic":
+            record = with_robust_errors(record, self.se, self.lags, self.source, self.settings)
+        n_rows = None if record.sums is None else int(np.sum(record.solution.n))
+        self.warn_of_data(record.design, record.counts, n_rows)
+        for caution in (*cautions, *record.cautions):
+            warn(caution)
+        return record
+
+
+def fit(data: Any, y: Any, x: Any, options: Options) -> Model:
+    with Task.to_fit(data, y, x, options) as task:
+        design, sums, counts = gather(task.source, task.design, task.settings, False)
+        sums = coded(sums, design, design) if sums.n else sums
+        record = solved(design, sums, task.ridge, task.noted(counts), options.threads)
+        return Model(task.finished(record, cautions_of_model(record)))
+
+
+def moments(data: Any, y: Any, x: Any, options: Options, by: Any) -> Moments | GroupedMoments:
+    is_usual = x is by is options.threads is None and options.where is None
+    if is_usual and options.missing == "drop":
+        small = sum_small_arrays(data, y, options.weights, bool(options.intercept), True)
+        if small:
+            return Moments(NamedSums(*small))
+    with Task(data, y, x, options, by) as task:
+        if not task.design.terms and not task.design.responses:
+            raise GramfitError("there are no columns to sum")
+        sums: Any
+        if by is None:
+            sums = gather(task.source, task.design, task.settings, cross_responses=True)
+            sums = sums._replace(counts=task.noted(sums.counts))
+        else:
+            design = task.design_with_levels(may_be_empty=True)
+            sums = task.sums_by_group(replace(design, keeps_every_cell=True))
+        task.warn_of_data(sums.design, sums.counts, None)  # they may be one small part of many
+        return Moments(sums) if by is None else GroupedMoments(sums)
+
+
+def fit_by(data: Any, y: Any, x: Any, options: Options, by: Any) -> GroupedFit:
+    if by is None:
+        raise GramfitError("by must name one or more columns, or hold each row's key")
+    with Task.to_fit(data, y, x, options, by) as task:
+        sums = task.sums_by_group(task.design_with_levels())
+        return GroupedFit(task.finished(record_of_groups(sums, task.ridge, options.threads), []))
+
+
+def fit_rolling(
+    data: Any, y: Any, x: Any, options: Options, length: Any, min_rows: Any
+) -> RollingFit:
+    length, min_rows = _count(length, "window"), _count(min_rows, "min_rows")
+    if length and min_rows and min_rows > length:
+        raise GramfitError(f"min_rows ({min_rows:,}) cannot exceed window ({length:,})")
+    if kind_of_errors(options.se, options.cluster, options.lags) != "classic":
+        raise GramfitError(
+            "windows have only classical errors, because a row has another residual in each "
+            "window that holds it; fit one window with fit(where=...) to get robust ones"
+        )
+    with Task.to_fit(data, y, x, options) as task:
+        design = task.design_with_levels()
+        n_terms = len(design.names)
+        if length and not min_rows and not task.ridge and length < n_terms:
+            raise GramfitError(
+                f"a window of {counted(length, 'row')} cannot determine {n_terms:,} terms; "
+                "lengthen it"
+            )
+        first = length - 1 if length and not min_rows else 0
+        window = Window(length, first, min_rows or min(n_terms, length or n_terms))
+        solution, rows, counts = fit_windows(task.source, design, window, task.ridge, task.settings)
+        record = record_of_windows(design, solution, task.noted(counts), window)
+        return RollingFit(task.finished(record, []), length, rows)
+
+
+def _count(value: Any, name: str) -> int | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= int(value) < 2**62:
+        raise GramfitError(f"{name} must be a whole number of rows, 1 or more, not {value!r}")
+    return int(value)

@@ -1,0 +1,278 @@
+"""A record as the content of a saved file, and back."""
+
+from __future__ import annotations
+
+import base64
+import math
+from dataclasses import replace
+from datetime import date
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gramfit.design.expressions import CALLABLE, MAX_DEPTH, Expression, columns_of
+from gramfit.design.terms import Design, Factor, Term, check_size
+from gramfit.estimators.solution import Solution
+from gramfit.estimators.stacked import StackedSolution, empty_values
+from gramfit.inference.covariance import KINDS, Covariance, Sandwich, covariance_for
+from gramfit.inference.record import FitRecord
+from gramfit.passes.counts import RowCounts
+from gramfit.sources.keys import KeyIndex
+from gramfit.sources.levels import Level, level_of
+from gramfit.sums.dense import Sums
+from gramfit.sums.groups import Drops, GroupedSums
+from gramfit.sums.named import NamedSums
+from gramfit.sums.stacked import N_USED, SumsStack, record_size
+from gramfit.support.frozen import json_ready
+from gramfit.support.spelling import level_name
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Json = dict[str, Any]
+Saved = FitRecord | NamedSums | GroupedSums
+
+_SOLUTION = ("exponents", "coef", "slopes", "squares", "factor", "means", "condition")
+
+
+def encode(record: Saved) -> tuple[str, Json]:
+    """The file's kind and its content."""
+    design, counts = record.design, record.counts
+    content = {
+        "notes": counts.notes,
+        "n_dropped": counts.dropped,
+        "n_filtered": counts.filtered,
+        "missing": list(counts.missing.items()),
+        "hints": counts.hints,
+        "design": _encode_design(design),
+    }
+    if isinstance(record, GroupedSums):
+        return "grouped moments", content | _encode_groups(record)
+    content |= _encode_groups(record.sums) if design.by else {"sums": _encode_sums(record.sums)}
+    if isinstance(record, NamedSums):
+        return "moments", content
+    content |= {"ridge": record.ridge, "cautions": record.cautions, "sandwich": None}
+    if isinstance(errors := record.covariance, Sandwich):
+        numbers = {name: json_ready(getattr(errors, name)) for name in ("se", "n_clusters", "lags")}
+        content["sandwich"] = numbers | {"roots": encode_array(errors.meat_roots)}
+    if design.by:
+        return "groups", content | {"values": encode_array(record.solution.values)}
+    content["solution"] = {name: encode_array(getattr(record.solution, name)) for name in _SOLUTION}
+    # These two are for people and other programs; `load` does not use them.
+    readable = {"terms": design.names, "coef": json_ready(record.shaped(record.solution.coef))}
+    return "model", readable | content
+
+
+def decode(kind: str, saved: Json) -> Saved:
+    design = _decode_design(saved["design"])
+    counts = RowCounts(
+        dropped=int(saved["n_dropped"]),
+        missing={str(name): int(count) for name, count in saved["missing"]},
+        filtered=int(saved["n_filtered"]),
+        hints=tuple(map(str, saved["hints"])),
+        notes=tuple(map(str, saved["notes"])),
+    )
+    is_grouped = {"moments": False, "model": False, "groups": True, "grouped moments": True}[kind]
+    require(is_grouped == bool(design.by), "its keys are invalid")
+    p, m = len(design.all_columns if kind == "moments" else design.columns), len(design.responses)
+    if kind == "grouped moments":
+        design = replace(design, keeps_every_cell=True)
+        return _decode_groups(saved, design, counts, len(design.columns))
+    if kind == "moments":
+        return NamedSums(design, _decode_sums(saved["sums"], p, m, square=True), counts)
+    require(m > 0, "it has no response")
+    ridge = float(saved["ridge"])
+    sums: Any
+    solution: Any
+    if design.by:
+        sums = _decode_groups(saved, design, counts, p)
+        shape = empty_values(len(sums.stack), 1 + p + m, m, design.intercept).shape
+        values = decode_array(saved["values"], shape)
+        solution = StackedSolution(values, m, design.intercept, ridge, design.dtypes, sums.stack)
+    else:
+        sums = _decode_sums(saved["sums"], p, m, square=False)
+        solution = _decode_solution(saved["solution"], sums.n, design.intercept, p, m)
+    errors = _decode_errors(saved["sandwich"], solution) or covariance_for(ridge)
+    cautions = tuple(map(str, saved["cautions"]))
+    return FitRecord(design, sums, solution, errors, ridge, counts, cautions)
+
+
+def require(condition: object, fault: str) -> None:
+    if not condition:
+        raise ValueError(fault)
+
+
+def encode_array(array: Any) -> Json:
+    array = np.asarray(array)
+    data = array.astype(array.dtype.newbyteorder("<")).tobytes()
+    return {"shape": array.shape, "type": array.dtype.name, "data": base64.b64encode(data).decode()}
+
+
+def decode_array(saved: Json, *shapes: tuple[int, ...], dtype: type = np.float64) -> NDArray[Any]:
+    """The array, provided that it has this type and one of these shapes."""
+    shape = tuple(saved["shape"])
+    stored: np.dtype[Any] = np.dtype(dtype).newbyteorder("<")
+    require(shape in shapes and saved["type"] == stored.name, "an array does not fit the terms")
+    data = base64.b64decode(saved["data"], validate=True)
+    return np.frombuffer(data, stored).reshape(shape).astype(dtype)
+
+
+def _encode_design(design: Design) -> Json:
+    def factor(part: Factor) -> Json:
+        return part._asdict() | {"dtype": part.dtype.name}
+
+    columns = design.groups.columns if design.groups is not None else []
+    return {
+        "terms": [list(map(factor, term)) for term in design.terms],
+        "responses": list(map(factor, design.responses)),
+        "intercept": design.intercept,
+        "weights": design.weights,
+        "flat": design.flat,
+        "unnamed_width": design.unnamed_width,
+        "levels": {name: _encode_levels(levels) for name, levels in design.levels.items()},
+        "orders": {name: _encode_levels(levels) for name, levels in design.orders.items()},
+        "units": design.units,
+        "decimal": design.decimal,
+        "keys": list(zip(design.by, map(_encode_levels, columns), strict=True)),
+        "cluster": design.cluster,
+        "where": design.where,
+    }
+
+
+def _decode_design(saved: Json) -> Design:
+    keys = {str(name): _decode_levels(column) for name, column in saved["keys"]}
+    require(len({len(column) for column in keys.values()}) < 2, "its keys are invalid")
+    optional = {name: saved[name] for name in ("weights", "decimal", "cluster", "where")}
+    require(all(isinstance(text, str | None) for text in optional.values()), "a name is invalid")
+    design = Design(
+        terms=tuple(Term(map(_decode_factor, term)) for term in saved["terms"]),
+        responses=tuple(map(_decode_factor, saved["responses"])),
+        intercept=bool(saved["intercept"]),
+        flat=bool(saved["flat"]),
+        unnamed_width=saved["unnamed_width"],
+        levels={name: tuple(_decode_levels(each)) for name, each in saved["levels"].items()},
+        orders={name: tuple(_decode_levels(each)) for name, each in saved["orders"].items()},
+        units={name: str(unit) for name, unit in saved["units"].items()},
+        by=tuple(keys),
+        groups=KeyIndex(list(keys.values())) if keys else None,
+        **optional,
+    )
+    require(all(design.terms) and set(design.levels) == set(design.categories), "a term is invalid")
+    require(not any(factor.categorical for factor in design.responses), "a response is invalid")
+    require(not design.flat or len(design.responses) == 1, "a response is invalid")
+    check_size(design.terms, {name: len(levels) for name, levels in design.levels.items()})
+    return design
+
+
+def _encode_levels(levels: Any) -> list[Any]:
+    """JSON has neither infinities nor dates, so each is written as a list of its name."""
+    return [
+        [level_name(level)]
+        if isinstance(level, date | np.datetime64) or level in (math.inf, -math.inf)
+        else level
+        for level in levels
+    ]
+
+
+def _decode_levels(saved: list[Any]) -> list[Level]:
+    def special(name: str) -> Any:
+        if name.endswith("inf"):
+            return float(name)
+        return (
+            np.datetime64(name).astype("M8[us]").item()
+            if is_timed
+            else level_of(np.datetime64(name))
+        )
+
+    require(set(map(type, saved)) <= {str, int, float, bool, list}, "a level is invalid")
+    is_timed = any("T" in level[0] for level in saved if isinstance(level, list))
+    return [special(*level) if isinstance(level, list) else level for level in saved]
+
+
+def _decode_factor(saved: Json) -> Factor:
+    require(saved["dtype"] in ("float16", "float32", "float64"), "a factor has an unknown type")
+    expression, reference = _decode_expression(saved["expression"], 0), saved["reference"]
+    require([*columns_of(expression)] and isinstance(reference, str | None), "a factor is invalid")
+    categorical, dtype = bool(saved["categorical"]), np.dtype(saved["dtype"])
+    return Factor(str(saved["name"]), expression, categorical, reference, dtype)
+
+
+def _decode_expression(saved: Any, depth: int) -> Expression:
+    if not isinstance(saved, list):
+        return saved if isinstance(saved, str) else float(saved)
+    function, *arguments = saved
+    require(function in CALLABLE, f"{function!r} is not a function that formulas allow")
+    require(len(arguments) == CALLABLE[function].nin and depth <= MAX_DEPTH, "a factor is invalid")
+    return (function, *(_decode_expression(argument, depth + 1) for argument in arguments))
+
+
+def _encode_sums(sums: Sums) -> Json:
+    return {
+        name: None if (value := getattr(sums, name)) is None else encode_array(value)
+        for name in ("table", "exponents", "counts", "log_weights", "factor")
+    }
+
+
+def _decode_sums(saved: Json, p: int, m: int, square: bool) -> Sums:
+    width = 1 + p + m
+    heights = [width] if square else [width, p + 2]
+    factors = [(1, rows, p + m) for rows in (p, p + m)]
+    return Sums(
+        decode_array(saved["table"], *((2, height, width) for height in heights)),
+        decode_array(saved["exponents"], (width,), dtype=np.int64),
+        decode_array(saved["counts"], (2 + width,), dtype=np.int64),
+        float(decode_array(saved["log_weights"], ())),
+        None if saved["factor"] is None else decode_array(saved["factor"], *factors),
+    )
+
+
+def _encode_groups(sums: Any) -> Json:
+    unpacked = sorted(sums.stack.unpacked.items())
+    return {
+        "records": encode_array(sums.stack.records),
+        "unpacked": [[at, _encode_sums(part)] for at, part in unpacked],
+        "drops": encode_array(sums.drops.counts),
+        "dropped_for": sums.drops.names,
+    }
+
+
+def _decode_groups(saved: Json, design: Design, counts: RowCounts, p: int) -> GroupedSums:
+    count, m = len(design.groups or ()), len(design.responses)
+    unpacked = {int(at): _decode_sums(part, p, m, square=True) for at, part in saved["unpacked"]}
+    require(all(0 <= at < count for at in unpacked), "a group is unknown")
+    records = decode_array(saved["records"], (count, record_size(1 + p + m)))
+    n_used = records[:, N_USED]
+    require(((n_used >= 0) & (n_used < 2**53)).all(), "a count of rows is invalid")
+    names = tuple(map(str, saved["dropped_for"]))
+    drops = decode_array(saved["drops"], (count, 0), (count, 1 + len(names)), dtype=np.int64)
+    return GroupedSums(design, SumsStack(1 + p + m, records, unpacked), counts, Drops(drops, names))
+
+
+def _decode_solution(parts: Json, n: int, intercept: bool, p: int, m: int) -> Solution:
+    require(n > 0, "it has no rows")
+    return Solution(
+        n,
+        intercept,
+        decode_array(parts["exponents"], (1 + p + m,), dtype=np.int64),
+        decode_array(parts["coef"], (intercept + p, m)),
+        decode_array(parts["slopes"], (2, p, m)),
+        decode_array(parts["squares"], (3, m)),
+        decode_array(parts["factor"], (1, p, p + m), (2, p, p + m)),
+        decode_array(parts["means"], (2, 1 + p + m)),
+        float(decode_array(parts["condition"], ())),
+    )
+
+
+def _decode_errors(saved: Json | None, solution: Any) -> Covariance | None:
+    if saved is None:
+        return None
+    *fits, k, m = solution.coef.shape
+    counts = [saved[name] for name in ("n_clusters", "lags")]
+    counts = [np.array(count, np.int64) if isinstance(count, list) else count for count in counts]
+    is_valid = saved["se"] in KINDS and all(
+        count is None
+        or (np.shape(count) == tuple(fits) and np.all((count >= 0) & (count <= solution.n)))
+        for count in counts
+    )
+    require(is_valid, "its standard errors are invalid")
+    return Sandwich(saved["se"], decode_array(saved["roots"], (*fits, m, k, k)), *counts)
