@@ -91,6 +91,17 @@ def test_points_line_and_band():
     assert (ax.get_xlabel(), ax.get_ylabel()) == ("x0", "y")
 
 
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("width", [1, 2, 3])
+def test_the_caption_gives_r2_of_the_rows_shown(width, intercept):
+    x, y, weights = X[:, :width], Y + 1, 1.0 + np.arange(60) % 3
+    model = gramfit.fit(x, y, weights=weights, intercept=intercept)
+    assert f"R² = {model.r2:.3f}" in words(model.plot(x, y, weights=weights))
+    x, y = x[:20], y[:20]
+    r2 = 1 - np.sum((y - model.predict(x)) ** 2) / np.sum((y - intercept * y.mean()) ** 2)
+    assert f"R² = {r2:.3f}".replace("-", "−") in words(model.plot(x, y))
+
+
 def test_a_formula_of_one_variable_is_a_curve():
     data = {"x": X[:, 0], "y": Y}
     x, y = gramfit.fit(data, "y ~ x + I(x**2)").plot(data).axes[0].lines[0].get_data()

@@ -71,7 +71,7 @@ class _SeriesPass(Reduction[Drawn]):
         sums = None
         if self._scores:
             pair = columns_in(rows.y)[self._response], self._maps[0].raw(rows)[:, self._response]
-            sums = accumulate(list(pair), rows.weights, n_responses=2)
+            sums = accumulate(list(pair), rows.weights, n_responses=2, cross_responses=True)
         return Drawn(len(rows.span), sum(map(len, found)), points, sums)
 
     def merge(self, earlier: Drawn, later: Drawn) -> Drawn:
