@@ -7,8 +7,6 @@ from dataclasses import replace
 from numbers import Integral
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from gramfit.design.choosing import choose
 from gramfit.design.names import counted
 from gramfit.design.terms import Design
@@ -92,16 +90,15 @@ class Task(ExitStack):
         sums = gather_groups(self.source, design, self.settings)
         return sums._replace(counts=self.noted(sums.counts))
 
-    def warn_of_data(self, design: Design, counts: RowCounts, n_rows: int | None) -> None:
-        for caution in (*self._cautions, *cautions_of_levels(design, n_rows), *counts.cautions):
+    def warn_of_data(self, design: Design, counts: RowCounts) -> None:
+        for caution in (*self._cautions, *cautions_of_levels(design), *counts.cautions):
             warn(caution)
 
     def finished(self, record: FitRecord, cautions: list[str]) -> FitRecord:
         """Give the fit its errors, and warn of all that was found."""
         if self.se != "classic":
             record = with_robust_errors(record, self.se, self.lags, self.source, self.settings)
-        n_rows = None if record.sums is None else int(np.sum(record.solution.n))
-        self.warn_of_data(record.design, record.counts, n_rows)
+        self.warn_of_data(record.design, record.counts)
         for caution in (*cautions, *record.cautions):
             warn(caution)
         return record
@@ -131,7 +128,7 @@ def moments(data: Any, y: Any, x: Any, options: Options, by: Any) -> Moments | G
         else:
             design = task.design_with_levels(may_be_empty=True)
             sums = task.sums_by_group(replace(design, keeps_every_cell=True))
-        task.warn_of_data(sums.design, sums.counts, None)  # they may be one small part of many
+        task.warn_of_data(sums.design, sums.counts)
         return Moments(sums) if by is None else GroupedMoments(sums)
 
 
@@ -164,8 +161,8 @@ def fit_rolling(
             )
         first = length - 1 if length and not min_rows else 0
         window = Window(length, first, min_rows or min(n_terms, length or n_terms))
-        solution, rows, counts = fit_windows(task.source, design, window, task.ridge, task.settings)
-        record = record_of_windows(design, solution, task.noted(counts), window)
+        fits, rows, counts = fit_windows(task.source, design, window, task.ridge, task.settings)
+        record = record_of_windows(design, fits, task.noted(counts), window)
         return RollingFit(task.finished(record, []), length, rows)
 
 

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -64,6 +65,37 @@ def test_files_of_version_1_still_load():
         np.testing.assert_allclose(
             model.predict(DATA, "prediction"), fresh.predict(DATA, "prediction"), rtol=1e-13
         )
+
+
+DATED = DATA | {"day": np.array([3, 1, 1, 3, 2, 2, 1, 3], "M8[D]"), "k": np.r_[1:8, np.nan]}
+# What the files of these names were saved from, by the release that brought in their version.
+KEPT_FITS = {
+    "clustered": lambda: gramfit.fit(DATED, "y ~ k + C(day)", cluster="구", weights="w"),
+    "lagged": lambda: gramfit.fit(DATED, "y + w ~ k", se="HAC", lags=2),
+    "by-two": lambda: gramfit.fit_by(DATED, "y ~ 1", by=["day", "구"]),
+    "by-huge": lambda: gramfit.fit_by(DATED, "y ~ I(k * 1e100)", by="구"),
+}
+KEPT_SINCE_2 = {
+    "by-robust": lambda: gramfit.fit_by(DATED, "y", "k", by="구", se="HC1", where="w > 0.5"),
+    "by-moments": lambda: gramfit.moments(DATED, "y ~ k + 구", by="day"),
+}
+
+
+@pytest.mark.filterwarnings("ignore::gramfit.GramfitWarning")
+@pytest.mark.parametrize(
+    ("name", "version"), [*product(KEPT_FITS, [1, 2]), *product(KEPT_SINCE_2, [2])]
+)
+def test_kept_files_open_whole(name, version):
+    kept, fresh = gramfit.load(KEPT / f"{name}-{version}.json"), (KEPT_FITS | KEPT_SINCE_2)[name]()
+    if isinstance(kept, gramfit.GroupedMoments):
+        kept, fresh = kept.fit(), fresh.fit()
+    expected = fresh.to_dict()
+    for key, value in kept.to_dict().items():
+        if isinstance(getattr(fresh, key), np.ndarray | float):
+            np.testing.assert_allclose(getattr(kept, key), getattr(fresh, key), 1e-9, err_msg=key)
+        elif key not in ("notes", "conf_int"):
+            assert value == expected[key], key
+    np.testing.assert_allclose(kept.predict(DATED), fresh.predict(DATED), rtol=1e-12)
 
 
 def test_a_saved_formula_predicts_without_formulaic(path):

@@ -1,10 +1,12 @@
 import os
 import signal
 from contextlib import contextmanager
+from decimal import Decimal
 
 import dask
 import dask.array as da
 import dask.dataframe as dd
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -107,6 +109,41 @@ def test_errors():
         gramfit.fit(FRAME, "y", "z").predict(frame).compute()
 
 
+def test_columns_of_objects_are_judged_by_their_values():
+    objects = FRAME.assign(z=FRAME.z.map(Decimal), y=FRAME.y.astype(object), g=FRAME.g.astype("O"))
+    with dask.config.set({"dataframe.convert-string": False}):
+        frame = dd.from_pandas(objects, 4)
+        assert_same(gramfit.fit(frame, "y ~ z + g"), gramfit.fit(FRAME, "y ~ z + g"))
+        assert_same(gramfit.fit(frame[["z"]], frame.y), gramfit.fit(FRAME, "y", "z"))
+
+
+def test_predictions_and_residuals_are_lazy():
+    def refuse(part):
+        raise AssertionError("computed")
+
+    model = gramfit.fit(FRAME, "y ~ z + g")
+    frame = dd.from_pandas(FRAME.set_index(FRAME.index * 2), 3)
+    model.residuals(frame.map_partitions(refuse, meta=frame))
+    residuals = model.residuals(frame).compute()
+    assert_array_equal(residuals.index, FRAME.index * 2)
+    assert_array_equal(residuals, model.residuals(FRAME))
+    limits = model.predict(frame, "confidence").compute()
+    assert list(limits) == ["prediction", "lower", "upper"]
+    assert_allclose(limits, model.predict(FRAME, "confidence"))
+
+
+@pytest.mark.parametrize("y", [Y, np.c_[Y, Y**2]])
+def test_an_array_gives_arrays_of_the_local_shape(y):
+    model, rows = gramfit.fit(X, y), da.from_array(X, (150, 1))
+    for lazy, local in [
+        (model.predict(rows), model.predict(X)),
+        (model.predict(rows, "prediction"), model.predict(X, "prediction")),
+        (model.residuals(rows, y), model.residuals(X, y)),
+    ]:
+        assert lazy.shape == local.shape
+        assert_allclose(lazy.compute(), local)
+
+
 @pytest.fixture(scope="module")
 def client():
     options = dict.fromkeys(["dashboard_address", "worker_dashboard_address"], "127.0.0.1:0")
@@ -159,18 +196,54 @@ def test_the_bytes_moved_grow_with_columns_not_rows(client):
     assert table < bytes_moved(12_000, 300) < 16 * table
 
 
-def test_a_worker_killed_during_the_fit(client, tmp_path):
+@pytest.mark.parametrize("errors", [{"se": "HC3"}, {"se": "HAC"}, {"cluster": "key"}])
+def test_second_passes_on_separate_processes(client, errors):
+    frame = dd.from_pandas(FRAME, 7)
+    with on_cluster(client):
+        model = gramfit.fit(frame, "y ~ z + g", weights="w", where="z < 1", **errors)
+        fits = gramfit.fit_by(frame, "y", "z", by="g", **errors)
+        residuals = fits.residuals(frame).compute()
+    assert_same(model, gramfit.fit(FRAME, "y ~ z + g", weights="w", where="z < 1", **errors))
+    assert_same(fits, local := gramfit.fit_by(FRAME, "y", "z", by="g", **errors))
+    assert_allclose(residuals, local.residuals(FRAME))
+
+
+def test_a_model_travels_in_a_task_of_the_users_own(client):
+    frame, model = dd.from_pandas(FRAME, 7), gramfit.fit(FRAME, "y ~ z + g", se="HC1")
+    with on_cluster(client):
+        fitted = frame.map_partitions(model.predict, meta=np.empty(0)).compute()
+    assert_allclose(fitted, model.predict(FRAME))
+
+
+def test_pictures_and_diagnostics_on_separate_processes(client):
+    frame, model = dd.from_pandas(FRAME, 7), gramfit.fit(FRAME, "y ~ z + g")
+    with on_cluster(client):
+        diagnosis = model.diagnose(frame)
+        figures = [model.plot(frame, kind=kind) for kind in ("residuals", "fit", "means")]
+    local = model.diagnose(FRAME)
+    assert_allclose(diagnosis.cooks_distance, local.cooks_distance)
+    assert diagnosis.durbin_watson == pytest.approx(local.durbin_watson)
+    drawn = figures[0].axes[0].collections[0].get_offsets()
+    assert_allclose(np.sort(drawn[:, 1]), np.sort(local.residuals))
+    plt.close("all")
+
+
+@pytest.mark.parametrize("fatal_pass", [1, 2])
+def test_a_worker_killed_during_a_pass(client, tmp_path, fatal_pass):
+    client.wait_for_workers(2, timeout=120)
     victims = set(client.run(os.getpid).values())
 
     def die_once(block, block_id=None):
-        if block_id[0] == 6 and os.getpid() in victims and not (tmp_path / "died").exists():
-            (tmp_path / "died").touch()
-            os.kill(os.getpid(), signal.SIGKILL)
+        if block_id[0] == 6 and os.getpid() in victims:
+            with open(tmp_path / "visits", "ab", buffering=0) as visits:
+                visits.write(b".")
+                if visits.tell() == fatal_pass:
+                    os.kill(os.getpid(), signal.SIGKILL)
         return block
 
     rows = generated(12_000, 4)
     with on_cluster(client):
-        model = gramfit.fit(rows.map_blocks(die_once, meta=np.empty((0, 0))), "x3")
-    assert (tmp_path / "died").exists()
-    assert_same(model, gramfit.fit(rows.compute(), "x3"))
-    assert_array_equal(model.coef, gramfit.fit(rows, "x3").coef)
+        model = gramfit.fit(rows.map_blocks(die_once, meta=np.empty((0, 0))), "x3", se="HC3")
+    assert not victims <= set(client.run(os.getpid).values())
+    assert_same(model, gramfit.fit(rows.compute(), "x3", se="HC3"))
+    assert_array_equal(model.cov, gramfit.fit(rows, "x3", se="HC3").cov)

@@ -222,6 +222,10 @@ class Design:
                 dtypes.update({term: FLOAT64 for term in inputs if inputs[term] == [name]})
         return [dtypes[column.term] for column in self.columns]
 
+    def dtypes_in(self, order: Sequence[int]) -> list[np.dtype[Any]] | None:
+        """`dtypes` for the columns in another order, if one is given."""
+        return [self.dtypes[at] for at in order] if self.dtypes and order else self.dtypes
+
     def keys(self, columns: Iterable[ModelColumn]) -> list[Hashable]:
         """What identifies each of these columns, then each response, from one design to another."""
         labels = {

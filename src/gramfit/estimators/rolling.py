@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from gramfit.estimators.identification import unidentified_in_stack
 from gramfit.estimators.windows import solve_windows
 from gramfit.passes.counts import RowCounts
 from gramfit.passes.reader import Needs, Reader
 from gramfit.passes.run import BlockPlan, Reduction, Settings, run
-from gramfit.sources.protocol import PartitionedSource, Source
+from gramfit.sources.protocol import PartitionedSource, Source, columns_in
 from gramfit.support.parallel import thread_count
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from gramfit.design.terms import Design
+    from gramfit.estimators.identification import Marks
     from gramfit.estimators.stacked import StackedSolution
     from gramfit.passes.rows import Rows
     from gramfit.support.array_types import Floats, Pieces
@@ -30,17 +33,22 @@ class Window(NamedTuple):
     min_rows: int
 
 
+class WindowFits(NamedTuple):
+    solution: StackedSolution
+    unidentified: Marks
+
+
 class Collected(NamedTuple):
     # (columns, rows) for each block, with any weights last; or the fits, if one block was all.
     copies: list[Floats]
-    solved: list[StackedSolution]
+    solved: list[WindowFits]
     # Which of each block's rows passed the filter, if there is one.
     passed: list[NDArray[np.bool_]]
 
 
 def fit_windows(
     source: Source, design: Design, window: Window, ridge: float, settings: Settings
-) -> tuple[StackedSolution, NDArray[np.intp] | None, RowCounts]:
+) -> tuple[WindowFits, NDArray[np.intp] | None, RowCounts]:
     """Also gives the source's row at which each window ends, if some rows were filtered out."""
     is_local = not isinstance(source, PartitionedSource)
     collect = CollectRows(window, ridge, thread_count(settings.threads), is_local)
@@ -67,11 +75,11 @@ class CollectRows(Reduction[Collected]):
         columns, weights, reader = rows.x + rows.y, rows.weights, rows.reader
         passed = [rows.aligned(np.ones(rows.n_rows, bool), False)] if reader.filter else []
         if self.in_place and 0 < rows.n_rows == reader.source.n_rows:
-            solution = self.solve(reader.design.rounded_to(rows.rounded), columns, weights)
+            fits = self.solve(reader.design.rounded_to(rows.rounded), columns, weights)
             # Windows that lie end to end count each row once.
-            n_used = solution.values[0, :: -(self.window.length or rows.n_rows)].sum()
+            n_used = fits.solution.values[0, :: -(self.window.length or rows.n_rows)].sum()
             rows.counted = RowCounts() if n_used == rows.n_rows else None
-            return Collected([], [solution], passed)
+            return Collected([], [fits], passed)
         with np.errstate(over="ignore"):
             pieces = columns if weights is None else [*columns, weights]
             values = np.vstack([piece.T for piece in pieces], dtype=np.float64)
@@ -82,9 +90,24 @@ class CollectRows(Reduction[Collected]):
             raise rows.fault(int(is_bad.argmax()))
         return Collected([values], [], passed)
 
-    def solve(self, design: Design, columns: Pieces, weights: Floats | None) -> StackedSolution:
-        length, first_fitted, min_rows = self.window
-        return solve_windows(
-            columns, weights, len(design.responses), design.intercept, self.ridge, design.dtypes,
-            window=length, first_fitted=first_fitted, min_rows=min_rows, threads=self.threads,
-        )  # fmt: skip
+    def solve(self, design: Design, columns: Pieces, weights: Floats | None) -> WindowFits:
+        def solve_in_order(order: Sequence[int] = ()) -> StackedSolution:
+            pieces = columns
+            if order:
+                vectors = columns_in(columns)
+                pieces = [*(vectors[at] for at in order), *vectors[len(order) :]]
+            return solve_windows(
+                pieces,
+                weights,
+                len(design.responses),
+                design.intercept,
+                self.ridge,
+                design.dtypes_in(order),
+                window=self.window.length,
+                first_fitted=self.window.first_fitted,
+                min_rows=self.window.min_rows,
+                threads=self.threads,
+            )
+
+        solution = solve_in_order()
+        return WindowFits(solution, unidentified_in_stack(design, solution, solve_in_order))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from gramfit.errors import GramfitError
+from gramfit.estimators.identification import unidentified_in_one
 from gramfit.estimators.solution import solve
 from gramfit.inference.covariance import CLASSICAL, Covariance, covariance_for
 from gramfit.passes.counts import NOTHING_DROPPED, RowCounts
@@ -16,6 +17,7 @@ from gramfit.support.frozen import read_only
 
 if TYPE_CHECKING:
     from gramfit.design.terms import Design
+    from gramfit.estimators.identification import Marks
     from gramfit.sums.dense import Sums
     from gramfit.support.array_types import Floats
 
@@ -33,6 +35,7 @@ class FitRecord(NamedTuple):
     counts: RowCounts = NOTHING_DROPPED
     # The warnings that cannot be worked out again from the rest.
     cautions: tuple[str, ...] = ()
+    unidentified: Marks = None
 
     def shaped(self, values: Floats) -> Any:
         """As users get it: read-only, and without the last axis if the response came by itself."""
@@ -63,7 +66,8 @@ def solved(
     if not design.terms:
         check_not_empty(design)
     solution = solve(sums, len(design.responses), design.intercept, ridge, design.dtypes, threads)
-    return FitRecord(design, sums, solution, covariance_for(ridge), ridge, counts)
+    marks = unidentified_in_one(design, solution) if design.levels else None
+    return FitRecord(design, sums, solution, covariance_for(ridge), ridge, counts, (), marks)
 
 
 def check_not_empty(design: Design) -> None:

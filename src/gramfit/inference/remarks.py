@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gramfit.design.names import counted, listed
-from gramfit.estimators.solution import Solution
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -38,6 +37,7 @@ def cautions_of_model(record: FitRecord) -> list[str]:
         for name, levels in design.levels.items()
         if len(levels) == 1
     ]
+    cautions += _describe_identifiers(design, solution.n)
     if aliased := design.names_of(np.isnan(solution.coef[:, 0])):
         cautions.append(
             f"{counted(len(aliased), 'term')} aliased (determined by earlier terms, or only "
@@ -64,56 +64,42 @@ def notes_of_model(record: FitRecord) -> list[str]:
 def cautions_of_stack(record: FitRecord, is_aliased: NDArray[np.bool_], which: str) -> list[str]:
     """`is_aliased` is (fits, terms), and `which` says what fits it marks."""
     noun = "group" if record.design.by else "window"
+    n_rows = int(record.solution.n.sum()) if record.design.by else len(record.solution)
+    cautions = _describe_identifiers(record.design, n_rows)
     worst = [f"in at least one {noun}, {c}" for c in _describe_condition(record.solution.condition)]
     if not is_aliased.any():
-        return worst
+        return cautions + worst
     aliased = (
         f"in {which} there are terms that the rows cannot tell apart (too few rows, or collinear), "
         f"so left without a coefficient there: {listed(record.design.names_of(is_aliased))}"
     )
-    return ["; ".join([aliased + _describe_unidentified(record), *worst])]
+    return [*cautions, "; ".join([aliased + _describe_unidentified(record), *worst])]
 
 
-def cautions_of_levels(design: Design, n_rows: int | None) -> list[str]:
-    """Levels and keys that look like slips of the hand, and categories that look like ids."""
+def cautions_of_levels(design: Design) -> list[str]:
+    """Levels and keys that look like slips of the hand."""
     keys = zip(design.by, design.groups.columns, strict=True) if design.groups else ()
-    cautions = [
+    return [
         f"column {name!r} has levels that differ only in case, spacing, punctuation or character "
         f"width, kept apart: {listed(alike)}"
         for name, levels in {**dict(keys), **design.levels}.items()
         if (alike := _lookalikes(levels))
     ]
-    return cautions + [
+
+
+def _describe_identifiers(design: Design, n_rows: int) -> list[str]:
+    return [
         f"column {name!r} has a level for most rows ({len(levels):,} in {n_rows:,}), so it "
         "explains them trivially; if it is an identifier, leave it out"
         for name, levels in design.levels.items()
-        if n_rows and len(levels) >= MIN_IDENTIFIERS and 2 * len(levels) > n_rows
+        if len(levels) >= MIN_IDENTIFIERS and 2 * len(levels) > n_rows
     ]
 
 
-def unidentified(record: FitRecord) -> NDArray[np.bool_] | None:
-    """Marks the coefficients that exist only because a level of some category was aliased.
-
-    A regressor that is constant within each level, and stands before the category, is one. Its
-    coefficient merely takes the place of that level's. None if there are none.
-    """
-    design, solution = record.design, record.solution
-    if not design.levels or not isinstance(solution, Solution) or solution.kept.all():
-        return None
-    # How many levels each column's term has, if it is a category alone; 0 if it is numeric.
-    widths = np.zeros(len(design.columns))
-    for term, span in zip(design.terms, design.spans, strict=True):
-        if term.categories:
-            widths[span] = design.shape_of(term)[0] if len(term) == 1 else np.nan
-    involved = solution.dependence(design.dtypes)[design.intercept :] != 0
-    marks = (involved & (widths[:, None] < widths[~solution.kept])).any(axis=1)
-    return np.append([False] * design.intercept, marks).astype(bool) if marks.any() else None
-
-
 def _describe_unidentified(record: FitRecord) -> str:
-    if (marks := unidentified(record)) is None:
+    if record.unidentified is None:
         return ""
-    names = listed(record.design.names_of(marks))
+    names = listed(record.design.names_of(record.unidentified))
     return f"; not identified, because the levels of a category determine them: {names}"
 
 

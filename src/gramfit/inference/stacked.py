@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gramfit.design.names import counted, listed
+from gramfit.estimators.identification import unidentified_in_stack
 from gramfit.estimators.stacked import StackedSolution, solve_stack
 from gramfit.inference.covariance import Sandwich, covariance_for
 from gramfit.inference.record import FitRecord, no_usable_rows, solved
@@ -16,24 +18,34 @@ from gramfit.support.parallel import thread_count
 
 if TYPE_CHECKING:
     from gramfit.design.terms import Design
-    from gramfit.estimators.rolling import Window
+    from gramfit.estimators.identification import Marks
+    from gramfit.estimators.rolling import Window, WindowFits
     from gramfit.passes.counts import RowCounts
     from gramfit.sums.groups import GroupedSums
+    from gramfit.sums.stacked import SumsStack
 
 KEYS_NAMED = 5
 
 
 def record_of_groups(sums: GroupedSums, ridge: float, threads: int | None) -> FitRecord:
-    design = sums.design
-    problem = len(design.responses), design.intercept, ridge, design.dtypes
-    solution = solve_stack(sums.stack, *problem, thread_count(threads))
-    record = _record(design, sums, solution, sums.counts)
+    design, solution = sums.design, _solved(sums.design, sums.stack, ridge, thread_count(threads))
+    record = _record(design, sums, solution, sums.counts, unidentified_in_groups(sums, solution))
     is_aliased = np.isnan(solution.coef[..., 0])
     groups = np.flatnonzero(is_aliased.any(axis=1))
     keys = [sums.groups.keys[at] for at in groups[:KEYS_NAMED]]
     named = listed(keys) + ", ..." * (len(groups) > KEYS_NAMED)
     which = f"{len(groups):,} of {counted(len(solution), 'group')} ({named})"
     return record._replace(cautions=tuple(cautions_of_stack(record, is_aliased, which)))
+
+
+def unidentified_in_groups(sums: GroupedSums, solution: StackedSolution) -> Marks:
+    design, p = sums.design, len(sums.design.columns)
+
+    def solve_in_order(order: list[int]) -> StackedSolution:
+        stack = sums.stack.select([*order, *range(p, p + len(design.responses))])
+        return _solved(design, stack, solution.ridge, 1, order)
+
+    return unidentified_in_stack(design, solution, solve_in_order)
 
 
 def record_of_group(record: FitRecord, at: int) -> FitRecord:
@@ -46,9 +58,10 @@ def record_of_group(record: FitRecord, at: int) -> FitRecord:
 
 
 def record_of_windows(
-    design: Design, solution: StackedSolution, counts: RowCounts, window: Window
+    design: Design, fits: WindowFits, counts: RowCounts, window: Window
 ) -> FitRecord:
-    record = _record(design.rounded_to(counts.rounded), None, solution, counts)
+    solution, marks = fits
+    record = _record(design.rounded_to(counts.rounded), None, solution, counts, marks)
     n, first, cautions = solution.values[0], window.first_fitted, []
     if len(n) <= first:
         cautions.append(
@@ -64,7 +77,17 @@ def record_of_windows(
     return record._replace(cautions=(*cautions, *cautions_of_stack(record, is_aliased, which)))
 
 
-def _record(design: Design, sums: Any, solution: StackedSolution, counts: RowCounts) -> FitRecord:
+def _solved(
+    design: Design, stack: SumsStack, ridge: float, threads: int, order: Sequence[int] = ()
+) -> StackedSolution:
+    dtypes = design.dtypes_in(order)
+    return solve_stack(stack, len(design.responses), design.intercept, ridge, dtypes, threads)
+
+
+def _record(
+    design: Design, sums: Any, solution: StackedSolution, counts: RowCounts, marks: Marks
+) -> FitRecord:
     if not solution.values[0, -1:].any() and not solution.values[0].any():
         raise no_usable_rows(design, counts)
-    return FitRecord(design, sums, solution, covariance_for(solution.ridge), solution.ridge, counts)
+    errors = covariance_for(solution.ridge)
+    return FitRecord(design, sums, solution, errors, solution.ridge, counts, (), marks)

@@ -11,7 +11,6 @@ import numpy as np
 
 from gramfit.errors import GramfitError
 from gramfit.inference.covariance import per_fit
-from gramfit.inference.remarks import unidentified
 from gramfit.support.frozen import Frozen, json_ready, read_only
 
 if TYPE_CHECKING:
@@ -27,7 +26,7 @@ class Estimates(Frozen):
     _REPORTED: tuple[str, ...] = (
         *("responses", "terms", "coef", "stderr", "tvalues", "pvalues", "intercept", "slopes"),
         *("reference_levels", "rank", "n", "n_dropped", "missing", "df_model", "df_resid", "rss"),
-        *("mse", "sigma", "r2", "adj_r2", "weights", "ridge", "where", "notes"),
+        *("mse", "sigma", "r2", "adj_r2", "weights", "ridge", "where", "unidentified", "notes"),
     )
 
     def __init__(self, record: FitRecord) -> None:
@@ -104,6 +103,12 @@ class Estimates(Frozen):
         """What was skipped, dropped or aliased, and anything else that bears on the result."""
         return [*self.record.counts.notes, *self.record.counts.left_out, *self.record.cautions]
 
+    @property
+    def unidentified(self) -> list[str]:
+        """The terms whose effect the data cannot tell from a category's. They have no errors."""
+        is_void = self.record.unidentified
+        return [] if is_void is None else self.record.design.names_of(is_void)
+
     # Coefficients
 
     @cached_property
@@ -174,7 +179,7 @@ class Estimates(Frozen):
     @cached_property
     def _stderr(self) -> Floats:
         stderr = self.record.covariance.stderr(self.record.solution)
-        is_void = unidentified(self.record)
+        is_void = self.record.unidentified
         return stderr if is_void is None else np.where(is_void[..., None], np.nan, stderr)
 
     @cached_property
@@ -192,7 +197,7 @@ class Statistics(Estimates):
     _REPORTED = (
         *Estimates._REPORTED,
         *("cov", "fvalue", "f_pvalue", "loglik", "aic", "bic", "se", "cluster", "n_clusters"),
-        *("lags", "aliased", "unidentified"),
+        *("lags", "aliased"),
     )
 
     @property
@@ -219,12 +224,6 @@ class Statistics(Estimates):
         """The terms that earlier ones determine, in any fit. Their coefficients are NaN there."""
         has_rows = np.greater(self.n, 0)[..., None]
         return self.record.design.names_of(np.isnan(self.record.solution.coef[..., 0]) & has_rows)
-
-    @property
-    def unidentified(self) -> list[str]:
-        """The terms whose effect the data cannot tell from a category's. They have no errors."""
-        is_void = unidentified(self.record)
-        return [] if is_void is None else self.record.design.names_of(is_void)
 
     @cached_property
     def cov(self) -> Floats:

@@ -12,10 +12,12 @@ import numpy as np
 
 from gramfit.design.expressions import CALLABLE, MAX_DEPTH, Expression, columns_of
 from gramfit.design.terms import Design, Factor, Term, check_size
+from gramfit.estimators.identification import unidentified_in_one
 from gramfit.estimators.solution import Solution
 from gramfit.estimators.stacked import StackedSolution, empty_values
 from gramfit.inference.covariance import KINDS, Covariance, Sandwich, covariance_for
 from gramfit.inference.record import FitRecord
+from gramfit.inference.stacked import unidentified_in_groups
 from gramfit.passes.counts import RowCounts
 from gramfit.sources.keys import KeyIndex
 from gramfit.sources.levels import Level, level_of
@@ -89,12 +91,14 @@ def decode(kind: str, saved: Json) -> Saved:
         shape = empty_values(len(sums.stack), 1 + p + m, m, design.intercept).shape
         values = decode_array(saved["values"], shape)
         solution = StackedSolution(values, m, design.intercept, ridge, design.dtypes, sums.stack)
+        marks = unidentified_in_groups(sums, solution)
     else:
         sums = _decode_sums(saved["sums"], p, m, square=False)
         solution = _decode_solution(saved["solution"], sums.n, design.intercept, p, m)
+        marks = unidentified_in_one(design, solution)
     errors = _decode_errors(saved["sandwich"], solution) or covariance_for(ridge)
     cautions = tuple(map(str, saved["cautions"]))
-    return FitRecord(design, sums, solution, errors, ridge, counts, cautions)
+    return FitRecord(design, sums, solution, errors, ridge, counts, cautions, marks)
 
 
 def require(condition: object, fault: str) -> None:

@@ -1,4 +1,8 @@
-"""Dask frames and arrays. Their rows stay on the workers, and only results travel."""
+"""Dask frames and arrays. Their rows stay on the workers, and only results travel.
+
+Work and results travel pickled: Dask's own messages leave arrays unaligned, merging uses results
+up, and Dask may run a task again.
+"""
 
 from __future__ import annotations
 
@@ -38,7 +42,7 @@ class DaskSource(PartitionedSource):
     ) -> Result:
         from dask.delayed import delayed
 
-        task = partial(_attempt, work, list(self._extras))
+        task = partial(_attempt, pickle.dumps(work), list(self._extras))
         if self._is_array:
             results = self._map_blocks(task, (), object)
         else:
@@ -57,7 +61,7 @@ class DaskSource(PartitionedSource):
         shape: tuple[int, ...],
         names: list[str],
     ) -> Any:
-        task = partial(_values_of_rows, work, list(self._extras))
+        task = partial(_values_of_rows, pickle.dumps(work), list(self._extras))
         if self._is_array:
             return self._map_blocks(task, shape, float)
         meta = _labelled(lambda *_: np.empty((0, *shape)), names, self._data._meta)
@@ -140,17 +144,17 @@ def _unwrapped(task: Callable[..., Any], *blocks: Any) -> Any:
     return task(*(block[0] if isinstance(block, list) else block for block in blocks))
 
 
-def _attempt(work: Callable[[Source], Any], roles: list[str], *parts: Any) -> Any:
+def _attempt(work: bytes, roles: list[str], *parts: Any) -> Any:
     """A partition's result or its error, which the merge raises, as it knows the number."""
     try:
-        return pickle.dumps(work(_table(roles, *parts)))
+        return pickle.dumps(pickle.loads(work)(_table(roles, *parts)))
     except GramfitError as error:
         return error
 
 
-def _values_of_rows(work: Callable[[Source], Any], roles: list[str], *parts: Any) -> Any:
+def _values_of_rows(work: bytes, roles: list[str], *parts: Any) -> Any:
     try:
-        return work(_table(roles, *parts))
+        return pickle.loads(work)(_table(roles, *parts))
     except GramfitError as error:
         raise GramfitError(f"in a partition, {error}") from None
 
@@ -170,7 +174,6 @@ def _runs(count: int) -> list[slice]:
 
 
 def _total(merge: Callable[[Any, Any], Any], attempts: list[Any], start: int) -> bytes:
-    """Results travel pickled, because merging uses them up, and Dask may run a task again."""
     for number, attempt in enumerate(attempts, start):
         if isinstance(attempt, GramfitError):
             raise GramfitError(f"partition {number}, {attempt}")

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import pickle
 from datetime import date
-from typing import Any, TypeVar
+from typing import Any, SupportsIndex, TypeVar
 
 import numpy as np
 
@@ -20,6 +21,12 @@ class Frozen:
 
     def __delattr__(self, name: str) -> None:
         raise AttributeError(f"a {type(self).__name__} cannot be changed")
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        """Protocol 5 lets Dask send arrays beside the pickle, where they arrive unaligned."""
+        if int(protocol) < 5:
+            return super().__reduce_ex__(protocol)
+        return pickle.loads, (pickle.dumps(self, 4),)
 
 
 def read_only(array: Array) -> Array:

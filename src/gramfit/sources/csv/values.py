@@ -93,7 +93,7 @@ class Values:
             c = min(unread, key=unread.__getitem__)
             raise self._refusal(records, unread[c], int(self.fields[c]))
         if len(self.years) == len(out) > 1:
-            for row in np.flatnonzero((self.years == out[:, :n_rows].T).all(1)):
+            for row in np.flatnonzero(np.equal(self.years, out[:, :n_rows].T).all(1)):
                 raise self._refusal(records, int(row), int(self.fields[0]))
         codes = [self._codes(records, *label) for label in self.labels]
         return Block(n_rows, [out[:, :n_rows].T] if len(sums) else [], codes), sums
