@@ -52,7 +52,7 @@ def describe(store: Store) -> dict[str, str]:
 
 def read_once(store: Store, *arrays: np.ndarray) -> list[Call]:
     """Ways to read contiguous float64 arrays once, on all cores, and do nothing else."""
-    probe = _probe(store)
+    probe = compiled("probe", store)
     shares = [np.array_split(array.ravel(order="K"), CORES) for array in arrays]
 
     def read(core: int, streams: int) -> float:
@@ -72,7 +72,7 @@ def _limits(store: Store) -> dict[str, str]:
         calls = read_once(store, np.ones(megabytes * 125_000))
         seconds = min(call.measure(effort).value for call in calls)
         rates.append(f"{megabytes / seconds / 1e3:.0f} GB/s over {megabytes:,} MB")
-    probe = _probe(store)
+    probe = compiled("probe", store)
     arithmetic = Call(lambda: _on_all_cores(lambda _: probe.multiply_add(5_000_000, 0.5)[0]), sum)
     measured = arithmetic.measure(effort)
     return {
@@ -90,26 +90,28 @@ def _on_all_cores(work) -> list:
 
 
 @functools.cache
-def _probe(store: Store) -> ModuleType:
-    library = store.file(f"probe{sysconfig.get_config_var('EXT_SUFFIX')}", _build_probe)
-    spec = importlib.util.spec_from_file_location("probe", library)
+def compiled(name: str, store: Store) -> ModuleType:
+    """One of this folder's Cython modules, built for this machine."""
+    build = functools.partial(_build, name)
+    library = store.file(f"{name}{sysconfig.get_config_var('EXT_SUFFIX')}", build)
+    spec = importlib.util.spec_from_file_location(name, library)
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
 
 
-def _build_probe(target: Path) -> None:
+def _build(name: str, target: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        for source in (HERE / "probe.pyx", CORE / "vector.pxd", CORE / "vector.h"):
+        for source in (HERE / f"{name}.pyx", CORE / "vector.pxd", CORE / "vector.h"):
             shutil.copy(source, folder)
         subprocess.run(
-            [sys.executable, "-m", "Cython.Build.Cythonize", "--inplace", "probe.pyx"],
+            [sys.executable, "-m", "Cython.Build.Cythonize", "--inplace", f"{name}.pyx"],
             cwd=folder,
             env={**os.environ, "CFLAGS": "-O3 -g0 -march=native"},
             capture_output=True,
             check=True,
         )
-        [library] = Path(folder).glob("probe*.so")
+        [library] = Path(folder).glob(f"{name}*.so")
         shutil.copy(library, target)
 
 

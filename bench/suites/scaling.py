@@ -1,4 +1,4 @@
-"""Time and memory as a job doubles, and the memory that many small fits leave behind."""
+"""Time and memory as a job doubles, the serial share of jobs, and memory left by small fits."""
 
 import contextlib
 from functools import partial
@@ -7,8 +7,10 @@ import numpy as np
 
 from bench.contenders import fit
 from bench.harness import AtMost, Call, Case, Figure, Memory, Table, Within
+from bench.harness.serial import CORES, scaling_of
 from bench.harness.timing import resident_megabytes
 from bench.problems import coefficients, csv_file, regression, with_groups
+from bench.suites.csv import FOUR_DECIMALS, file_of
 
 SLACK = 1.2  # a larger input gets less help from the caches
 ROWS = [4_000_000, 8_000_000, 16_000_000]
@@ -56,6 +58,13 @@ columns, polars, labelled = (
     (lambda p: p.polars()),
     (lambda p: p.labelled()),
 )
+
+
+def files(count, rows):
+    """The same file many times over."""
+    return lambda store: [csv_file(tall(rows)(store))] * (2 if store.quick else count)
+
+
 flat = partial(series, megabytes=lambda _: FLAT_MEGABYTES)
 
 GROWTH = [
@@ -89,7 +98,53 @@ GROWTH = [
         tall,
         call("fit_rolling", columns, "y", X, window=100),
     ),
+    *(
+        case
+        for rows, counts in [(100, [250, 500, 1000]), (20_000, [50, 100, 200])]
+        for case in series(
+            f"{{:,}} CSV files of {rows:,} rows",
+            counts,
+            partial(files, rows=rows),
+            call("fit", list, "y"),
+        )
+    ),
 ]
+
+HEADLINES = {
+    "array, 1,000,000 × 10": (regression(1_000_000, 10), fit),
+    "array, 200,000 × 100": (regression(200_000, 100), fit),
+    "array, 10,000 × 2,000": (regression(10_000, 2_000), fit),
+    "CSV file, 0.4 GB": (file_of(FOUR_DECIMALS), call("fit", lambda file: file.path, "y")),
+    "CSV file, 2,000,000 × 4, 10,000 text keys": (
+        grouped(2_000_000, 10_000),
+        call("fit_by", csv_file, "y", X, by="g"),
+    ),
+    "HC1, polars, 2,000,000 × 4": (
+        tall(2_000_000),
+        call("fit", polars, "y", se="HC1", read="stderr"),
+    ),
+    "10,000 groups, polars, 2,000,000 × 4": (
+        grouped(2_000_000, 10_000),
+        call("fit_by", polars, "y", X, by="g"),
+    ),
+    "windows of 100, 2,000,000 × 4": (
+        tall(2_000_000),
+        call("fit_rolling", columns, "y", X, window=100),
+    ),
+}
+
+
+def scaling_cases(figure, targets=()):
+    """A case for each headline job, showing one field of its `Scaling`."""
+
+    def case(name, load, contender):
+        def measure(given):
+            data, store = given
+            return Figure(getattr(scaling_of(contender(data).run, store), figure))
+
+        return Case(name, lambda store: (load(store), store), measure, targets=targets)
+
+    return [case(name, *job) for name, job in HEADLINES.items()]
 
 
 def array_fit(gramfit, problem):
@@ -142,5 +197,15 @@ LEAKS = [
 ]
 TABLES = [
     Table("Time and added memory as the job doubles", GROWTH, memory=True),
+    Table(
+        "Share of the time that is serial or holds the GIL",
+        scaling_cases("serial_percent", [AtMost(5)]),
+        unit="%",
+    ),
+    Table(
+        f"Speed-up on {CORES} cores that this implies (an estimate, not a measurement)",
+        scaling_cases("speed_up"),
+        unit="times",
+    ),
     Table("Memory left behind by small fits, at their steady rate", LEAKS, unit="MB"),
 ]
