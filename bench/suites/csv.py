@@ -161,7 +161,7 @@ PEERS = {"polars": polars, "pyarrow": pyarrow, "pandas": pandas, "DuckDB": duckd
 FOUR_DECIMALS = Form("decimals")
 FORMS = {
     "11 columns, four decimals": (FOUR_DECIMALS, 5),
-    "11 columns, 17 digits": (Form("digits", "{:.17g}".format), 5),
+    "11 columns, 17 digits": (Form("digits", "{:.17g}".format), 6),
     "11 columns, small integers": (Form("integers", lambda x: str(round(10 * abs(x)))), 5),
     "CRLF, quoted text, 1% missing, 5 of 30 columns": (
         Form("messy", n_regressors=4, messy=True),

@@ -30,14 +30,16 @@ PRIMITIVE int lowest_bit(uint64_t bits) { return _tzcnt_u64(bits); }
 PRIMITIVE int lowest_bit(uint64_t bits) { return __builtin_ctzll(bits | 1ULL << 63); }
 #endif
 
-/* Bit i says whether p[i] is `byte`. */
-PRIMITIVE uint64_t find_byte(const uint8_t *p, uint8_t byte) {
+/* Bit i says whether p[i] is `byte` or `other`. */
+PRIMITIVE uint64_t find_either(const uint8_t *p, uint8_t byte, uint8_t other) {
 #if LANES == 8
-    return _mm512_cmpeq_epi8_mask(_mm512_loadu_si512(p), _mm512_set1_epi8(byte));
+    __m512i text = _mm512_loadu_si512(p);
+    return _mm512_cmpeq_epi8_mask(text, _mm512_set1_epi8(byte)) | _mm512_cmpeq_epi8_mask(text, _mm512_set1_epi8(other));
 #else
     uint64_t bits = 0;
     for (int i = 0; i < 64; i += 8 * LANES) {
-        words equal = (words)(*(const words_as_8 *)(p + i) == byte);
+        words_as_8 text = *(const words_as_8 *)(p + i);
+        words equal = (words)((text == byte) | (text == other));
 #if LANES == 4
         bits |= (uint64_t)(uint32_t)_mm256_movemask_epi8((__m256i)equal) << i;
 #elif defined(__x86_64__)
@@ -50,6 +52,8 @@ PRIMITIVE uint64_t find_byte(const uint8_t *p, uint8_t byte) {
     return bits;
 #endif
 }
+
+PRIMITIVE uint64_t find_byte(const uint8_t *p, uint8_t byte) { return find_either(p, byte, byte); }
 
 /* Bit i is the parity of bits 0 to i. */
 PRIMITIVE uint64_t running_parity(uint64_t bits) {
@@ -155,6 +159,17 @@ PRIMITIVE words wnonzero(words w) { return (words)(w != 0); }
 #endif
 PRIMITIVE words wselect(words mask, words yes, words no) { return (mask & yes) | (~mask & no); }
 
+/* Byte by byte, a < b ? yes : no. */
+PRIMITIVE words bytes_where_less(words a, words b, words yes, words no) {
+#if LANES == 8
+    return (words)_mm512_mask_blend_epi8(_mm512_cmplt_epi8_mask((__m512i)a, (__m512i)b), (__m512i)no, (__m512i)yes);
+#elif LANES == 4
+    return (words)_mm256_blendv_epi8((__m256i)no, (__m256i)yes, (__m256i)bytes_less(a, b));
+#else
+    return wselect(bytes_less(a, b), yes, no);
+#endif
+}
+
 /* Each lane's lowest byte in all eight. */
 PRIMITIVE words spread_byte(words w) {
 #if LANES > 2
@@ -167,9 +182,12 @@ PRIMITIVE words spread_byte(words w) {
 }
 
 /* bytes_above_nine is not zero where some byte is. byte_sum is for sums below 256.
+   bytes_decrement is for lanes below 256, and leaves 0 as it is.
    eight_digits reads bytes from 0 to 9 as one decimal number, the first byte leading. */
 #if defined(X86)
 PRIMITIVE words bytes_above_nine(words w) { return X86(subs_epu8, w, wsplat(0x0909090909090909)); }
+PRIMITIVE words bytes_decrement(words w) { return X86(subs_epu8, w, wsplat(1)); }
+PRIMITIVE words bytes_max(words a, words b) { return X86(max_epu8, a, b); }
 PRIMITIVE words byte_sum(words w) { return X86(sad_epu8, w, wsplat(0)); }
 PRIMITIVE words eight_digits(words w) {
 #if LANES > 2
@@ -182,6 +200,8 @@ PRIMITIVE words eight_digits(words w) {
 }
 #else
 PRIMITIVE words bytes_above_nine(words w) { return (words)((words_as_8)w > 9); }
+PRIMITIVE words bytes_decrement(words w) { return w + wnonzero(w); }
+PRIMITIVE words bytes_max(words a, words b) { return wselect((words)((words_as_8)a < (words_as_8)b), b, a); }
 PRIMITIVE words byte_sum(words w) { return (w += w >> 32, w += w >> 16, w += w >> 8, w & 0xFF); }
 PRIMITIVE words eight_digits(words w) {
     w = (words)((words_as_32)((words_as_16)w * 0x0A01 >> 8) * 0x00640001 >> 16);

@@ -10,6 +10,7 @@ cdef extern from "bytes.h" nogil:
     int count_bits(uint64_t bits)
     int lowest_bit(uint64_t bits)
     uint64_t find_byte(const uint8_t* p, uint8_t byte)
+    uint64_t find_either(const uint8_t* p, uint8_t byte, uint8_t other)
     uint64_t running_parity(uint64_t bits)
     void store_positions(uint32_t* out, uint32_t base, uint64_t bits, bint few)
 
@@ -32,6 +33,9 @@ cdef extern from "bytes.h" nogil:
     words wless(words a, words b)
     words wnonzero(words w)
     words wselect(words mask, words yes, words no)
+    words bytes_where_less(words a, words b, words yes, words no)
+    words bytes_decrement(words w)
+    words bytes_max(words a, words b)
     words spread_byte(words w)
     words bytes_above_nine(words w)
     words byte_sum(words w)

@@ -14,9 +14,7 @@ cimport numpy as cnp
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy, memset
 
-from gramfit._core.bytes cimport (
-    count_bits, find_byte, lowest_bit, prefetch_near, running_parity, store_positions,
-)
+from gramfit._core.bytes cimport *
 
 cnp.import_array()
 
@@ -31,6 +29,7 @@ cdef struct Splitter:
     uint8_t quote
     uint32_t* ends
     uint32_t* breaks
+    Py_ssize_t n_ends
     Py_ssize_t n_breaks
     Py_ssize_t n_newlines  # as an editor counts them: inside quotes too, and CRLF once
     Py_ssize_t runaway  # where the first field starts whose quote was left open, or -1
@@ -110,14 +109,33 @@ cdef inline bint is_half_of_crlf(const uint8_t* line_break) noexcept nogil:
     return line_break[0] == c'\n' and (line_break - 1)[0] == c'\r'
 
 
-cdef inline void find_ends(Splitter* text, Py_ssize_t base, bint spaced, bint few) noexcept nogil:
-    """Index blocks of 64 bytes from `base` on. `few` is a hint that fields are long."""
+cdef inline uint32_t* store_break(
+    uint32_t* breaks, Py_ssize_t n_ends, uint64_t delimiters, uint64_t* newlines
+) noexcept nogil:
+    """Move the first of a block's `newlines` to `breaks`, and return the next place there."""
+    cdef uint64_t bits = newlines[0]
+    breaks[0] = n_ends - 1 + count_bits(delimiters & (bits ^ (bits - 1)))
+    newlines[0] = bits & (bits - 1)
+    return breaks + (bits != 0)
+
+
+cdef struct Shape:
+    # What a loop may take for granted. Each use is a constant, so it gets a loop of its own.
+    bint is_spaced  # runs of spaces and tabs separate fields
+    bint is_unquoted  # the loop stops at the first block with a quote
+    # These two are only hints.
+    bint has_long_fields  # at most four to a block
+    bint has_long_lines  # at most one line break to a block
+
+
+cdef inline Py_ssize_t find_ends(Splitter* text, Py_ssize_t base, Shape shape) noexcept nogil:
+    """Index blocks of 64 bytes from `base` on, and return where that stopped."""
     cdef:
         const uint8_t* block
         const uint8_t* bytes = text.bytes
         uint32_t* ends = text.ends
-        uint32_t* breaks = text.breaks
-        Py_ssize_t stop = text.stop, n_ends = 0, n_quoted = 0, count
+        uint32_t* breaks = text.breaks + text.n_breaks
+        Py_ssize_t stop = text.stop, n_ends = text.n_ends, n_quoted = 0, count
         uint8_t sep = text.sep, quote = text.quote
         uint64_t newlines, delimiters, repeated, quotes, inside, halves, trailed
         Quoting quoting = Quoting(0, 0)
@@ -125,14 +143,16 @@ cdef inline void find_ends(Splitter* text, Py_ssize_t base, bint spaced, bint fe
     while base < stop:
         block = bytes + base
         prefetch_near(block + 1024)
-        newlines = find_byte(block, c'\r') | find_byte(block, c'\n')
-        delimiters = find_byte(block, sep) | newlines
         quotes = find_byte(block, quote)
+        if shape.is_unquoted and quotes:
+            break
+        newlines = find_either(block, c'\r', c'\n')
+        delimiters = find_byte(block, sep) | newlines
         repeated = trailed = 0
-        if spaced:
+        if shape.is_spaced:
             delimiters |= find_byte(block, c'\t')
             repeated = ~newlines & (delimiters << 1 | is_delimiter(text, bytes[base - 1]))
-        if quotes | quoting.inside | quoting.closing:
+        if not shape.is_unquoted and quotes | quoting.inside | quoting.closing:
             inside = find_quoted(text, base, quotes, delimiters, &quoting, &trailed)
             if newlines & inside:
                 halves = find_byte(block, c'\n') & find_byte(block - 1, c'\r')
@@ -145,34 +165,31 @@ cdef inline void find_ends(Splitter* text, Py_ssize_t base, bint spaced, bint fe
             newlines &= ~inside
         delimiters &= ~repeated
 
-        store_positions(ends + n_ends, base, delimiters, few)
-        # Two at a time, present or not, so that the branch is predictable.
-        count = count_bits(newlines)
+        store_positions(ends + n_ends, base, delimiters, shape.has_long_fields)
+        # Breaks are stored whether present or not, so that the branch is predictable.
         while True:
-            breaks[0] = n_ends + count_bits(delimiters & (newlines - 1) & ~newlines)
-            newlines &= newlines - 1
-            breaks[1] = n_ends + count_bits(delimiters & (newlines - 1) & ~newlines)
-            if count <= 2:
+            breaks = store_break(breaks, n_ends, delimiters, &newlines)
+            if not shape.has_long_lines:
+                breaks = store_break(breaks, n_ends, delimiters, &newlines)
+            if not newlines:
                 break
-            newlines &= newlines - 1
-            breaks, count = breaks + 2, count - 2
-        breaks += count
         n_ends += count_bits(delimiters)
         while trailed:
             check_closing(text, base + lowest_bit(trailed), n_ends)
             trailed &= trailed - 1
         base += 64
-    text.n_breaks = breaks - text.breaks
+    text.n_ends, text.n_breaks = n_ends, breaks - text.breaks
+    return base
 
 
-cdef bint has_long_fields(const Splitter* text, Py_ssize_t start) noexcept nogil:
-    """Whether the first blocks have at most four fields each."""
-    cdef Py_ssize_t base, count = 0, stop = min(start + 2048, text.stop)
-    cdef const uint8_t* block
+cdef Shape sampled_shape(const Splitter* text, Py_ssize_t start) noexcept nogil:
+    """The hints that the first blocks bear out."""
+    cdef Py_ssize_t base, n_fields = 0, stop = min(start + 2048, text.stop)
+    cdef bint has_long_lines = True
     for base in range(start, stop, 64):
-        block = text.bytes + base
-        count += count_bits(find_byte(block, text.sep) | find_byte(block, c'\n'))
-    return 16 * count < stop - start
+        n_fields += count_bits(find_either(text.bytes + base, text.sep, c'\n'))
+        has_long_lines &= count_bits(find_either(text.bytes + base, c'\r', c'\n')) <= 1
+    return Shape(False, False, 16 * n_fields < stop - start, has_long_lines)
 
 
 cdef void index_text(Splitter* text, Py_ssize_t start) noexcept nogil:
@@ -180,12 +197,19 @@ cdef void index_text(Splitter* text, Py_ssize_t start) noexcept nogil:
     cdef uint8_t beyond[64]
     memcpy(beyond, text.bytes + text.stop, 64)
     memset(text.bytes + text.stop, c'x', 64)
+    cdef Shape shape = sampled_shape(text, start)
     if text.sep == c' ':
-        find_ends(text, start, True, False)
-    elif has_long_fields(text, start):
-        find_ends(text, start, False, True)
+        start = find_ends(text, start, Shape(True, False, False, False))
+    elif not shape.has_long_lines:
+        start = find_ends(text, start, Shape(False, True, False, False))
+    elif shape.has_long_fields:
+        start = find_ends(text, start, Shape(False, True, True, True))
     else:
-        find_ends(text, start, False, False)
+        start = find_ends(text, start, Shape(False, True, False, True))
+    if shape.has_long_fields:  # from the first quote on
+        find_ends(text, start, Shape(False, False, True, False))
+    else:
+        find_ends(text, start, Shape(False, False, False, False))
     memcpy(text.bytes + text.stop, beyond, 64)
 
 
@@ -208,7 +232,7 @@ cdef bint is_comment(const Splitter* text, Py_ssize_t first) noexcept nogil:
         start += 1
     if not text.skips_comments and stop - start >= 2 and not memcmp(start, b"//", 2):
         return True
-    if text.bytes + text.stop - start < text.comment_length:
+    if start[0] != <uint8_t>text.comment[0] or text.bytes + text.stop - start < text.comment_length:
         return False
     if memcmp(start, text.comment, text.comment_length):
         return False
@@ -226,19 +250,30 @@ cdef Py_ssize_t find_rows(
 ) noexcept nogil:
     """List the lines that are rows. Stop at one with the wrong number of fields, and return it."""
     cdef Py_ssize_t line, first, last, count = 0, n_halves = 0
-    cdef uint8_t lead, mark = text.comment[0]
+    # Most lines are settled by their width and their first byte, which one of these must not be.
+    cdef uint8_t is_doubtful[256]
+    cdef uint8_t lead
+    memset(is_doubtful, 0, 256)
+    for lead in b" \t\r\n/":
+        is_doubtful[lead] = True
+    is_doubtful[text.sep] = is_doubtful[text.quote] = is_doubtful[<uint8_t>text.comment[0]] = True
+    cdef bint is_spaced = text.sep == c' '
     for line in range(text.n_breaks - 1):
         first, last = text.breaks[line], text.breaks[line + 1]
+        lead = text.bytes[text.ends[first] + 1]
+        if last - first == least and not is_doubtful[lead] and not is_spaced:
+            rows[count] = first
+            count += 1
+            continue
         if is_blank(text, first, last):
             n_halves += is_half_of_crlf(text.bytes + text.ends[last])
             continue
-        lead = text.bytes[text.ends[first] + 1]
-        if (lead == mark or lead in b" \t/") and text.comment_length and is_comment(text, first):
+        if is_doubtful[lead] and text.comment_length and is_comment(text, first):
             if text.skips_comments:
                 continue
             n_rows[0] = count
             return line
-        if text.sep == c' ' and text.bytes[text.ends[last] - 1] in b" \t":
+        if is_spaced and text.bytes[text.ends[last] - 1] in b" \t":
             last -= 1
         if last - first != least and (
             not least < last - first <= most
@@ -273,7 +308,7 @@ cdef inline bint may_hold_row(
     for at in range(0, length, 64):
         within = ~(<uint64_t>0 if length - at >= 64 else ~<uint64_t>0 << (length - at))
         n_separators += count_bits(find_byte(cell + at, text.sep) & within)
-        newlines |= (find_byte(cell + at, c'\n') | find_byte(cell + at, c'\r')) & within
+        newlines |= find_either(cell + at, c'\n', c'\r') & within
     return newlines != 0 and n_separators >= width - 1
 
 
@@ -348,7 +383,7 @@ def split(
         raise ValueError("the indexes are too short")
     cdef Splitter text = Splitter(
         <uint8_t*>cnp.PyArray_DATA(buffer), stop, dialect.sep, dialect.quote,
-        <uint32_t*>cnp.PyArray_DATA(ends), <uint32_t*>cnp.PyArray_DATA(breaks), 0, 0, -1, 0,
+        <uint32_t*>cnp.PyArray_DATA(ends), <uint32_t*>cnp.PyArray_DATA(breaks), 0, 0, 0, -1, 0,
         comment, len(comment), dialect.skips_comments,
     )
     if text.bytes[start] not in b"\r\n":

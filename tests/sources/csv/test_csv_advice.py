@@ -182,7 +182,7 @@ def test_a_second_table_under_the_same_years():
     assert gramfit.fit(first, "1991", "1990").coef == pytest.approx([3, 2])
 
 
-@pytest.mark.parametrize("amount", ["Zq {}.00", "Zq${}.50", "{}.00 XYZ"])
+@pytest.mark.parametrize("amount", ["Zq {}.00", "Zq${}.50", "{}.00 XYZ", "R{}.00", "${}.00 USD"])
 def test_amounts_in_an_unknown_currency_are_no_category(amount):
     text = "p,y\n" + "".join(f"{amount.format(n % 3)},{n * n}\n" for n in range(9))
     with pytest.raises(GramfitError, match=r"line 2: .* is not a number") as caught:

@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import random
+import re
 import struct
 from decimal import Decimal, localcontext
 
@@ -74,7 +75,7 @@ def test_what_float_refuses_is_refused():
         cell = "".join(cell)
         source = opened(f"x\n1\n{cell}\n2\n", sep=";", decimal=".", totals="keep")
         try:
-            expected = float(cell)
+            expected = float(re.sub(r"^(\d*\.\d\d)-$", r"-\1", cell))  # as ledgers write it
         except ValueError:
             n_refused += 1
             with pytest.raises(GramfitError, match="line 3"):

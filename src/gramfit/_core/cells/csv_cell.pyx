@@ -10,14 +10,16 @@ from gramfit._core.cells.powers cimport UNIT_POWER, power_high
 cdef enum:
     # No halfway point between doubles has more digits, so the rest only need to be told from zero.
     MAX_DIGITS = 780
-    MAX_UNITS = 128
+    MAX_UNITS = 256
 
 # The marks that a number may be written with: signs first, then those made of letters alone.
-SIGNS = """% $ € £ ¥ ₩ ￦ ₹ 원 円 元 ￥ ₽ ₺ ₪ ฿ ₫ ₱ ₦ ₴ ₸ ₡ ₵ ৳ ¢ ‰ US$ U$S U$ $US A$ AU$ AR$ C$ CA$
-$CA CL$ CO$ COL$ HK$ J$ MX$ Mex$ N$ NT$ NZ$ R$ RD$ S$ SG$ TT$ CN¥ JP¥ E£ GB£""".split()
+SIGNS = """% $ € £ ¥ ₩ ￦ ₹ 원 円 元 ￥ ₽ ₺ ₪ ฿ ₫ ₱ ₦ ₴ ₸ ₡ ₵ ৳ ₨ ₭ ₮ ₲ ₼ ₾ ₿ ＄ ¢ ‰ US$ U$S U$ $US $U A$
+AU$ AR$ B$ BZ$ C$ CA$ $CA CAN$ Can$ CL$ CO$ COL$ EC$ FJ$ HK$ J$ MX$ Mex$ MOP$ N$ NT$ NZ$ R$ RD$ S$
+SG$ TT$ Z$ USD$ AUD$ CAD$ NZD$ CN¥ JP¥ E£ GB£ GH₵""".split() + ["US $", "AU $", "C $", "NZ $"]
 CODES = """USD EUR GBP JPY CNY RMB KRW INR CHF CAD AUD NZD HKD SGD TWD SEK NOK DKK PLN CZK HUF RON
-RUB UAH TRY BRL MXN ARS CLP COP ZAR NGN KES EGP AED SAR ILS THB IDR MYR PHP VND PKR kr kr. Kr Kr. zł
-Kč Ft lei TL Rs Rs. Rp Rp. RM Fr. S/ S/. руб руб. грн лв лв.""".split()
+RUB UAH TRY BRL MXN ARS CLP COP ZAR NGN KES EGP AED SAR ILS THB IDR MYR PHP VND PKR BDT BGN BHD CNH
+DZD ETB GHS ISK JOD KWD KZT LKR NPR OMR QAR RSD TND TZS UGX UYU XAF XOF BTC kr kr. Kr Kr. zł Kč Ft
+lei TL Rs Rs. Rp Rp. RM Fr. SFr. S/ S/. Bs. KSh Ksh Tk FCFA Euro руб руб. грн лв лв.""".split()
 UNITS = ("", *SIGNS, *CODES)
 first_code = 1 + len(SIGNS)
 cdef list unit_bytes = [unit.encode() for unit in UNITS]
@@ -175,6 +177,8 @@ cdef int read_number(Span cell, uint8_t decimal, double* value) noexcept nogil:
             is_loss = is_loss or take(&cell, b"(")
             sign = sign or take_sign(&cell)
             skip_spaces(&cell)
+            if not sign and take(&cell, b"\xe2\x80\x93"):  # an en dash
+                sign = -1
         if cell.start == cell.stop:  # a dash beside a currency is an amount of zero
             value[0] = 0
             return unit if unit > 1 and sign < 0 and not is_loss else -1
@@ -187,6 +191,9 @@ cdef int read_number(Span cell, uint8_t decimal, double* value) noexcept nogil:
             return -1
         sign = -1
     if cell.start < cell.stop:
+        # Ledgers write the sign last, as in 5.00-. Without decimals that may be a range or a grade.
+        if not sign and number.exponent == -2 and (cell.start - 3)[0] == decimal:
+            sign = -take(&cell, b"-")
         skip_spaces(&cell)
         unit = unit or take_unit(&cell)
         if cell.start < cell.stop:

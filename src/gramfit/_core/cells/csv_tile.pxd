@@ -1,11 +1,10 @@
 # The fast path: a tile of cells from one column, one cell to a vector lane.
 #
-# It reads [sign] digits [mark digits] [e [sign] digits], with up to 23 digits, and gives NaN for
-# anything else, or where the rounding is in doubt. Each step is a short loop over the tile, so that
-# many cells are in flight at once. Text is held in words of eight bytes, counted from the cell's
-# end, which lines the digits up by place value.
+# It reads [sign] digits [mark digits] [e [sign] digits], with up to 23 digits and marks, and gives
+# NaN for anything else, or where the rounding is in doubt. Each step is a short loop over the tile,
+# so that many cells are in flight at once. Text is held in words of eight bytes, counted from the
+# cell's end, which lines the digits up by place value. A lane with all bits set is a NaN.
 
-from libc.math cimport NAN
 from libc.stdint cimport uint64_t, uint8_t
 
 from gramfit._core.bytes cimport *
@@ -15,6 +14,7 @@ from gramfit._core.vector cimport *
 cdef enum:
     TILE = 64
     MAX_WORDS = 3
+    MAX_LENGTH = 23  # so that the first two words make a whole number below 2^53
 
 cdef extern from *:
     """
@@ -28,8 +28,8 @@ cdef extern from *:
 
 cdef struct CellTile:
     uint64_t bounds[TILE]  # the position before the cell, and in the upper half its end
-    uint64_t lead[TILE]  # the first bytes; later the sign bit, or NaN for a cell that is refused
-    uint64_t length[TILE]  # without the sign and the exponent
+    uint64_t lead[TILE]  # the first bytes; later the sign bit
+    uint64_t length[TILE]  # without the sign and the exponent; 0 for a cell that is refused
     uint64_t text[MAX_WORDS][TILE]  # later digits; then each word's number, as a double
     uint64_t mark[TILE]  # one more than the number of bytes after the decimal mark; 0 if none
     uint64_t power[TILE]  # a place in the tables of powers
@@ -50,9 +50,15 @@ cdef inline words exponent_marks(words text, words length) noexcept nogil:
     return bytes_equal(text | EVERY_BYTE * 0x20, c'e') & last_bytes(length, 0)
 
 
-cdef inline int words_needed(words reach) noexcept nogil:
-    """`reach` holds the bits of every length less one."""
-    return 1 + wany(reach >> 3) + wany(reach >> 4)
+cdef inline int count_words(CellTile* tile, words longest) noexcept nogil:
+    """How many words the longest cell needs. Cells that need too many are refused."""
+    cdef words length
+    cdef Py_ssize_t i
+    if wany(wless(wsplat(MAX_LENGTH), longest)):
+        for i from 0 <= i < tile.size by LANES:
+            length = wload(tile.length + i)
+            wstore(tile.length + i, length & ~wless(wsplat(MAX_LENGTH), length))
+    return 1 + wany(wless(wsplat(8), longest)) + wany(wless(wsplat(16), longest))
 
 
 cdef inline void load_words(CellTile* tile, const uint8_t* text, int word) noexcept nogil:
@@ -65,9 +71,9 @@ cdef inline void load_words(CellTile* tile, const uint8_t* text, int word) noexc
         wstore(tile.text[word + 1] + i, earlier)
 
 
-cdef inline int read_signs(CellTile* tile, bint* has_exponents) noexcept nogil:
-    """Set `lead` and `length`, and return how many words the longest cell needs."""
-    cdef words bounds, lead, minus, length, reach = wsplat(0), marks = wsplat(0)
+cdef inline words read_signs(CellTile* tile, bint* has_exponents) noexcept nogil:
+    """Set `lead` and `length`, and return the greatest length in each lane."""
+    cdef words bounds, lead, minus, length, longest = wsplat(0), marks = wsplat(0)
     cdef Py_ssize_t i
     for i from 0 <= i < tile.size by LANES:
         bounds, lead = wload(tile.bounds + i), wload(tile.lead + i)
@@ -77,15 +83,15 @@ cdef inline int read_signs(CellTile* tile, bint* has_exponents) noexcept nogil:
         wstore(tile.length + i, length)
         wstore(tile.power + i, wsplat(UNIT_POWER))
         marks |= exponent_marks(wload(tile.text[0] + i), length)
-        reach |= (length - 1) & wless(wsplat(0), length)
+        longest = bytes_max(longest, length)
     has_exponents[0] = wany(marks)
-    return words_needed(reach)
+    return longest
 
 
-cdef inline int read_exponents(CellTile* tile) noexcept nogil:
-    """Move exponents from the cells' ends to `power`; return how many words are still needed."""
+cdef inline words read_exponents(CellTile* tile) noexcept nogil:
+    """Move exponents from the cells' ends to `power`; return the greatest lengths left."""
     cdef words text, length, marks, present, after, minus, sign, taken, digits, value, wrong
-    cdef words reach = wsplat(0)
+    cdef words longest = wsplat(0)
     cdef Py_ssize_t i
     for i from 0 <= i < tile.size by LANES:
         text, length = wload(tile.text[0] + i), wload(tile.length + i)
@@ -97,13 +103,15 @@ cdef inline int read_exponents(CellTile* tile) noexcept nogil:
         digits = (text ^ EVERY_BYTE * 0x30) & after & ~sign
         wrong = wnonzero(bytes_above_nine(digits)) | present & ~wnonzero(after & ~sign)
         value = eight_digits(digits)
+        wrong |= wless(wsplat(MAX_POWER - MAX_LENGTH), value)
+        value &= ~wrong
         wstore(tile.power + i, wselect(wnonzero(minus), -value, value) + <uint64_t>UNIT_POWER)
         taken = (byte_sum(after & EVERY_BYTE) + 1) & present
         length = (length - taken) & ~wrong
         wstore(tile.length + i, length)
         wstore(tile.bounds + i, wload(tile.bounds + i) - (taken << 32))
-        reach |= (length - 1) & wless(wsplat(0), length)
-    return words_needed(reach)
+        longest = bytes_max(longest, length)
+    return longest
 
 
 cdef inline void find_marks(CellTile* tile, uint8_t decimal, int n_words) noexcept nogil:
@@ -121,35 +129,33 @@ cdef inline void find_marks(CellTile* tile, uint8_t decimal, int n_words) noexce
 
 
 cdef inline bint read_digits(CellTile* tile, int n_words) noexcept nogil:
-    """Turn each word into its number, and set `power`. Return whether any cell has a power."""
-    cdef words mark, has_mark, n_after, values, digits, wrong, n_digits, power, before
-    cdef words scaled = wsplat(0)
+    """Turn each word into its number, and lower `power` by the number of decimals.
+
+    Return whether any cell has decimals or is refused.
+    """
+    cdef words mark, n_decimals, n_staying, values, digits, number, wrong, before
+    cdef words unusual = wsplat(0)
     cdef Py_ssize_t i, word
     for i from 0 <= i < tile.size by LANES:
         mark = wload(tile.mark + i)
-        has_mark = wnonzero(mark)
-        n_after = (mark - 1) & 0x7F  # all of them, if there is no mark
+        n_decimals = bytes_decrement(mark)
+        wstore(tile.power + i, wload(tile.power + i) - n_decimals)
+        n_staying = spread_byte((mark - 1) & 0x7F)  # all of them, if there is no mark
         wrong = before = wsplat(0)
         for word in reversed(range(n_words)):
             # The digits before the decimal mark move up one byte, over it.
             values = wload(tile.text[word] + i)
-            digits = wselect(last_bytes(n_after, word), values, values << 8 | before >> 56)
+            digits = bytes_where_less(places(word), n_staying, values, values << 8 | before >> 56)
             before = values
             wrong |= bytes_above_nine(digits)
-            wstore(tile.text[word] + i, as_words(to_reals(eight_digits(digits))))
-        power = wload(tile.power + i) - (n_after & has_mark)
-        n_digits = wload(tile.length + i) + has_mark  # a mask is -1
-        # A difference that goes below zero sets the highest bit.
-        wrong |= (
-            (n_digits - 1) | (23 - n_digits)
-            | (power - <uint64_t>(UNIT_POWER - MAX_POWER))
-            | (<uint64_t>(UNIT_POWER + MAX_POWER) - power)
-        ) >> 63
-        wrong = wnonzero(wrong)
-        wstore(tile.lead + i, wload(tile.lead + i) | wrong & as_words(vsplat(NAN)))
-        wstore(tile.power + i, wselect(wrong, wsplat(UNIT_POWER), power))
-        scaled |= power ^ <uint64_t>UNIT_POWER | wrong
-    return wany(scaled)
+            number = as_words(to_reals(eight_digits(digits)))
+            if word:
+                wstore(tile.text[word] + i, number)
+        # A number needs a digit beside its mark.
+        wrong = wnonzero(wrong) | ~wless(mark - n_decimals, wload(tile.length + i))
+        wstore(tile.text[0] + i, number | wrong)
+        unusual |= n_decimals | wrong
+    return wany(unusual)
 
 
 cdef inline void join_words(CellTile* tile, int n_words) noexcept nogil:
@@ -169,7 +175,7 @@ cdef inline void join_words(CellTile* tile, int n_words) noexcept nogil:
 
 cdef inline bint scale(CellTile* tile, bint has_remainder, double* out) noexcept nogil:
     """Multiply by the powers of ten, to about 100 bits. Return whether any result is NaN."""
-    cdef vec high, factor, product, rest, doubt, value
+    cdef vec high, factor, product, rest, above, below
     cdef words unsure, refused = wsplat(0)
     cdef Py_ssize_t i
     for i from 0 <= i < tile.size by LANES:
@@ -180,20 +186,20 @@ cdef inline bint scale(CellTile* tile, bint has_remainder, double* out) noexcept
         if has_remainder:
             rest = vfma(as_reals(wload(tile.text[1] + i)), factor, rest)
         # The result stands if both ends of its error bound round to it.
-        doubt = product * vsplat(1e-29)
-        value = as_reals(as_words(product + (rest + doubt)) | wload(tile.lead + i))
-        unsure = ~as_words(vequal(vabs(value), product + (rest - doubt)))
+        above = product + vfma(product, vsplat(1e-29), rest)
+        below = product + vfma(product, vsplat(-1e-29), rest)
+        unsure = ~as_words(vequal(above, below))
         refused |= unsure
-        vstore(out + i, vselect(as_reals(unsure), vsplat(NAN), value))
+        vstore(out + i, as_reals(as_words(above) | wload(tile.lead + i) | unsure))
     return wany(refused)
 
 
 cdef inline bint read_words(
-    CellTile* tile, uint8_t decimal, int n_words, double* out
+    CellTile* tile, uint8_t decimal, int n_words, bint has_exponents, double* out
 ) noexcept nogil:
     cdef Py_ssize_t i
     find_marks(tile, decimal, n_words)
-    cdef bint is_scaled = read_digits(tile, n_words)
+    cdef bint is_scaled = read_digits(tile, n_words) | has_exponents
     if n_words > 1:
         join_words(tile, n_words)
     if is_scaled:
@@ -208,15 +214,16 @@ cdef inline bint read_tile(
 ) noexcept nogil:
     """Convert cells, given their `bounds`, `lead` and last word. Return whether any gave NaN."""
     cdef bint has_exponents
-    cdef int n_words = read_signs(tile, &has_exponents)
+    cdef words longest = read_signs(tile, &has_exponents)
     if has_exponents:
-        n_words = read_exponents(tile)
+        longest = read_exponents(tile)
         load_words(tile, text, 0)
+    cdef int n_words = count_words(tile, longest)
     if n_words > 1 + has_exponents:
         load_words(tile, text, 1)
     # A constant lets the compiler unroll the loops over words.
     if n_words == 1:
-        return read_words(tile, decimal, 1, out)
+        return read_words(tile, decimal, 1, has_exponents, out)
     if n_words == 2:
-        return read_words(tile, decimal, 2, out)
-    return read_words(tile, decimal, 3, out)
+        return read_words(tile, decimal, 2, has_exponents, out)
+    return read_words(tile, decimal, 3, has_exponents, out)

@@ -20,8 +20,9 @@ _IS_NUMBER = np.isin(np.arange(256), list(NUMBERS.encode()))
 _IS_PRESENT = ~np.isin(np.arange(256), list(b"_?"))
 # Dashes, stars and spreadsheet errors stand in for numbers; they do not make a column text.
 _STAND_IN = r"[\W_]+|#[A-Z/0]+[!?]"
+# Figures with two decimals, and the currency that may stand beside them once they are made 0.
 FIGURES = r"\d[\d,.'\s]*(?<=[.,]\d\d)(?!\d)"
-_MARKED = r"([A-Za-z]{0,4}\s?[$₠-₿]\s?|[A-Z][^\W\d]{0,3}\.?\s)0|0\s?([$₠-₿]|[A-Z]{3}|Euros?)"
+_MARKED = r"([A-Za-z]{0,4}\s?[$₠-₿]\s?|[A-Z]\w{0,3}\.?\s|R)0|[$₠-₿]?0\s?([$₠-₿]|[A-Z]{3})"
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 _MONTH += r"(uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\.?"
 _DAY, _YEAR = r"(0?[1-9]|[12]\d|3[01])(st|nd|rd|th)?", r"(1[5-9]|2[01])\d\d"
