@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from typing import Any
 
 import numpy as np
@@ -22,4 +22,5 @@ class HashTable:
         starts: NDArray[np.int64],
         ends: NDArray[np.int64],
         decode: Callable[[bytes], Any],
+        reserved: Set[str] | None = None,
     ) -> NDArray[np.int32]: ...

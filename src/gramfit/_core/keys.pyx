@@ -9,6 +9,7 @@ are still reading them, so readers need no lock.
 cimport numpy as cnp
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.object cimport PyObject
+from cpython.unicode cimport PyUnicode_AsUTF8, PyUnicode_DecodeASCII
 from libc.stdint cimport int32_t, int64_t, uint64_t, uintptr_t
 from libc.string cimport memcmp, memcpy, memset
 
@@ -39,6 +40,7 @@ cdef enum:
     CACHED_BITS = 15  # past this size, slots are fetched ahead
     ROWS_AHEAD = 16
     RECENT_OBJECTS = 1024
+    UNSEEN_AT_ONCE = 2048  # rows settled under the GIL, before the rest are looked up without it
 
 cdef struct Key:
     # A number or short text itself; for long text, its hash and its length.
@@ -131,6 +133,17 @@ cdef inline void place(Slots slots, Slot entry) noexcept nogil:
     store_release(&slot.tag, entry.tag)
 
 
+cdef bint is_plain_name(const char *text, Py_ssize_t length) noexcept nogil:
+    """Whether text is ASCII, starts with a letter, ends without a space and spells no number."""
+    cdef Py_ssize_t at
+    for at in range(length):
+        if not c' ' <= text[at] <= c'~':
+            return False
+    if length == 0 or length == 3 and memcmp(text, b"inf", 3) == 0:
+        return False
+    return c'a' <= text[0] | 0x20 <= c'z' and text[length - 1] != c' '
+
+
 cdef cnp.ndarray new_codes(cnp.npy_intp n_rows):
     return cnp.PyArray_EMPTY(1, &n_rows, cnp.NPY_INT32, 0)
 
@@ -139,7 +152,8 @@ cdef class Dictionary:
     """Gives each distinct level the next code.
 
     `level_of(value)` is a value's level, or None. Levels with equal `identity_of` share a code, and
-    the one that is not text stands for them. An int is its own identity.
+    the one that is not text stands for them. An int or a plain name is its own level and
+    identity.
     """
 
     cdef readonly list levels
@@ -154,6 +168,9 @@ cdef class Dictionary:
         if level is None:
             return MISSING
         identity = level if type(level) is int else self.identity_of(level)
+        return self.code_by_identity(level, identity)
+
+    cdef int32_t code_by_identity(self, level, identity) except UNSEEN:
         while self.n_indexed < len(self.levels):
             self.codes[self.levels[self.n_indexed]] = self.n_indexed
             self.n_indexed += 1
@@ -179,6 +196,8 @@ cdef class Dictionary:
             return self.code_of_level(self.level_of(value))
         code = self.codes.get(value)
         if code is None:
+            if value.isascii() and is_plain_name(PyUnicode_AsUTF8(value), len(value)):
+                return self.code_by_identity(value, value)
             code = self.codes[value] = self.code_of_level(self.level_of(value))
         return code
 
@@ -264,33 +283,56 @@ cdef class HashTable:
                     self.add(key, codes[row])
         return result
 
-    def of_spans(self, cnp.ndarray buffer, cnp.ndarray starts, cnp.ndarray ends, decode):
-        """The codes of `decode(buffer[start:end])`, for contiguous bytes and int64 offsets."""
-        cdef Py_ssize_t n_rows = len(starts), size = cnp.PyArray_NBYTES(buffer), row
+    def of_spans(
+        self, cnp.ndarray buffer, cnp.ndarray starts, cnp.ndarray ends, decode, reserved=None
+    ):
+        """The codes of `decode(buffer[start:end])`, for contiguous bytes and int64 offsets.
+
+        Given a set of `reserved` names, any other plain name stands for itself without a call.
+        """
+        cdef Py_ssize_t n_rows = len(starts), size = cnp.PyArray_NBYTES(buffer)
+        cdef Py_ssize_t row = 0, n_unseen, i, at, length
+        cdef Py_ssize_t unseen[UNSEEN_AT_ONCE]
         cdef const char *text = cnp.PyArray_BYTES(buffer)
         cdef const int64_t *start = <int64_t *> cnp.PyArray_DATA(starts)
         cdef const int64_t *end = <int64_t *> cnp.PyArray_DATA(ends)
         cdef cnp.ndarray result = new_codes(n_rows)
         cdef int32_t *codes = <int32_t *> cnp.PyArray_DATA(result)
-        cdef bint any_unseen = False
         cdef Key key
-        cdef Slots slots = self.slots
-        memory = self.memory  # holds `slots` if the table grows meanwhile
-        with nogil:
-            for row in range(n_rows):
-                key = text_key(text + start[row], end[row] - start[row], size - start[row])
-                codes[row] = find(slots, key, text + start[row])
-                any_unseen |= codes[row] == UNSEEN
-        del memory
-        for row in range(n_rows if any_unseen else 0):
-            if codes[row] == UNSEEN:
-                key = text_key(text + start[row], end[row] - start[row], size - start[row])
-                codes[row] = find(self.slots, key, text + start[row])
-                if codes[row] == UNSEEN:
-                    spelling = PyBytes_FromStringAndSize(text + start[row], end[row] - start[row])
-                    codes[row] = self.dictionary.code_of(decode(spelling))
-                    if key.tag == LONG_TEXT:
-                        self.spellings.append(spelling)
-                        key.high = <uintptr_t> <PyObject *> spelling
-                    self.add(key, codes[row])
+        cdef Slots slots
+        while row < n_rows:
+            slots, memory, n_unseen = self.slots, self.memory, 0  # `memory` keeps them alive
+            with nogil:
+                while row < n_rows and n_unseen < UNSEEN_AT_ONCE:
+                    key = text_key(text + start[row], end[row] - start[row], size - start[row])
+                    codes[row] = find(slots, key, text + start[row])
+                    unseen[n_unseen] = row
+                    n_unseen += codes[row] == UNSEEN
+                    row += 1
+            del memory
+            for i in range(n_unseen):
+                at = unseen[i]
+                length = end[at] - start[at]
+                codes[at] = self.code_of_span(text + start[at], length, decode, reserved)
         return result
+
+    cdef int32_t code_of_span(
+        self, const char *text, Py_ssize_t length, decode, reserved
+    ) except UNSEEN:
+        cdef Key key = text_key(text, length, length)
+        cdef int32_t code = find(self.slots, key, text)
+        if code != UNSEEN:
+            return code
+        name = None
+        if reserved is not None and is_plain_name(text, length):
+            name = PyUnicode_DecodeASCII(text, length, NULL)
+        if name is None or name in reserved:
+            code = self.dictionary.code_of(decode(PyBytes_FromStringAndSize(text, length)))
+        else:
+            code = self.dictionary.code_by_identity(name, name)
+        if key.tag == LONG_TEXT:
+            spelling = PyBytes_FromStringAndSize(text, length)
+            self.spellings.append(spelling)
+            key.high = <uintptr_t> <PyObject *> spelling
+        self.add(key, code)
+        return code

@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 import re
 import unicodedata
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence, Set
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -132,16 +132,19 @@ class Levels:
         starts: NDArray[np.int64],
         ends: NDArray[np.int64],
         decode: Callable[[bytes], Any] = decode_utf8,
+        reserved: Set[str] | None = None,
     ) -> NDArray[np.int32]:
         """The codes of `decode(buffer[start:end])`, for spans that lie within a bytes-like buffer.
 
         `decode` gives a value or None. Its answers are kept, so it must be the same in each call.
+        Given `reserved`, it is not asked about other ASCII names that start with a letter.
         """
         return self._table("span").of_spans(
             np.frombuffer(buffer, np.uint8),
             np.ascontiguousarray(starts, np.int64),
             np.ascontiguousarray(ends, np.int64),
             decode,
+            frozenset() if decode is decode_utf8 else reserved,
         )
 
     def of_strings(self, values: NDArray[np.str_ | np.bytes_]) -> NDArray[np.int32]:

@@ -107,3 +107,9 @@ def test_a_marker_that_a_model_has_as_a_level_is_that_level():
     request = Request([], [(0, Levels(["EU", "NA"]))])
     blocks = opened(keyed("NA", "EU", "?")).scan(request, lambda block: block.labels[0].tolist(), 1)
     assert list(blocks) == [[1, 0, -1]]
+
+
+def test_a_name_is_one_level_however_it_is_padded_or_quoted():
+    names = [f"{'long name ' * (n % 3)}id{n}" for n in range(5000)]
+    keys = [*names, *(f' "{name} "' for name in names), "NA", "inf", "ab ", "ab"]
+    assert read(opened(keyed(*keys)), [], ["k"])["k"] == [*names, *names, None, "inf", "ab", "ab"]

@@ -139,3 +139,13 @@ def test_no_text_is_split_more_than_twice_when_every_guess_is_wrong(monkeypatch)
         monkeypatch.setattr(Records, "split", counted)
         assert read(source) == {"x": [1] * 200}
     assert 1.5 * len(text) < sum(lengths) < 2.3 * len(text)
+
+
+@pytest.mark.parametrize("n_rows", [60_000, 200_000])
+def test_long_chunks_at_the_ends_are_cut_alike_in_a_file_and_a_stream(n_rows, tmp_path):
+    table = np.random.default_rng(0).integers(0, 10**9, (n_rows, 2))
+    text = "x,y\n" + "".join(f"{x},{y}\n" for x, y in table.tolist()) + "Source: us\n"
+    (path := tmp_path / "table.csv").write_text(text)
+    for source in gramfit.csv(path), opened(text):
+        assert list(read(source).values()) == table.T.tolist()
+    assert gramfit.fit(path, "y").coef.tobytes() == gramfit.fit(opened(text), "y").coef.tobytes()

@@ -18,17 +18,23 @@ from gramfit.sources.csv.records import MAX_RECORD_BYTES, TOO_LONG
 PIECE_BYTES = 1 << 20
 # The last chunk is at least this long, so that it holds all of a footer and the last row.
 LAST_CHUNK_BYTES = 1 << 16
+# The first and last chunks are read by one thread, so long ones are cut down to this.
+EDGE_BYTES = 1 << 18
 
 
 class Chunk(NamedTuple):
-    """A stretch of the text, cut without regard to records."""
+    """A part of the text, cut without regard to records."""
 
     offset: int
     size: int
     is_last: bool
     progress: int  # how many bytes of the input, as it is stored, end here
-    # Fills a view with the chunk, preceded by as much earlier text as the view has room for.
-    fill: Callable[[memoryview], None]
+    # Fills a view with the text that ends at an offset.
+    read_up_to: Callable[[int, memoryview], None]
+
+    def fill(self, view: memoryview) -> None:
+        """Write the chunk, preceded by as much earlier text as the view has room for."""
+        self.read_up_to(self.offset + self.size, view)
 
 
 class Input:
@@ -87,7 +93,7 @@ class Input:
             with self._failures_explained():
                 descriptor = os.open(str(self.path), os.O_RDONLY)
             try:
-                yield self._ranges(descriptor, start, n_pieces * PIECE_BYTES)
+                yield _short_at_ends(self._ranges(descriptor, start, n_pieces * PIECE_BYTES))
             finally:
                 os.close(descriptor)
             return
@@ -96,7 +102,7 @@ class Input:
         pieces, kept = self._unread or self._pieces(), self._kept
         self._unread, self._kept = None, []
         with closing(pieces):
-            yield _joined(itertools.chain(kept, pieces), start, n_pieces)
+            yield _short_at_ends(_joined(itertools.chain(kept, pieces), start, n_pieces))
 
     def check_length(self, n_bytes: int, line: int) -> None:
         if n_bytes > MAX_RECORD_BYTES:
@@ -109,18 +115,20 @@ class Input:
         size = os.fstat(descriptor).st_size
         if size < (self.size or 0):
             raise self.changed()
+        read_up_to = partial(self._read_up_to, descriptor)
         while offset < size:
             stop = (offset // step + 1) * step
             if size - stop < LAST_CHUNK_BYTES:
                 stop = size
-            fill = partial(self._read_up_to, descriptor, stop)
-            yield Chunk(offset, stop - offset, stop == size, stop, fill)
+            yield Chunk(offset, stop - offset, stop == size, stop, read_up_to)
             offset = stop
 
     def _read_up_to(self, descriptor: int, stop: int, view: memoryview) -> None:
         while view:
-            with self._failures_explained():
+            try:
                 count = os.preadv(descriptor, [view], stop - len(view))
+            except OSError as error:
+                raise GramfitError(f"cannot read {self.name}: {error.strerror}") from error
             if not count:
                 raise self.changed()
             view = view[count:]
@@ -167,14 +175,28 @@ def _joined(pieces: Iterator[tuple[bytes, int]], start: int, n_pieces: int) -> I
             continue
         skipped = max(start - offset, 0)
         if len(text) > skipped:
-            fill = partial(_copy, before, text)
-            yield Chunk(offset + skipped, len(text) - skipped, not group, progress, fill)
+            copy = partial(_copy, before, text, offset)
+            yield Chunk(offset + skipped, len(text) - skipped, not group, progress, copy)
         if not group:
             return
         before, text, offset, progress = text, following, offset + len(text), group[-1][1]
 
 
-def _copy(before: bytes, text: bytes, view: memoryview) -> None:
-    n_before = max(len(view) - len(text), 0)
+def _copy(before: bytes, text: bytes, offset: int, stop: int, view: memoryview) -> None:
+    """`text` starts at `offset`, and `before` ends there."""
+    stop -= offset
+    n_before = max(len(view) - stop, 0)
     view[:n_before] = before[max(len(before) - n_before, 0) :].rjust(n_before, b"\n")
-    view[n_before:] = memoryview(text)[len(text) + n_before - len(view) :]
+    view[n_before:] = memoryview(text)[stop + n_before - len(view) : stop]
+
+
+def _short_at_ends(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    for number, chunk in enumerate(chunks):
+        start, stop = chunk.offset, chunk.offset + chunk.size
+        cuts = [start + EDGE_BYTES] * (number == 0) + [stop - EDGE_BYTES] * chunk.is_last
+        if not cuts or chunk.size <= 4 * EDGE_BYTES:
+            yield chunk
+            continue
+        for left, right in itertools.pairwise([start, *cuts, stop]):
+            is_last = chunk.is_last and right == stop
+            yield chunk._replace(offset=left, size=right - left, is_last=is_last)

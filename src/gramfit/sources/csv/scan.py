@@ -124,8 +124,8 @@ class Scan:
 
     def _pieces_per_chunk(self, min_rows: int) -> int:
         row_bytes, piece = self.layout.row_bytes, inputs.PIECE_BYTES
-        # Where the numbers take less cache than their text, twice the text still fits.
-        least = 2 if row_bytes > 16 * len(self.values.fields) else 1
+        # Enough values that the interpreter's share is small, in no more memory than that needs.
+        least = min(max(row_bytes // (2 * len(self.values.fields) + 1), 2), 4)
         return max(least, math.ceil(min(min_rows * row_bytes, MAX_CHUNK_BYTES) / piece))
 
     def _attempt(self, chunk: Chunk) -> tuple[Chunk, _Outcome | None]:

@@ -100,8 +100,9 @@ class Values:
 
     def _codes(self, records: Records, field: int, labels: Labels) -> NDArray[np.int32]:
         spans, level = records.spans(field), partial(self._level, field, labels)
+        reserved = labels.missing if self.columns[field].kind == "text" else None
         try:
-            return labels.levels.of_spans(records.buffer, *spans, level)
+            return labels.levels.of_spans(records.buffer, *spans, level, reserved)
         except _Unreadable as error:
             row = list(map(records.text, *spans)).index(error.args[0])
             raise self._refusal(records, row, field) from None
