@@ -149,7 +149,7 @@ def fit_rolling(
     if kind_of_errors(options.se, options.cluster, options.lags) != "classic":
         raise GramfitError(
             "windows have only classical errors, because a row has another residual in each "
-            "window that holds it; fit one window with fit(where=...) to get robust ones"
+            "window that holds it; for robust ones, fit one window's rows, chosen with where="
         )
     with Task.to_fit(data, y, x, options) as task:
         design = task.design_with_levels()

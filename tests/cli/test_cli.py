@@ -20,7 +20,7 @@ import pytest
 
 import gramfit
 from gramfit.cli import main
-from gramfit.cli.arguments import build_parser, parse
+from gramfit.cli.arguments import build_parser
 from gramfit.cli.files import write_table
 from gramfit.cli.terminal import print_json
 
@@ -69,7 +69,7 @@ def start(line, **options):
     return subprocess.Popen([*COMMAND, *shlex.split(line)], **pipes | options)
 
 
-def test_manhattan_prints_the_figures_of_r(run, shared):
+def test_manhattan_prints_the_statistics_of_r(run, shared):
     cases = json.loads((shared / "r_reference.json").read_text())["cases"]
     [r] = [case["answers"] for case in cases if case["name"] == "manhattan_size_age"]
     shutil.copy(shared / "real/manhattan.csv", ".")
@@ -131,6 +131,22 @@ def test_a_comparison_keeps_to_the_larger_models_rows(run):
     outcome = run("fit gaps.csv -y y --compare a --json")
     assert outcome.json["comparison"]["fvalue"] == pytest.approx(outcome.json["tvalues"][2] ** 2)
     assert outcome.err == "warning: dropped 1 row with missing values: 1 in 'b'\n"
+
+
+def test_a_comparison_and_a_descent_keep_to_the_rows_and_columns_of_a_clustered_fit(run):
+    Path("firms.csv").write_text("a,firm,y\n1,,3\n2,1,1\n3,2,4\n4,1,2\n5,2,7\n6,3,5\n8,3,5\n")
+    outcome = run("fit firms.csv -y y --cluster firm --compare --descend --json")
+    found = outcome.json
+    assert found["comparison"]["fvalue"] == pytest.approx(found["tvalues"][1] ** 2)
+    assert found["descent"]["coef"] == pytest.approx(found["coef"])
+    assert outcome.err == "warning: dropped 1 row with missing values: 1 in 'firm'\n"
+
+
+def test_messages_spell_dates_and_flags_as_they_are_typed(run):
+    Path("days.csv").write_text("day,g,a,y\n2020-01-31,p,1,3\n2020-02-29,p,2,1\n")
+    assert "('2020-01-31', '2020-02-29')" in run("fit days.csv -y y -x a --by day").err
+    assert "(('2020-01-31', 'p'), " in run("fit days.csv -y y -x a --by day g").err
+    assert run(f"{FIT} --window 9 --se HC1").err.endswith(" with --where\n")
 
 
 def test_explain_descend_and_plot(run):
@@ -367,7 +383,7 @@ def test_no_flag_silently_replaces_its_first_value():
                 flag = action.option_strings[-1]
                 value = "0.5" if flag == "--level" else next(iter(action.choices or "1"))
                 try:
-                    twice = parse([command, "a", "b", flag, value, flag, value])
+                    twice = build_parser().parse_args([command, "a", "b", flag, value, flag, value])
                 except gramfit.GramfitError as error:
                     assert f"{flag}: give it only once" in str(error)
                     refused.add(flag)

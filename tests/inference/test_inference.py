@@ -264,8 +264,8 @@ def test_results_print_and_convert(y):
     model = gramfit.fit(data, y, ["a", name, "c"])
     named = [model.anova(), model.test(f"{name} = a"), model.vif()]
     for result in [*named, model.compare(gramfit.fit(data, y, "a")), model.diagnose(data)]:
-        figures = json.loads(json.dumps(result.to_dict(), allow_nan=False))
-        assert list(figures) == list(vars(result))
+        statistics = json.loads(json.dumps(result.to_dict(), allow_nan=False))
+        assert set(statistics) == {key for key in vars(result) if not key.startswith("_")}
         assert ("<b>\\x1b" in str(result)) == (result in named)
         assert "<b>" not in result._repr_html_()
         with pytest.raises(AttributeError):

@@ -1,6 +1,8 @@
 """Pictures: what is drawn is checked against the data, and that no text is cut off."""
 
 import io
+import subprocess
+import sys
 import warnings
 from pathlib import Path
 
@@ -280,6 +282,31 @@ def test_rows_that_the_fit_lost_to_another_column_are_not_drawn(kind):
     ):
         assert len(points(figure.axes[0])) == 51
     assert len(points(named.plot({"x": X[:, 0], "y": Y}, kind=kind).axes[0])) == 60
+
+
+def test_rows_are_left_out_as_far_as_the_data_have_the_columns_that_decide_it():
+    row = np.arange(60)
+    data = {"x": X[:, 0], "y": Y, "row": row, "firm": np.where(row < 50, row % 7, np.nan)}
+    with pytest.warns(gramfit.GramfitWarning):
+        model = gramfit.fit(data, "y", "x", where="row >= 5", cluster="firm")
+    for absent, n_drawn in {"": 45, "row": 50, "firm": 55, "row firm": 60}.items():
+        others = {name: data[name] for name in data if name not in absent.split()}
+        assert len(points(model.plot(others).axes[0])) == n_drawn
+
+
+def test_rows_without_a_cluster_are_drawn_in_no_group():
+    row = np.arange(60)
+    data = {"x": X[:, 0], "y": Y, "g": row // 30, "firm": np.where(row < 50, row % 7, np.nan)}
+    with pytest.warns(gramfit.GramfitWarning):
+        fits = gramfit.fit_by(data, "y", "x", by="g", cluster="firm")
+    [ax] = fits.plot(data).axes
+    assert [len(points(ax, at)) for at in (0, 1)] == [30, 20]
+
+
+def test_without_matplotlib_the_error_says_what_to_install():
+    code = "import sys, gramfit; sys.modules['matplotlib'] = None; gramfit.fit([1], [3]).plot()"
+    stderr = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    assert 'pip install "gramfit[plot]"' in stderr.splitlines()[-1]
 
 
 def test_the_cost_of_a_fit_on_years_is_a_bowl_and_not_a_hairline():

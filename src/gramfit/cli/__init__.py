@@ -5,15 +5,18 @@ fitting     `gramfit fit`
 commands    the other commands
 files       opening the data; writing tables and pictures
 terminal    results to standard output; notes and errors to standard error
+
+Each command is a function from the parsed arguments to the notes that follow its results.
 """
 
 import sys
+import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
 
 from gramfit.cli import terminal
-from gramfit.cli.arguments import parse
-from gramfit.errors import GramfitError
+from gramfit.cli.arguments import build_parser
+from gramfit.errors import GramfitError, GramfitWarning
 from gramfit.support import progress
 
 # A shell reports these for a process that SIGINT or SIGPIPE ended.
@@ -26,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         terminal.prepare_streams()
         try:
-            arguments = parse(argv)
+            arguments = build_parser().parse_args(argv)
         finally:
             sys.stdout.flush()  # --help exits from inside the parser
         # NumPy and the rest load here, where Ctrl-C is handled and --help does not wait for them.
@@ -35,8 +38,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         run = fitting.fit if arguments.command == "fit" else getattr(commands, arguments.command)
         # A bar would be drawn over rows that are streaming to the same terminal.
         streams = arguments.command == "predict" and not arguments.output and sys.stdout.isatty()
-        with terminal.remarks() as remarks, nullcontext() if streams else progress.shown():
-            run(arguments, remarks)
+        # Warnings wait until the end, so that a failure leaves only its own message.
+        recording = warnings.catch_warnings(record=True, action="always", category=GramfitWarning)
+        with recording as caught, nullcontext() if streams else progress.shown():
+            warnings.filterwarnings("ignore", "Glyph")  # one warning of ours stands for them all
+            notes = run(arguments)
+        terminal.tell_remarks(caught, notes)
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:

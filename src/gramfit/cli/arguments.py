@@ -2,7 +2,6 @@
 
 import argparse
 import re
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -53,10 +52,6 @@ class _AddMarkers(argparse.Action):
     def __call__(self, _: Any, namespace: Any, markers: Any, __: Any = None) -> None:
         # argparse takes the value out of --na=--, though two dashes are a common marker.
         namespace.na = [*(namespace.na or ()), *(markers or ["--"])]
-
-
-def parse(argv: Sequence[str] | None) -> argparse.Namespace:
-    return build_parser().parse_args(argv)
 
 
 def given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
@@ -117,7 +112,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     add("--max-steps", type=int, metavar="N", help="where the descent gives up")
 
     add = parser.add_argument_group("results").add_argument
-    add("--json", **_SWITCH, help="print every figure as JSON")
+    add("--json", **_SWITCH, help="print every statistic as JSON")
     add("--save", metavar="MODEL", help="write the model, for gramfit predict")
     add("-o", "--output", metavar="OUT", help="write the table of --by, --window or --diagnose")
 
@@ -145,7 +140,7 @@ def _add_corr(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-x", **_COLUMNS, help="the columns (default: every numeric column)")
     _add_rows(add)
-    add("--json", **_SWITCH, help="print every figure as JSON")
+    add("--json", **_SWITCH, help="print every statistic as JSON")
 
 
 def _add_rows(add: Any) -> None:

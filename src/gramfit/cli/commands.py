@@ -1,34 +1,29 @@
 """`gramfit predict`, `corr` and `info`."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+from argparse import Namespace
+from collections.abc import Sequence
 
 import gramfit
 from gramfit._core import KERNEL, KERNELS
 from gramfit.cli.arguments import given
 from gramfit.cli.files import as_cell, open_data, output, refuse_overwriting
-from gramfit.cli.terminal import Remarks, print_json
+from gramfit.cli.terminal import print_json
 from gramfit.errors import GramfitError
 from gramfit.inference.prediction import Predict, routed
 from gramfit.passes.reader import Reader
 from gramfit.passes.run import Settings, reduce_block
 from gramfit.report.summary import correlations
 from gramfit.sources.csv.writing import write_with
+from gramfit.sources.protocol import Block
+from gramfit.support.array_types import Floats
 from gramfit.support.frozen import json_ready
 from gramfit.support.parallel import thread_count
 from gramfit.support.spelling import unused_name
 
-if TYPE_CHECKING:
-    from argparse import Namespace
-
-    from gramfit.sources.protocol import Block
-    from gramfit.support.array_types import Floats
-
 _MOMENTS = ("names", "n", "n_dropped", "missing", "mean", "std", "cov", "corr", "notes")
 
 
-def predict(arguments: Namespace, remarks: Remarks) -> None:
+def predict(arguments: Namespace) -> Sequence[str]:
     refuse_overwriting([arguments.model, *arguments.files], arguments.output)
     model = gramfit.load(arguments.model)
     if isinstance(model, gramfit.Moments | gramfit.GroupedMoments):
@@ -51,10 +46,10 @@ def predict(arguments: Namespace, remarks: Remarks) -> None:
         threads = thread_count(arguments.threads)
         write_with(source, reader.request, work, names, out, threads, decimal=record.design.decimal)
     each_row.warn_of(None if any(undetermined) else 0)
-    remarks.note(source.notes)
+    return source.notes
 
 
-def corr(arguments: Namespace, remarks: Remarks) -> None:
+def corr(arguments: Namespace) -> Sequence[str]:
     refuse_overwriting(arguments.files)
     options = given(arguments, "x", "weights", "where", "missing", "threads")
     moments = gramfit.moments(open_data(arguments), **options)
@@ -64,10 +59,11 @@ def corr(arguments: Namespace, remarks: Remarks) -> None:
         print_json({name: json_ready(getattr(moments, name)) for name in _MOMENTS})
     else:
         print(correlations(moments.names, moments.record))
-    remarks.note(moments.notes)
+    return moments.notes
 
 
-def info(arguments: Namespace, remarks: Remarks) -> None:
+def info(arguments: Namespace) -> Sequence[str]:
     print(f"gramfit {gramfit.__version__}")
     print(f"kernel: {KERNEL} (this machine runs {', '.join(KERNELS)})")
     print(f"threads: {thread_count()}")
+    return []

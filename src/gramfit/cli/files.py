@@ -9,6 +9,7 @@ import os
 import re
 import stat
 import sys
+from argparse import Namespace
 from collections.abc import Hashable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -20,15 +21,12 @@ from gramfit._core.csv_write import format_rows
 from gramfit.cli.arguments import READING_OPTIONS, given
 from gramfit.errors import GramfitError, import_extra
 from gramfit.sources.opening import open_source
+from gramfit.sources.protocol import Source
 from gramfit.support.files import replacing
 from gramfit.support.parallel import ordered_map, thread_count
 
 if TYPE_CHECKING:
-    from argparse import Namespace
-
     from matplotlib.figure import Figure
-
-    from gramfit.sources.protocol import Source
 
 IMAGE_FORMATS = ("png", "svg", "pdf", "jpg", "jpeg", "webp")
 DOTS_PER_INCH = 150

@@ -1,27 +1,21 @@
 """`gramfit fit`: one model, one for each group, or one for each window."""
 
-from __future__ import annotations
-
 import warnings
-from typing import TYPE_CHECKING, Any, cast
+from argparse import Namespace
+from typing import Any
 
 import numpy as np
 
 import gramfit
+from gramfit import pipeline
 from gramfit.cli import files
 from gramfit.cli.arguments import EXPANDING, given
-from gramfit.cli.terminal import Remarks, print_json
+from gramfit.cli.terminal import print_json
 from gramfit.errors import GramfitError, GramfitWarning
 from gramfit.inference.diagnosis import PER_RESPONSE
+from gramfit.sources.protocol import Source
 from gramfit.sources.spool import rereadable
 from gramfit.support.frozen import json_ready
-
-if TYPE_CHECKING:
-    from argparse import Namespace
-
-    from gramfit.results.model import Model
-    from gramfit.results.moments import Moments
-    from gramfit.sources.protocol import Source
 
 _ERRORS = ("se", "cluster", "lags")
 _ADDITIONS = ("anova", "test", "compare", "vif", "diagnose", "explain", "descend")
@@ -44,43 +38,47 @@ _NEEDS = {
 _PLOTS_WITHOUT_ROWS = ("coefficients", "correlation", "cost")
 
 
-def fit(arguments: Namespace, remarks: Remarks) -> None:
+def fit(arguments: Namespace) -> list[str]:
     _check(arguments)
     arguments.cluster = _one_or_list(arguments.cluster)
-    run = _by_window if arguments.window is not None else _by_group if arguments.by else _whole
     with rereadable(files.open_data(arguments), _reads_again(arguments)) as source:
-        data = {"data": source, "y": arguments.formula or _one_or_list(arguments.y)}
-        data |= given(arguments, "x", "weights", "intercept", "where", "missing", "threads")
-        remarks.note(run(arguments, data).notes)
-
-
-def _whole(arguments: Namespace, data: dict[str, Any]) -> Model:
-    model = None
-    if given(arguments, *_ERRORS) or not given(arguments, "compare", "descend"):
-        model = gramfit.fit(**data, **given(arguments, "ridge", *_ERRORS))
-    # The moments give a smaller model exactly the rows of the larger.
-    moments = gramfit.moments(**data) if given(arguments, "compare", "descend") else None
-    model = model or cast(gramfit.Moments, moments).fit(**given(arguments, "ridge"))
-    extras = _extras(arguments, model, moments, data["data"])
-
-    if arguments.plot and arguments.descend and not arguments.kind:
-        files.write_image(extras["descent"].plot(), arguments.plot)
-    elif arguments.plot:
-        _plot(arguments, model, data["data"])
+        fitted, moments = _fitted(arguments, source)
+        extras = _extras(arguments, fitted, moments, source)
+        if arguments.plot and arguments.descend and not arguments.kind:
+            files.write_image(extras["descent"].plot(), arguments.plot)
+        elif arguments.plot:
+            options = given(arguments, "kind", "level", "response", "threads")
+            files.write_image(fitted.plot(source, **options), arguments.plot)
     if arguments.save:
-        model.save(arguments.save)
-    if arguments.output:
-        files.write_table(_row_table(extras["diagnosis"]), arguments.output, arguments.threads)
-    if arguments.json:
-        _print_json(model, arguments.level, extras)
-    elif arguments.output != "-":
-        parts = [part for extra in extras.values() for part in _as_list(extra)]
-        print(model.summary(arguments.level, notes=False), *parts, sep="\n\n")
-    return model
+        fitted.save(arguments.save)
+    _write_results(arguments, fitted, extras)
+    return fitted.notes
+
+
+def _fitted(arguments: Namespace, source: Source) -> tuple[Any, Any]:
+    """The model or the many fits, and the moments if --compare or --descend needs them."""
+    data = {"data": source, "y": arguments.formula or _one_or_list(arguments.y)}
+    data |= given(arguments, "x", "weights", "intercept", "where", "missing", "threads")
+    options = given(arguments, "ridge", "by", "min_rows", *_ERRORS)
+    if arguments.window is not None:
+        window = None if arguments.window == EXPANDING else arguments.window
+        return gramfit.fit_rolling(**data, window=window, **options), None
+    if arguments.by:
+        return gramfit.fit_by(**data, **options), None
+    if not given(arguments, "compare", "descend"):
+        return gramfit.fit(**data, **options), None
+    if not given(arguments, *_ERRORS):  # one pass serves both
+        moments = gramfit.moments(**data)
+        return moments.fit(**options), moments
+    model = gramfit.fit(**data, **options)
+    # `gramfit.moments` takes no clusters, yet they bear on which rows and columns are used.
+    same = {name: getattr(arguments, name) for name in ("weights", "intercept", "where", "threads")}
+    same_rows = pipeline.Options(**same, missing="drop", cluster=arguments.cluster)
+    return model, pipeline.moments(source, data["y"], arguments.x, same_rows, by=None)
 
 
 def _extras(
-    arguments: Namespace, model: Model, moments: Moments | None, source: Source
+    arguments: Namespace, model: gramfit.Model, moments: gramfit.Moments | None, source: Source
 ) -> dict[str, Any]:
     """The results that flags add to the summary, by their keys in JSON."""
     extras: dict[str, Any] = {}
@@ -91,7 +89,7 @@ def _extras(
     if moments and arguments.compare is not None:
         with warnings.catch_warnings():  # that it could have used more rows is beside the point
             warnings.simplefilter("ignore", GramfitWarning)
-            smaller = moments.fit(arguments.compare)
+            smaller = moments.fit(arguments.compare)  # of exactly the larger model's rows
         extras["comparison"] = model.compare(smaller)
     if arguments.vif:
         extras["vif"] = model.vif()
@@ -104,41 +102,19 @@ def _extras(
     return extras
 
 
-def _by_group(arguments: Namespace, data: dict[str, Any]) -> Any:
-    fits = gramfit.fit_by(**data, by=arguments.by, **given(arguments, "ridge", *_ERRORS))
-    if arguments.plot:
-        _plot(arguments, fits, data["data"])
-    if arguments.save:
-        fits.save(arguments.save)
-    if arguments.output:
-        files.write_table(fits.table(), arguments.output, arguments.threads)
+def _write_results(arguments: Namespace, fitted: Any, extras: dict[str, Any]) -> None:
+    if arguments.output or (arguments.window is not None and not arguments.json):
+        table = _row_table(extras["diagnosis"]) if arguments.diagnose else fitted.table()
+        files.write_table(table, arguments.output, arguments.threads)
     if arguments.json:
-        _print_json(fits, arguments.level, {})
-    elif not arguments.output:
-        print(fits.summary(max_rows=len(fits)))
-    return fits
-
-
-def _by_window(arguments: Namespace, data: dict[str, Any]) -> Any:
-    window = None if arguments.window == EXPANDING else arguments.window
-    fits = gramfit.fit_rolling(
-        **data, window=window, **given(arguments, "min_rows", "ridge", *_ERRORS)
-    )
-    if arguments.output or not arguments.json:
-        files.write_table(fits.table(), arguments.output, arguments.threads)
-    if arguments.json:
-        _print_json(fits, arguments.level, {})
-    return fits
-
-
-def _print_json(fitted: Any, level: float, extras: dict[str, Any]) -> None:
-    limits = {"conf_int": json_ready(fitted.conf_int(level)), "level": level}
-    print_json(fitted.to_dict() | limits | {name: _as_json(each) for name, each in extras.items()})
-
-
-def _plot(arguments: Namespace, fitted: Any, source: Source) -> None:
-    options = given(arguments, "kind", "level", "response", "threads")
-    files.write_image(fitted.plot(source, **options), arguments.plot)
+        level = arguments.level
+        limits = {"conf_int": json_ready(fitted.conf_int(level)), "level": level}
+        print_json(fitted.to_dict() | limits | {name: _as_json(extras[name]) for name in extras})
+    elif arguments.by and not arguments.output:
+        print(fitted.summary(max_rows=len(fitted)))
+    elif isinstance(fitted, gramfit.Model) and arguments.output != "-":
+        parts = [part for extra in extras.values() for part in _as_list(extra)]
+        print(fitted.summary(arguments.level, notes=False), *parts, sep="\n\n")
 
 
 def _row_table(diagnosis: Any) -> dict[str, Any]:

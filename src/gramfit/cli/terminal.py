@@ -7,11 +7,9 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from typing import Any, TextIO
 
-from gramfit.errors import GramfitWarning
 from gramfit.support.tables import printable
 
 # How our own symbols are spelled on a terminal that lacks them. Anything else is escaped.
@@ -62,31 +60,13 @@ def print_json(values: dict[str, Any]) -> None:
     print(json.dumps(values, allow_nan=False, default=lambda date: date.isoformat()))
 
 
-class Remarks:
-    """Warnings and notes, each to be told once."""
-
-    def __init__(self) -> None:
-        self.kinds: dict[str, str] = {}
-
-    def note(self, notes: Iterable[str]) -> None:
-        for note in notes:
-            self.kinds.setdefault(note, "note")
-
-    def warn(self, message: Warning | str, *_: Any, **__: Any) -> None:
-        self.kinds[str(message)] = "warning"
-
-
-@contextmanager
-def remarks() -> Iterator[Remarks]:
-    """Collect remarks, and tell them after the results. A failure leaves only its own message."""
-    collected = Remarks()
-    with warnings.catch_warnings():
-        warnings.simplefilter("always", GramfitWarning)
-        warnings.filterwarnings("ignore", "Glyph")  # one warning of ours stands for them all
-        warnings.showwarning = collected.warn
-        yield collected
+def tell_remarks(caught: Iterable[warnings.WarningMessage], notes: Iterable[str]) -> None:
+    """After the results: each warning once, then the notes that were not also warnings."""
     sys.stdout.flush()
-    for message, kind in collected.kinds.items():
+    kinds = {str(warning.message): "warning" for warning in caught}
+    for note in notes:
+        kinds.setdefault(note, "note")
+    for message, kind in kinds.items():
         tell(kind, message)
 
 

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from datetime import date
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from gramfit.errors import GramfitError
-from gramfit.support.spelling import fold
+from gramfit.support.spelling import fold, level_name
 
 if TYPE_CHECKING:
     from gramfit.sources.protocol import Source
@@ -65,7 +68,14 @@ class Names:
         return f"the {self.noun}s are {listed(self.names)}" if self.names else "there are none"
 
 
-def listed(names: Sequence[object], show: Callable[[object], str] = repr) -> str:
+def quoted(name: object) -> str:
+    """The `repr` of a name or key, but with dates as they are written."""
+    if isinstance(name, tuple):
+        return f"({', '.join(map(quoted, name))})"
+    return repr(level_name(name) if isinstance(name, date | np.datetime64) else name)
+
+
+def listed(names: Sequence[object], show: Callable[[object], str] = quoted) -> str:
     """Quoted names for a message, cut short when there are many."""
     text = ", ".join(map(show, names[:NAMES_LISTED]))
     return text if len(names) <= NAMES_LISTED else f"{text} and {len(names) - NAMES_LISTED:,} more"

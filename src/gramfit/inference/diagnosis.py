@@ -1,37 +1,29 @@
 """Residuals, leverage and influence of each row, and tests of the residuals as a whole."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gramfit.errors import GramfitError
 from gramfit.estimators.solution import solve
 from gramfit.inference.covariance import per_fit
 from gramfit.inference.residuals import OtherRows, Residuals, SecondPass, influence_of, leverage_of
-from gramfit.inference.tables import Result, of_response, shaped
+from gramfit.inference.statistics import Statistics
+from gramfit.inference.tables import ResultByResponse
 from gramfit.passes.reader import Reader
 from gramfit.passes.run import BlockPlan, Settings
 from gramfit.sources.arguments import open_with
+from gramfit.sources.protocol import Source
 from gramfit.sums.dense import Sums, accumulate
-from gramfit.support.tables import TextTable, number, p_value
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    from gramfit.inference.statistics import Statistics
-    from gramfit.sources.protocol import Source
-    from gramfit.support.array_types import Floats
-
+from gramfit.support.array_types import Floats
+from gramfit.support.tables import Part, TextTable, number, p_value
 
 ROWS_SHOWN = 10
 PER_RESPONSE = ("fitted", "residuals", "standardized", "studentized", "cooks_distance")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Diagnosis(Result):
+class Diagnosis(ResultByResponse):
     """Entry i of each array belongs to row i of the data, and is NaN if that row was not used."""
 
     responses: list[str]
@@ -49,34 +41,23 @@ class Diagnosis(Result):
     breusch_pagan_df: int
     breusch_pagan_pvalue: Any
 
-    def _parts(self) -> list[str | list[str] | TextTable]:
-        parts: list[str | list[str] | TextTable] = []
-        for at, name in enumerate(self.responses):
-            fitted, residuals, _, studentized, cooks = (
-                of_response(getattr(self, figure), self.responses, at, 1) for figure in PER_RESPONSE
-            )
-            tests = (self.durbin_watson, self.breusch_pagan, self.breusch_pagan_pvalue)
-            watson, pagan, p = (of_response(figure, self.responses, at) for figure in tests)
-            # A row with a leverage of 1 has no distance, yet alone decides part of the fit.
-            influence = np.where(self.leverage == 1, np.inf, np.nan_to_num(cooks))[self.used]
-            shown = np.argpartition(-influence, min(ROWS_SHOWN, len(influence)) - 1)[:ROWS_SHOWN]
-            shown = np.flatnonzero(self.used)[shown[np.lexsort([shown, -influence[shown]])]]
-            columns = (fitted, residuals, self.leverage, studentized, cooks)
-            parts += [
-                [
-                    f"Diagnostics for {name}, from {len(influence):,} of {len(self.used):,} rows",
-                    f"Durbin-Watson: {number(watson)}",
-                    f"Breusch-Pagan: {number(pagan)} on {self.breusch_pagan_df:,} df, "
-                    f"p: {p_value(p)}",
-                ],
-                "The most influential rows, counted from 0:",
-                TextTable(
-                    ["Row", "Fitted", "Residual", "Leverage", "Studentized", "Cook's distance"],
-                    [[row, *(column[row] for column in columns)] for row in shown],
-                    n_labels=0,
-                ),
-            ]
-        return parts
+    def _parts_of(self, response: str) -> list[Part]:
+        # A row with a leverage of 1 has no distance, yet alone decides part of the fit.
+        distances = np.where(self.leverage == 1, np.inf, np.nan_to_num(self.cooks_distance))
+        used = np.flatnonzero(self.used)
+        shown = used[np.argpartition(-distances[used], min(ROWS_SHOWN, len(used)) - 1)[:ROWS_SHOWN]]
+        shown = shown[np.lexsort([shown, -distances[shown]])]
+        header = ["Row", "Fitted", "Residual", "Leverage", "Studentized", "Cook's distance"]
+        columns = self.fitted, self.residuals, self.leverage, self.studentized, self.cooks_distance
+        rows = [[row, *(column[row] for column in columns)] for row in shown]
+        heading = [
+            f"Diagnostics for {response}, from {len(used):,} of {len(self.used):,} rows",
+            f"Durbin-Watson: {number(self.durbin_watson)}",
+            f"Breusch-Pagan: {number(self.breusch_pagan)} on {self.breusch_pagan_df:,} df, "
+            f"p: {p_value(self.breusch_pagan_pvalue)}",
+        ]
+        table = TextTable(header, rows, n_labels=0)
+        return [heading, "The most influential rows, counted from 0:", table]
 
 
 def diagnose(model: Statistics, data: Any, y: Any, weights: Any, cluster: Any) -> Diagnosis:
@@ -84,46 +65,37 @@ def diagnose(model: Statistics, data: Any, y: Any, weights: Any, cluster: Any) -
 
     design, solution = model.record.design, model.record.solution
     second = MeasureRows(model.record._replace(design=model.record.design_of_rows))
+    source = _source(model, data, {"y": y, "weights": weights, "cluster": cluster})
     try:
-        total = second.total(_source(model, second, data, y, weights, cluster), Settings())
+        total = second.total(source, Settings())
     except OtherRows as difference:
         raise GramfitError(
             f"diagnose needs the rows that the model was fitted to, and these are others: "
             f"{difference}; for new rows, use predict"
         ) from None
-    figures = {
-        name: np.concatenate([part[name] for part in total.parts]) for name in total.parts[0]
-    }
-    used, leverage = figures.pop("used"), figures.pop("leverage")
+    by_row = {name: np.concatenate([part[name] for part in total.parts]) for name in total.parts[0]}
+    used, leverage = by_row.pop("used"), by_row.pop("leverage")
 
-    # The residuals of a perfect fit are only rounding.
-    squares = np.where(solution.scaled_rss > 0, solution.scaled_rss, np.nan)
+    # The residuals of a perfect fit are only rounding, so neither test applies.
+    rss = np.where(solution.scaled_rss > 0, solution.scaled_rss, np.nan)
     excluded = None if model.ridge else ~solution.kept
     auxiliary = solve(total.squares, len(design.responses), dtypes=design.dtypes, excluded=excluded)
     df = auxiliary.rank - 1
-    pagan = model.n * auxiliary.r2 * (squares / squares) * (1 if df and not model.ridge else np.nan)
+    pagan = np.where((rss > 0) & (df > 0 and not model.ridge), model.n * auxiliary.r2, np.nan)
+    tests = {
+        "durbin_watson": total.steps / rss,
+        "breusch_pagan": pagan,
+        "breusch_pagan_pvalue": chdtrc(df, pagan),
+    }
     return Diagnosis(
-        responses=model.responses,
-        used=used,
-        leverage=leverage,
-        breusch_pagan_df=df,
-        **shaped(
-            model,
-            **figures,
-            durbin_watson=total.steps / squares,
-            breusch_pagan=pagan,
-            breusch_pagan_pvalue=chdtrc(df, pagan),
-        ),
+        model.record, by_row | tests, used=used, leverage=leverage, breusch_pagan_df=df
     )
 
 
-def _source(
-    model: Statistics, second: MeasureRows, data: Any, y: Any, weights: Any, cluster: Any
-) -> Source:
-    design = second.record.design
-    if weights is not None and design.weights is None:
+def _source(model: Statistics, data: Any, given: dict[str, Any]) -> Source:
+    design = model.record.design_of_rows
+    if given["weights"] is not None and design.weights is None:
         raise GramfitError("the model was fitted without weights")
-    given = {"y": y, "weights": weights, "cluster": cluster}
     source = open_with(data, given)
     own = {"y": model.responses, "weights": [design.weights], "cluster": [model.cluster]}
     for role, value in given.items():
@@ -131,7 +103,7 @@ def _source(
         if is_name and np.ravel(value).tolist() != own[role]:
             raise GramfitError(f"{role} must be an array here; the model knows its columns' names")
     try:
-        return Reader(design, source, second.needs).source
+        return Reader(design, source, MeasureRows.needs).source
     except GramfitError as error:
         raise GramfitError(
             f"{error}; arrays that were passed to fit are needed again, as in diagnose(X, y), "
@@ -147,6 +119,7 @@ class Measures(NamedTuple):
     squares: Sums
     # Durbin-Watson sums the squared steps from one residual to the next.
     steps: Floats
+    # The first and the last residual, for the steps to neighbouring rows; empty without rows.
     first: Floats
     last: Floats
 
@@ -156,12 +129,8 @@ class MeasureRows(SecondPass):
         return BlockPlan(reader.request.min_rows // 2)
 
     def of_residuals(self, residuals: Residuals) -> Measures:
-        rows, solution, scaled, used = (
-            residuals.rows,
-            self.record.solution,
-            residuals.scaled,
-            residuals.used,
-        )
+        rows, scaled, used = residuals.rows, residuals.scaled, residuals.used
+        solution = self.record.solution
         leverage = leverage_of(residuals.whitened())
         fitted, raw = solution.predict(rows.x), residuals.raw
         sequence, squares = scaled, np.square(scaled)
@@ -171,16 +140,15 @@ class MeasureRows(SecondPass):
                 values[~used] = np.nan
 
         standardized, cooks_distance = influence_of(self.record, scaled, leverage)
+        # Without a row, sigma² changes by the factor (df − standardized²) / (df − 1).
         df = solution.df_resid
-        rest = np.maximum(df - np.square(standardized), 0) / per_fit(df - 1)
-        measures = fitted, raw, standardized, standardized / np.sqrt(rest), cooks_distance
+        factor = np.maximum(df - np.square(standardized), 0) / per_fit(df - 1)
+        measures = fitted, raw, standardized, standardized / np.sqrt(factor), cooks_distance
         part = dict(zip(PER_RESPONSE, map(rows.aligned, measures), strict=True))
         part["leverage"] = rows.aligned(leverage)
         part["used"] = rows.aligned(np.ones(len(raw), bool) if used is None else used, False)
-        sums, steps = (
-            accumulate([*rows.x, squares], n_responses=squares.shape[1]),
-            np.diff(sequence, axis=0),
-        )
+        sums = accumulate([*rows.x, squares], n_responses=squares.shape[1])
+        steps = np.diff(sequence, axis=0)
         ends = sequence[:1].copy(), sequence[-1:].copy()
         return Measures([part], sums, np.einsum("ij,ij->j", steps, steps), *ends)
 

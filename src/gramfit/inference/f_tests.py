@@ -1,29 +1,22 @@
 """F tests of hypotheses, terms and nested models, each with the model's kind of standard error."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import fdtrc
 
 from gramfit.design.names import listed
 from gramfit.errors import GramfitError
 from gramfit.inference.hypotheses import restrictions, spelled
-from gramfit.inference.nesting import added_coefficients, ordered
+from gramfit.inference.nesting import added_coefficients
 from gramfit.inference.statistics import Statistics, df_of_tests
-from gramfit.inference.tables import Result, errors_of, of_response, shaped
-from gramfit.support.tables import TextTable, abridged, number, p_value
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    from gramfit.support.array_types import Floats
+from gramfit.inference.tables import ResultByResponse
+from gramfit.support.array_types import Floats
+from gramfit.support.tables import Part, TextTable, abridged, number, p_value
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class FTest(Result):
+class FTest(ResultByResponse):
     """A joint test. `estimate` and `stderr` are those of the left side of each restriction."""
 
     responses: list[str]
@@ -37,24 +30,17 @@ class FTest(Result):
     fvalue: Any
     pvalue: Any
 
-    def _parts(self) -> list[str | TextTable]:
-        parts: list[str | TextTable] = []
-        for at, name in enumerate(self.responses):
-            figures = [of_response(f, self.responses, at, 1) for f in (self.estimate, self.stderr)]
-            rows = list(zip(self.restrictions, self.values, *figures, strict=True))
-            fvalue, p = (of_response(f, self.responses, at) for f in (self.fvalue, self.pvalue))
-            parts += [
-                f"Test of a linear hypothesis for {name}, with {errors_of(self.se)}",
-                TextTable(
-                    ["", "Tested", "Estimate", "Std. error"], abridged(self.df, rows.__getitem__)
-                ),
-                f"F({self.df:,}, {self.df_resid:,}) = {number(fvalue)}, p: {p_value(p)}",
-            ]
-        return parts
+    def _parts_of(self, response: str) -> list[Part]:
+        rows = list(zip(self.restrictions, self.values, self.estimate, self.stderr, strict=True))
+        header = ["", "Tested", "Estimate", "Std. error"]
+        return [
+            f"Test of a linear hypothesis for {response}, with {_errors_of(self.se)}",
+            TextTable(header, abridged(self.df, rows.__getitem__)),
+            _verdict(self),
+        ]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Anova(Result):
+class Anova(ResultByResponse):
     """What each term explains after those before it. The last entry is "Residuals"."""
 
     responses: list[str]
@@ -66,22 +52,16 @@ class Anova(Result):
     fvalue: Floats
     pvalue: Floats
 
-    def _parts(self) -> list[str | TextTable]:
-        parts: list[str | TextTable] = []
-        for at, name in enumerate(self.responses):
-            figures = (self.sum_sq, self.mean_sq, self.fvalue, self.pvalue)
-            *squares, fvalue, p = (of_response(f, self.responses, at, 1) for f in figures)
-            tests = [*fvalue[:-1], ""], [*map(p_value, p[:-1]), ""]
-            rows = list(zip(self.terms, self.df, *squares, *tests, strict=True))
-            parts += [
-                f"Sequential analysis of variance for {name}, with {errors_of(self.se)}",
-                TextTable(["", "Df", "Sum of squares", "Mean square", "F", "p"], rows),
-            ]
-        return parts
+    def _parts_of(self, response: str) -> list[Part]:
+        tests = [*self.fvalue[:-1], ""], [*map(p_value, self.pvalue[:-1]), ""]
+        rows = list(zip(self.terms, self.df, self.sum_sq, self.mean_sq, *tests, strict=True))
+        return [
+            f"Sequential analysis of variance for {response}, with {_errors_of(self.se)}",
+            TextTable(["", "Df", "Sum of squares", "Mean square", "F", "p"], rows),
+        ]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Comparison(Result):
+class Comparison(ResultByResponse):
     """A test of what the larger of two models adds. `rank` and `rss` give the smaller first."""
 
     responses: list[str]
@@ -94,57 +74,46 @@ class Comparison(Result):
     fvalue: Any
     pvalue: Any
 
-    def _parts(self) -> list[str | TextTable]:
-        parts: list[str | TextTable] = []
-        for at, name in enumerate(self.responses):
-            rss = of_response(self.rss, self.responses, at, 1)
-            figures = (self.sum_sq, self.fvalue, self.pvalue)
-            sum_sq, fvalue, p = (of_response(f, self.responses, at) for f in figures)
-            rows = [
-                *zip(("Smaller", "Larger"), self.rank, rss, strict=True),
-                ("Difference", self.df, sum_sq),
-            ]
-            parts += [
-                f"Comparison of nested models of {name}, with {errors_of(self.se)}",
-                TextTable(["", "Coefficients", "Residual sum of squares"], rows),
-                f"F({self.df:,}, {self.df_resid:,}) = {number(fvalue)}, p: {p_value(p)}",
-            ]
-        return parts
+    def _parts_of(self, response: str) -> list[Part]:
+        rows = [
+            *zip(("Smaller", "Larger"), self.rank, self.rss, strict=True),
+            ("Difference", self.df, self.sum_sq),
+        ]
+        return [
+            f"Comparison of nested models of {response}, with {_errors_of(self.se)}",
+            TextTable(["", "Coefficients", "Residual sum of squares"], rows),
+            _verdict(self),
+        ]
 
 
 def linear_test(model: Statistics, hypothesis: Any, values: Any) -> FTest:
     _refuse_ridge(model)
-    matrix, values = restrictions(model.record.design, hypothesis, values)
-    solution, terms, unidentified = model.record.solution, model.terms, set(model.unidentified)
-    if (at_fault := np.flatnonzero(matrix.any(axis=0) & np.isnan(solution.coef[:, 0]))).size:
-        names = listed([terms[at] for at in at_fault])
-        raise GramfitError(f"aliased terms have no coefficient to test: {names}")
-    if void := [
-        terms[at] for at in np.flatnonzero(matrix.any(axis=0)) if terms[at] in unidentified
-    ]:
+    record, solution = model.record, model.record.solution
+    matrix, values = restrictions(record.design, hypothesis, values)
+    is_tested = np.count_nonzero(matrix, axis=0) > 0
+    if aliased := record.design.names_of(is_tested & np.isnan(solution.coef[:, 0])):
+        raise GramfitError(f"aliased terms have no coefficient to test: {listed(aliased)}")
+    tested = set(record.design.names_of(is_tested))
+    if void := [term for term in model.unidentified if term in tested]:
         raise GramfitError(f"these terms are not identified, so cannot be tested: {listed(void)}")
-    involved = matrix[:, matrix.any(axis=0)]
-    involved = involved / np.abs(involved).max(axis=0)
-    if np.linalg.matrix_rank(involved / np.abs(involved).max(axis=1)[:, None]) < len(matrix):
+    # Columns and rows are scaled first, so that the rank does not depend on their units.
+    scaled = matrix[:, is_tested] / np.abs(matrix[:, is_tested]).max(axis=0)
+    if np.linalg.matrix_rank(scaled / np.abs(scaled).max(axis=1)[:, None]) < len(matrix):
         raise GramfitError("some restrictions repeat or contradict the others; leave them out")
 
     whitened = solution.whiten_combinations(matrix)
     estimate = solution.estimate_combinations(matrix)
+    stderr = record.covariance.errors(solution, whitened)
     fvalue = _wald(model, *_orthonormal(whitened, estimate - values[:, None]))
+    pvalue = fdtrc(len(matrix), df_of_tests(record), fvalue)
     return FTest(
-        responses=model.responses,
+        record,
+        {"estimate": estimate, "stderr": stderr, "fvalue": fvalue, "pvalue": pvalue},
         se=model.se,
-        restrictions=[spelled(terms, row) for row in matrix],
+        restrictions=[spelled(record.design.names, row) for row in matrix],
         values=values,
         df=len(matrix),
-        df_resid=model.record.covariance.df(solution),
-        **shaped(
-            model,
-            estimate=estimate,
-            stderr=model.record.covariance.errors(solution, whitened),
-            fvalue=fvalue,
-            pvalue=fdtrc(len(matrix), df_of_tests(model.record), fvalue),
-        ),
+        df_resid=record.covariance.df(solution),
     )
 
 
@@ -164,12 +133,14 @@ def anova(model: Statistics) -> Anova:
     fvalue = np.array([*fvalues, np.full_like(solution.rss, np.nan)])
     mean_sq = sum_sq / np.where(df, df, np.nan)[:, None]
     pvalue = fdtrc(df[:, None], df_of_tests(model.record), fvalue)
-    figures = shaped(model, sum_sq=sum_sq, mean_sq=mean_sq, fvalue=fvalue, pvalue=pvalue)
-    return Anova(model.responses, model.se, [*names, "Residuals"], df, **figures)
+    by_response = {"sum_sq": sum_sq, "mean_sq": mean_sq, "fvalue": fvalue, "pvalue": pvalue}
+    return Anova(model.record, by_response, se=model.se, terms=[*names, "Residuals"], df=df)
 
 
 def compare(first: Statistics, second: Statistics) -> Comparison:
-    small, large = ordered(first, second)
+    if not isinstance(second, Statistics) or second.record.design.by:
+        raise GramfitError(f"compare needs another Model, not this {type(second).__name__}")
+    small, large = (first, second) if first.rank <= second.rank else (second, first)
     _refuse_ridge(small)
     _refuse_ridge(large)
     added, df = added_coefficients(small, large), large.rank - small.rank
@@ -186,18 +157,18 @@ def compare(first: Statistics, second: Statistics) -> Comparison:
         fvalue = np.maximum(gain, 0) / df
     else:
         raise GramfitError(
-            f"with {errors_of(large.se)}, the smaller model's columns must be among the larger's; "
+            f"with {_errors_of(large.se)}, the smaller model's columns must be among the larger's; "
             "write the larger as the smaller plus more terms, or use test()"
         )
     rss = np.array([small.record.solution.rss, solution.rss])
     pvalue = fdtrc(df, df_of_tests(large.record), fvalue)
     return Comparison(
-        responses=large.responses,
+        large.record,
+        {"rss": rss, "sum_sq": sum_sq, "fvalue": fvalue, "pvalue": pvalue},
         se=large.se,
         rank=np.array([small.rank, large.rank]),
         df=df,
         df_resid=large.record.covariance.df(solution),
-        **shaped(large, rss=rss, sum_sq=sum_sq, fvalue=fvalue, pvalue=pvalue),
     )
 
 
@@ -220,3 +191,11 @@ def _sum_of_squares(values: Floats) -> Floats:
 def _refuse_ridge(model: Statistics) -> None:
     if not model.record.covariance.exists:
         raise GramfitError("F tests do not hold under a ridge penalty; fit without ridge")
+
+
+def _errors_of(se: str) -> str:
+    return {"classic": "classical", "cluster": "clustered"}.get(se, se) + " errors"
+
+
+def _verdict(test: FTest | Comparison) -> str:
+    return f"F({test.df:,}, {test.df_resid:,}) = {number(test.fvalue)}, p: {p_value(test.pvalue)}"

@@ -4,22 +4,19 @@ Terms may have any name, so they are found first and replaced by plain ones. Pyt
 reads the arithmetic, and nothing is evaluated.
 """
 
-from __future__ import annotations
-
 import ast
 import re
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gramfit.design.names import Names
 from gramfit.design.terms import Design
 from gramfit.errors import GramfitError
-
-if TYPE_CHECKING:
-    from gramfit.support.array_types import Floats
-
+from gramfit.support.array_types import Floats
+from gramfit.support.tables import signed_sum
 
 NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 # What follows a whole name. Without it, the term `a` would be found in `age`.
@@ -46,13 +43,13 @@ def restrictions(design: Design, hypothesis: Any, values: Any) -> tuple[Floats, 
     return _from_matrix(len(design.names), rows[:, :-1], 0 - rows[:, -1])
 
 
-def spelled(names: list[str], row: Floats) -> str:
+def spelled(names: Sequence[str], row: Floats) -> str:
     """The left side of one restriction."""
-    text = ""
-    for at in np.flatnonzero(row):
-        size = "" if abs(row[at]) == 1 else f"{abs(row[at]):.12g} * "
-        text += f" {'-' if row[at] < 0 else '+'} {size}{names[at]}"
-    return text[3:] if text[1] == "+" else f"-{text[3:]}"
+    terms = [
+        (row[at], names[at] if abs(row[at]) == 1 else f"{abs(row[at]):.12g} * {names[at]}")
+        for at in np.flatnonzero(row).tolist()
+    ]
+    return signed_sum(terms, minus="-")
 
 
 def _from_matrix(n_terms: int, given: Any, given_values: Any) -> tuple[Floats, Floats]:

@@ -1,25 +1,16 @@
 """Variance inflation: how much of each regressor, and each term, the others explain."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
 import numpy as np
+from numpy.typing import NDArray
 
 from gramfit._core import solver
-from gramfit.estimators.solution import solve
+from gramfit.inference.record import solved
+from gramfit.inference.statistics import Statistics
 from gramfit.inference.tables import Result
-from gramfit.support.tables import TextTable
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    from gramfit.inference.statistics import Statistics
-    from gramfit.support.array_types import Floats
+from gramfit.support.array_types import Floats
+from gramfit.support.tables import Part, TextTable
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Inflation(Result):
     """`vif` is aligned with the model's `terms`; it is NaN for the intercept and aliased terms.
 
@@ -32,7 +23,7 @@ class Inflation(Result):
     gvif: Floats
     df: NDArray[np.int64]
 
-    def _parts(self) -> list[str | TextTable]:
+    def _parts(self) -> list[Part]:
         if self.df.max(initial=1) == 1:
             table = TextTable(["", "VIF"], list(zip(self.groups, self.gvif, strict=True)))
         else:
@@ -46,9 +37,7 @@ class Inflation(Result):
 def inflation(model: Statistics) -> Inflation:
     design, solution = model.record.design, model.record.solution
     if model.ridge:  # the factors describe the regressors, whatever the penalty
-        solution = solve(
-            model.record.sums, len(design.responses), design.intercept, 0.0, design.dtypes
-        )
+        solution = solved(design, model.record.sums, ridge=0.0).solution
     kept = solution.kept
     # Column j of R has the length of regressor j, and row j of R⁻¹ the reciprocal of what the
     # others leave of it. For several regressors, lengths become volumes.
@@ -64,11 +53,11 @@ def inflation(model: Statistics) -> Inflation:
             return float(np.exp(2 * (_log_volume(columns[at]) + _log_volume(rows[at]))))
 
     return Inflation(
-        model.terms,
-        np.concatenate([np.full(int(design.intercept), np.nan), vif]),
-        [term.name for term in design.terms],
-        np.array([generalised(at) for at in groups]),
-        np.array([len(at) for at in groups], np.int64),
+        terms=model.terms,
+        vif=np.append([np.nan] * design.intercept, vif),
+        groups=[term.name for term in design.terms],
+        gvif=np.array([generalised(at) for at in groups]),
+        df=np.array([len(at) for at in groups], np.int64),
     )
 
 

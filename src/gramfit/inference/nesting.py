@@ -2,27 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gramfit.design.names import listed
-from gramfit.design.terms import Term, variables_of
+from gramfit.design.terms import Design, Term, variables_of
 from gramfit.errors import GramfitError
 from gramfit.inference.statistics import Statistics
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-# Two fits of the same rows agree far more closely than this, in units of each column's spread.
+# Two fits of the same rows agree far more closely than this, in standard deviations.
 TOLERANCE = 1e-10
-
-
-def ordered(first: Statistics, second: Any) -> tuple[Statistics, Statistics]:
-    """The smaller model, then the larger."""
-    if not isinstance(second, Statistics) or second.record.design.by:
-        raise GramfitError(f"compare needs another Model, not this {type(second).__name__}")
-    return (first, second) if first.rank <= second.rank else (second, first)
 
 
 def added_coefficients(small: Statistics, large: Statistics) -> NDArray[np.intp] | None:
@@ -32,24 +23,23 @@ def added_coefficients(small: Statistics, large: Statistics) -> NDArray[np.intp]
     """
     ours, theirs = _Profile(small), _Profile(large)
     _check_rows(small, large, ours, theirs)
-    named = {column.name: at for at, column in enumerate(large.record.design.columns)}
+    design = large.record.design
+    named = {column.name: at for at, column in enumerate(design.columns)}
     matches: dict[int, int] = {}
-    strangers = []
+    absent = []
     for at in np.flatnonzero(small.record.solution.kept).tolist():
         column = small.record.design.columns[at]
-        alike = ours.twins(at, theirs)
-        if alike:
+        if alike := ours.matching(at, theirs):
             matches[at] = named[column.name] if named.get(column.name) in alike else alike[0]
-        elif column.name in named and large.record.design.unnamed_width is None:
+        elif column.name in named and design.unnamed_width is None:
             raise _other_rows(f"their values of {column.name!r} differ")
-        elif not _lies_within(column.term, large):
-            strangers.append(column.name)
-    lacks_intercept = small.record.design.intercept and not large.record.design.intercept
-    if lacks_intercept and not _lies_within(Term(), large):
-        strangers.insert(0, "Intercept")
-    if strangers:
+        elif not _lies_within(column.term, design):
+            absent.append(column.name)
+    if small.record.design.intercept and not design.intercept and not _lies_within(Term(), design):
+        absent.insert(0, "Intercept")
+    if absent:
         raise GramfitError(
-            f"the models are not nested: the larger lacks {listed(strangers)}; "
+            f"the models are not nested: the larger lacks {listed(absent)}; "
             "compare their aic or bic instead"
         )
     here, there = list(matches), list(matches.values())
@@ -60,34 +50,34 @@ def added_coefficients(small: Statistics, large: Statistics) -> NDArray[np.intp]
     if small.rank == large.rank:
         raise GramfitError("the models are the same, so there is nothing to test")
 
-    first = int(large.record.design.intercept)
     is_added = ~np.isnan(large.record.solution.coef[:, 0])
-    is_added[: first * small.record.design.intercept] = False
-    is_added[first + np.array(there, np.intp)] = False
+    is_added[design.intercept + np.array(there, np.intp)] = False
+    if design.intercept and small.record.design.intercept:
+        is_added[0] = False
     added = np.flatnonzero(is_added)
     return added if len(added) == large.rank - small.rank else None
 
 
 class _Profile:
-    """The mean and spread of each column, and the regressors' correlations with every column."""
+    """The mean and deviation of each column, and the regressors' correlations with them all."""
 
     def __init__(self, model: Statistics) -> None:
         sums, p = model.record.sums, model.record.solution.n_regressors
         self.mean = sums.mean
         columns = np.arange(len(self.mean))
-        spread = sums.norms(columns) / np.sqrt(sums.table[0, 0, 0])
-        self.spread = np.ldexp(spread, sums.exponents[1:])
+        std = sums.norms(columns) / np.sqrt(sums.table[0, 0, 0])
+        self.std = np.ldexp(std, sums.exponents[1:])
         self.corr = sums.cosines(columns[:p], columns)
         self.with_responses = self.corr[:, p:]
 
     def is_like(self, at: int | slice, other: _Profile, others: slice) -> NDArray[np.bool_]:
-        """Whether these columns have the mean and spread of those."""
-        spread, mean = self.spread[at], self.mean[at]
-        alike: NDArray[np.bool_] = _close(spread, other.spread[others], spread)
-        alike &= _close(mean, other.mean[others], spread + 1e-5 * np.abs(mean))
+        """Whether these columns have the mean and standard deviation of those."""
+        std, mean = self.std[at], self.mean[at]
+        alike: NDArray[np.bool_] = _close(std, other.std[others], std)
+        alike &= _close(mean, other.mean[others], std + 1e-5 * np.abs(mean))
         return alike
 
-    def twins(self, regressor: int, other: _Profile) -> list[int]:
+    def matching(self, regressor: int, other: _Profile) -> list[int]:
         """The other's regressors that are like this one, in relation to the responses too."""
         alike = self.is_like(regressor, other, slice(len(other.corr)))
         alike &= _close(self.with_responses[regressor], other.with_responses).all(axis=1)
@@ -112,11 +102,10 @@ def _check_rows(small: Statistics, large: Statistics, ours: _Profile, theirs: _P
         )
 
 
-def _lies_within(term: Term, large: Statistics) -> bool:
+def _lies_within(term: Term, larger: Design) -> bool:
     """Whether the larger model has the term, perhaps recoded or split by more categories."""
-    design = large.record.design
     numeric, categories = {factor.name for factor in term.numeric}, set(term.categories)
-    for other in design.terms:
+    for other in larger.terms:
         splits = other.categories and categories <= set(other.categories)
         if splits and numeric == {factor.name for factor in other.numeric}:
             return True

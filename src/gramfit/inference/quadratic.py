@@ -1,18 +1,13 @@
 """The cost of one response as a quadratic in the coefficients, read from a model's sums."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
+from gramfit.inference.record import FitRecord
 from gramfit.sums.dense import times_power_of_two
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    from gramfit.inference.statistics import Statistics
-    from gramfit.support.array_types import Floats
+from gramfit.support.array_types import Floats
 
 
 class Quadratic(NamedTuple):
@@ -23,17 +18,22 @@ class Quadratic(NamedTuple):
     weight: float
     mean: Floats
     # The square root of each column's centred sum of squares, and the cosines between columns.
-    # Kept apart, they do not overflow where the cross-products would.
+    # These do not overflow where their products, the cross-products, would.
     norm: Floats
     corr: Floats
 
     @classmethod
-    def of(cls, model: Statistics, response: int = 0, with_aliased: bool = False) -> Quadratic:
-        sums, kept = model.record.sums, np.flatnonzero(model.record.solution.kept | with_aliased)
-        columns = np.append(kept, model.record.solution.n_regressors + response)
+    def of(cls, record: FitRecord, response: int = 0, with_aliased: bool = False) -> Self:
+        sums, kept = record.sums, np.flatnonzero(record.solution.kept | with_aliased)
+        columns = np.append(kept, record.solution.n_regressors + response)
         units = sums.exponents[0] + sums.exponents[1 + columns]
         norm = times_power_of_two(sums.norms(columns), units)
         return cls(kept, sums.weight, sums.mean[columns], norm, sums.cosines(columns, columns))
+
+    @property
+    def std(self) -> Floats:
+        """The standard deviations, with the total weight as the divisor."""
+        return self.norm / np.sqrt(self.weight)
 
     @property
     def centred(self) -> Floats:
@@ -51,11 +51,11 @@ class Quadratic(NamedTuple):
             # Where the two parts cancel, as for indicators of different levels, the sum is zero.
             return np.where(np.abs(raw) < 1e-13 * np.abs(of_means), 0, raw)
 
-    def about_zero(self) -> Quadratic:
+    def about_zero(self) -> Self:
         """The same columns without centring, as a model without an intercept sees them."""
         offset = self.mean * np.sqrt(self.weight)
         norm = np.hypot(self.norm, offset)
         divisors = np.where(norm > 0, norm, 1)
-        spread, offset = self.norm / divisors, offset / divisors
-        corr = self.corr * np.outer(spread, spread) + np.outer(offset, offset)
+        centred, offset = self.norm / divisors, offset / divisors
+        corr = self.corr * np.outer(centred, centred) + np.outer(offset, offset)
         return self._replace(mean=np.zeros_like(self.mean), norm=norm, corr=corr)

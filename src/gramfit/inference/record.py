@@ -43,6 +43,10 @@ class FitRecord(NamedTuple):
             return read_only(values)
         return values.item() if values.ndim == 1 else read_only(values[..., 0])
 
+    def of_response(self, shaped: Any, at: int) -> Any:
+        """One response's part of a statistic that has been `shaped`."""
+        return shaped if self.design.flat else shaped[..., at][()]
+
     @property
     def design_of_rows(self) -> Design:
         """The design that finds the fitted rows again, by the columns that cost the fit any."""

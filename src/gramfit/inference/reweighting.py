@@ -48,8 +48,10 @@ class Reweight(SecondPass):
         return BlockPlan(max(reader.request.min_rows, wanted))
 
     def of_residuals(self, residuals: Residuals) -> tuple[Any, ...]:
+        """The sums for each response."""
         rows, weighted, sums = residuals.rows, residuals.weighted().T, list[Any]()
-        for rows.weights in np.square(weighted, out=weighted):
+        for squares in np.square(weighted, out=weighted):
+            rows.weights = squares
             if self._by_level:
                 sums.append(self._by_level.of_rows(rows))
             else:

@@ -1,61 +1,58 @@
-"""What the results of inference have in common."""
-
-from __future__ import annotations
+"""The results of inference, which are named statistics that print as tables."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import fields
-from typing import TYPE_CHECKING, Any
+from copy import copy
+from typing import Any
 
 import numpy as np
 
-from gramfit.support.frozen import json_ready, read_only
-from gramfit.support.tables import Report, TextTable
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    from gramfit.inference.statistics import Statistics
+from gramfit.inference.record import FitRecord
+from gramfit.support.array_types import Floats
+from gramfit.support.frozen import Frozen, json_ready, read_only
+from gramfit.support.tables import Part, Report
 
 
-class Result(ABC):
-    """The base of a frozen dataclass of statistics, which prints as tables."""
+class Result(Frozen, ABC):
+    """A subclass declares its statistics as annotations, and is given them as keywords."""
 
-    def __post_init__(self) -> None:
-        for name, value in self._items():
-            if isinstance(value, np.ndarray):
-                self.__dict__[name] = read_only(value)
+    def __init__(self, **statistics: Any) -> None:
+        for name, value in statistics.items():
+            self.__dict__[name] = read_only(value) if isinstance(value, np.ndarray) else value
 
     def to_dict(self) -> dict[str, Any]:
         """Every statistic under its name, ready for strict JSON: None where it is not finite."""
-        return {name: json_ready(value) for name, value in self._items()}
+        return {name: json_ready(getattr(self, name)) for name in type(self).__annotations__}
 
     def __repr__(self) -> str:
-        return str(self._report())
+        return str(Report(*self._parts()))
 
     def _repr_html_(self) -> str:
-        return self._report()._repr_html_()
-
-    def _items(self) -> list[tuple[str, Any]]:
-        return [(field.name, getattr(self, field.name)) for field in fields(self)]  # type: ignore[arg-type]
-
-    def _report(self) -> Report:
-        return Report(*self._parts())
+        return Report(*self._parts())._repr_html_()
 
     @abstractmethod
-    def _parts(self) -> Sequence[str | list[str] | TextTable]: ...
+    def _parts(self) -> list[Part]: ...
 
 
-def of_response(statistic: Any, responses: Sequence[str], at: int, n_axes: int = 0) -> Any:
-    """One response's share of a statistic, whether or not it has an axis for responses."""
-    shape = np.shape(statistic)[:n_axes]
-    return np.reshape(statistic, (*shape, len(responses)))[..., at][()]
+class ResultByResponse(Result):
+    """It prints once for each response. Statistics in `by_response` have a last axis for them."""
 
+    responses: list[str]
 
-def errors_of(se: str) -> str:
-    return {"classic": "classical", "cluster": "clustered"}.get(se, se) + " errors"
+    def __init__(self, record: FitRecord, by_response: dict[str, Floats], **shared: Any) -> None:
+        shaped = {name: record.shaped(values) for name, values in by_response.items()}
+        responses = [factor.name for factor in record.design.responses]
+        super().__init__(responses=responses, **shaped, **shared)
+        self.__dict__["_with_response_axis"] = [] if record.design.flat else list(by_response)
 
+    def _parts(self) -> list[Part]:
+        parts = []
+        for at, response in enumerate(self.responses):
+            one = copy(self)
+            for name in self.__dict__["_with_response_axis"]:
+                one.__dict__[name] = getattr(self, name).take(at, axis=-1)
+            parts += one._parts_of(response)
+        return parts
 
-def shaped(model: Statistics, **statistics: NDArray[np.float64]) -> dict[str, Any]:
-    """Statistics without their last axis, if the model's have none for responses."""
-    return {name: model.record.shaped(values) for name, values in statistics.items()}
+    @abstractmethod
+    def _parts_of(self, response: str) -> list[Part]:
+        """Called on a copy that holds only this response's statistics."""

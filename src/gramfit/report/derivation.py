@@ -1,11 +1,8 @@
 """How the coefficients follow from the cost, worked in the model's own numbers."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,14 +10,11 @@ from gramfit.design.names import counted, listed
 from gramfit.design.terms import variables_of
 from gramfit.errors import GramfitError
 from gramfit.inference.quadratic import Quadratic
-from gramfit.report.summary import of_response
+from gramfit.inference.statistics import Statistics
 from gramfit.report.typeset import Equations, Explanation, Math, Matrix, Name, Prose, subscripted
-from gramfit.support.tables import DIGITS, number
+from gramfit.support.tables import DIGITS, number, signed_sum
 
-if TYPE_CHECKING:
-    from gramfit.inference.statistics import Statistics
-
-    Parts = list[Prose | Equations]
+Parts = list[Prose | Equations]
 
 # A system with more unknowns than this is shown by its first few and its last.
 MAX_SHOWN = 6
@@ -38,23 +32,22 @@ class _Derivation:
     """Regressors are numbered from 1 and the intercept is 0, with aliased terms left out."""
 
     def __init__(self, model: Statistics, response: int) -> None:
-        self.model, self.moments = model, Quadratic.of(model, response)
+        self.model, self.moments = model, Quadratic.of(model.record, response)
         self.intercept = model.record.design.intercept
         self.columns = [model.record.design.columns[at] for at in self.moments.kept]
         self.response = Name(model.responses[response])
         self.p = p = len(self.columns)
         self.unknowns = list(range(not self.intercept, p + 1))
-        coef = of_response(model, model.coef, response)
+        coef = model.record.solution.coef[:, response]
         self.coef = dict(zip(self.unknowns, coef[~np.isnan(coef)].tolist(), strict=True))
-        self.rss = of_response(model, model.rss, response)
+        self.rss = model.record.solution.rss[response]
         # Rows and columns 0 to p are XᵀX, and the last holds Xᵀy and yᵀy.
         self.raw = self.moments.raw
         self.gram = self.raw[:-1, :-1] + np.diag([0] + [model.ridge] * p)
-        self.w = "" if model.weights is None else "w"
+        self.w, self.weighted = ("", "") if model.weights is None else ("w", "weighted ")
         # Far from zero, the information is in the later digits of the sums.
         varies = self.moments.norm > 0
-        offsets = np.abs(self.moments.mean[varies]) / self.moments.norm[varies]
-        offset = offsets.max(initial=0) * math.sqrt(self.moments.weight)
+        offset = np.abs(self.moments.mean[varies] / self.moments.std[varies]).max(initial=0)
         self.digits = min(15, DIGITS + 2 * int(math.log10(max(offset, 1))))
 
     def parts(self) -> Parts:
@@ -138,8 +131,8 @@ class _Derivation:
         penalty = " + λθᵀDθ" if self.model.ridge else ""
 
         def vector(cells: Iterable[str]) -> Matrix:
-            listed_cells = dict(zip(self.unknowns, cells, strict=True))
-            return Matrix([[DOTS if j is None else listed_cells[j]] for j in shown])
+            by_unknown = dict(zip(self.unknowns, cells, strict=True))
+            return [[DOTS if j is None else by_unknown[j]] for j in shown]
 
         cells = [
             [DOTS if i is None or j is None else self._number(self.gram[i, j]) for j in shown]
@@ -153,25 +146,24 @@ class _Derivation:
         if self.model.ridge:
             notation += ["; ", Math("D"), " is diagonal, with 1 for each slope"]
         abridged = f" (abridged from {len(self.unknowns):,} rows)" if None in shown else ""
+        normal = Math(f"{gram}θ = Xᵀ{w}y"), f"{abridged}:"
         return [
             Prose(*self._cost_in_words(), " ", *notation, "."),
             Equations(f"J(θ) = (y − Xθ)ᵀ{w}(y − Xθ){penalty}"),
             Prose("2. The cost is a bowl. At its lowest point, the gradient is zero:"),
             Equations(f"∂J/∂θ = −2Xᵀ{w}y + 2{gram}θ = 0"),
-            Prose("3. Halved and rearranged, these are the normal equations, ", Math(
-                f"{gram}θ = Xᵀ{w}y"), f"{abridged}:"),
-            Equations((Matrix(cells), theta, "=", right)),
+            Prose("3. Halved and rearranged, these are the normal equations, ", *normal),
+            Equations((cells, theta, "=", right)),
             Prose("4. A Cholesky factorisation solves them:"),
             Equations((theta, "=", vector(map(self._number, self.coef.values())))),
-        ]  # fmt: skip
+        ]
 
     def _result(self) -> Parts:
-        terms = [(0.0, DOTS) if j is None else (self.coef[j], self._x(j))
-                 for j in _shown(self.unknowns)]  # fmt: skip
+        shown = _shown(self.unknowns)
+        terms = [(0.0, DOTS) if j is None else (self.coef[j], self._x(j)) for j in shown]
         is_flat = self.model.record.design.is_plain
         shape = {1: "line", 2: "plane"}.get(self.p, "model") if is_flat else "model"
-        weighted = "weighted " * bool(self.w)
-        left = f"It leaves a {weighted}sum of squared residuals of "
+        left = f"It leaves a {self.weighted}sum of squared residuals of "
         meanings = self._meanings()
         if self.intercept and self.p:
             where = "Where ", Name(self.columns[0].name), " is 0"
@@ -218,8 +210,8 @@ class _Derivation:
         return Prose(*cause, ", ", self.response, " ", *change, f", on average{others}.")
 
     def _cost_in_words(self) -> Prose:
-        weighted = "weighted " * bool(self.w)
-        words = [f"1. The cost of a choice of coefficients is its {weighted}sum of squared errors"]
+        cost = f"{self.weighted}sum of squared errors"
+        words = [f"1. The cost of a choice of coefficients is its {cost}"]
         if self.model.ridge and self.p:
             penalty = Math(f"λ = {self._number(self.model.ridge)}")
             words += [", plus a penalty of ", penalty, " times each squared slope"]
@@ -240,13 +232,13 @@ class _Derivation:
 
     def _sum(self, terms: Iterable[tuple[float, str]]) -> str:
         """Multiples of symbols, such as −42 + 6β₀ + 12β₁."""
-        text = ""
-        for value, symbol in terms:
-            size = "" if symbol == DOTS else self._number(abs(value))
-            size = "" if size == "1" and symbol else size + " " * ("e" in size and symbol != "")
-            sign = (" − " if text else "−") if value < 0 else " + " * bool(text)
-            text += sign + size + symbol
-        return text
+        return signed_sum((value, self._multiple(abs(value), symbol)) for value, symbol in terms)
+
+    def _multiple(self, size: float, symbol: str) -> str:
+        text = self._number(size)
+        if symbol == DOTS or (symbol and text == "1"):
+            return symbol
+        return f"{text} {symbol}" if symbol and "e" in text else text + symbol
 
 
 def _shown(indices: Sequence[int]) -> list[int | None]:

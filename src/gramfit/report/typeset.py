@@ -3,11 +3,9 @@
 Equations hold only symbols and numbers. Users' names appear in prose alone, marked as `Name`.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Self
 
 from gramfit.support.tables import TextTable, printable
 
@@ -45,14 +43,15 @@ class Math(str):
     """Symbols within a sentence."""
 
 
-class Matrix(NamedTuple):
-    rows: Sequence[Sequence[str]]
+Matrix = list[list[str]]
+# Strings and matrices, side by side.
+MatrixLine = tuple[str | Matrix, ...]
 
 
 class Prose(tuple[str, ...]):
     """A paragraph of plain words, `Name` and `Math`."""
 
-    def __new__(cls, *pieces: str) -> Prose:
+    def __new__(cls, *pieces: str) -> Self:
         return super().__new__(cls, pieces)
 
     def set(self, name: Callable[[str], str], math: Callable[[str], str]) -> str:
@@ -64,10 +63,10 @@ class Prose(tuple[str, ...]):
         return "".join(map(set_piece, self))
 
 
-class Equations(tuple[str | tuple[str | Matrix, ...], ...]):
-    """Displayed lines. A line is a string, or strings and matrices side by side."""
+class Equations(tuple[str | MatrixLine, ...]):
+    """Displayed lines."""
 
-    def __new__(cls, *lines: str | tuple[str | Matrix, ...]) -> Equations:
+    def __new__(cls, *lines: str | MatrixLine) -> Self:
         return super().__new__(cls, lines)
 
     def text(self) -> str:
@@ -100,7 +99,7 @@ class Explanation:
 
     def latex(self) -> str:
         """A fragment for a document that uses the amsmath package."""
-        return self._with_math(lambda name: rf"\texttt{{{_latex_text(name)}}}", r"\[", r"\]")
+        return self._with_math(_latex_name, r"\[", r"\]")
 
     _repr_latex_ = latex
 
@@ -130,22 +129,22 @@ def _broken(line: str) -> list[str]:
     return parts
 
 
-def _side_by_side(line: str | tuple[str | Matrix, ...]) -> list[str]:
+def _side_by_side(line: str | MatrixLine) -> list[str]:
     if isinstance(line, str):
         return [line]
-    height = max(len(part.rows) for part in line if isinstance(part, Matrix))
+    height = max(len(part) for part in line if isinstance(part, list))
     columns = []
     for part in line:
-        if isinstance(part, Matrix):
-            columns.append([f"[ {row} ]" for row in TextTable([], part.rows, 0).text().split("\n")])
+        if isinstance(part, list):
+            columns.append([f"[ {row} ]" for row in TextTable([], part, 0).text().split("\n")])
         else:
             columns.append([part if at == height // 2 else " " * len(part) for at in range(height)])
     return [" ".join(row) for row in zip(*columns, strict=True)]
 
 
 def _latex(math: str | Matrix) -> str:
-    if isinstance(math, Matrix):
-        body = r" \\ ".join(" & ".join(map(_latex, row)) for row in math.rows)
+    if isinstance(math, list):
+        body = r" \\ ".join(" & ".join(map(_latex, row)) for row in math)
         return rf"\begin{{bmatrix}}{body}\end{{bmatrix}}"
     math = re.sub(r"(?<=\d)e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", math)
     math = re.sub(r"\b(cov|var|mean)\b", r"\\operatorname{\1}", math)
@@ -153,8 +152,8 @@ def _latex(math: str | Matrix) -> str:
     return math.translate(str.maketrans(_SYMBOLS))
 
 
-def _latex_text(name: str) -> str:
-    return name.translate(str.maketrans(_LATEX_SPECIALS))
+def _latex_name(name: str) -> str:
+    return rf"\texttt{{{name.translate(str.maketrans(_LATEX_SPECIALS))}}}"
 
 
 def _markdown_name(name: str) -> str:

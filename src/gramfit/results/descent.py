@@ -11,8 +11,9 @@ import numpy as np
 from gramfit.design.names import counted
 from gramfit.errors import GramfitError, warn
 from gramfit.inference.quadratic import Quadratic
-from gramfit.support.frozen import Frozen, json_ready, read_only
-from gramfit.support.tables import Report, TextTable, number
+from gramfit.inference.tables import Result
+from gramfit.support.frozen import json_ready
+from gramfit.support.tables import Part, Report, TextTable, number
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -28,7 +29,7 @@ SAFE_SHARE = 0.4
 RUNAWAY = 1e3
 
 
-class Descent(Frozen):
+class Descent(Result):
     """The course of a gradient descent that started with every coefficient at zero.
 
     Attributes:
@@ -46,9 +47,6 @@ class Descent(Frozen):
     step: float
     step_limit: float
     status: str
-
-    def __init__(self, **attributes: Any) -> None:
-        self.__dict__.update(attributes)
 
     @property
     def terms(self) -> list[str]:
@@ -84,9 +82,7 @@ class Descent(Frozen):
 
     def summary(self) -> Report:
         """Where the descent stopped, beside the exact answer."""
-        rows = [*zip(self.terms, self.coef, self.model.coef, strict=True)]
-        rows.append(("Mean squared error", self.cost[-1], self.model.mse))
-        return Report(self.message.capitalize(), TextTable(["", "Descent", "Exact"], rows))
+        return Report(*self._parts())
 
     def plot(self, *, ax: Axes | None = None) -> Figure:
         """The path on the cost surface and, unless `ax` is given, the cost at each step."""
@@ -98,44 +94,36 @@ class Descent(Frozen):
         names = ("terms", "coef", "status", "n_steps", "step", "step_limit", "path", "cost")
         return {name: json_ready(getattr(self, name)) for name in names}
 
-    def __repr__(self) -> str:
-        return str(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
+    def _parts(self) -> list[Part]:
+        rows = [*zip(self.terms, self.coef, self.model.coef, strict=True)]
+        rows.append(("Mean squared error", self.cost[-1], self.model.mse))
+        return [self.message.capitalize(), TextTable(["", "Descent", "Exact"], rows)]
 
 
 def descend(model: Model, step: float | None, max_steps: int, tolerance: float) -> Descent:
     _check(model, step, max_steps, tolerance)
     problem = _Standardised(model)
     curvatures = 2 * np.linalg.eigvalsh(problem.gram)
-    limit = 2 / curvatures[-1]
+    limit = float(2 / curvatures[-1])
     step = SAFE_SHARE * limit if step is None else float(step)
     # A gradient this small puts the minimum within `tolerance`, however flat the valley.
     small = tolerance * max(curvatures[0], 0)
 
-    hessian, pull = 2 * problem.gram, 2 * problem.target
-    points, gradient = [np.zeros(len(pull))], -pull
+    hessian, right_side = 2 * problem.gram, 2 * problem.target
+    points, gradient = [np.zeros(len(right_side))], -right_side
     runaway = RUNAWAY * (size := math.sqrt(gradient @ gradient))
     with np.errstate(over="ignore", invalid="ignore"):
         while small < size < runaway and len(points) <= max_steps:
             points.append(points[-1] - step * gradient)
-            gradient = hessian @ points[-1] - pull
-            if model.record.design.intercept and abs(gradient[0]) < 1e-15 * abs(pull[0]):
+            gradient = hessian @ points[-1] - right_side
+            if model.record.design.intercept and abs(gradient[0]) < 1e-15 * abs(right_side[0]):
                 gradient[0] = 0  # a large mean of y has been matched to its last digit
             size = math.sqrt(gradient @ gradient)
         path = np.array(points)
         cost, path = problem.cost(path), problem.in_data_units(path)
 
     status = "converged" if size <= small else "diverged" if step >= limit else "not converged"
-    descent = Descent(
-        model=model,
-        path=read_only(path),
-        cost=read_only(cost),
-        step=float(step),
-        step_limit=float(limit),
-        status=status,
-    )
+    descent = Descent(model=model, path=path, cost=cost, step=step, step_limit=limit, status=status)
     if not descent.converged:
         warn(descent.message)
     return descent
@@ -150,14 +138,14 @@ class _Standardised:
 
     def __init__(self, model: Model) -> None:
         self._model, self._first = model, int(model.record.design.intercept)
-        moments = Quadratic.of(model)
+        moments = Quadratic.of(model.record)
         self._moments = moments = moments if self._first else moments.about_zero()
         self._norms = np.append([math.sqrt(moments.weight)] * self._first, moments.norm[:-1])
         self._y_norm = moments.norm[-1] or math.sqrt(moments.weight)
         self.gram = np.eye(len(self._norms))
         self.gram[self._first :, self._first :] = moments.corr[:-1, :-1]
-        level = moments.mean[-1:] * math.sqrt(moments.weight) / self._y_norm
-        self.target = np.append(level[: self._first], moments.corr[:-1, -1])
+        mean_y = moments.mean[-1:] * math.sqrt(moments.weight) / self._y_norm
+        self.target = np.append(mean_y[: self._first], moments.corr[:-1, -1])
         self._positions = np.append(np.zeros(self._first, int), moments.kept + self._first)
 
     def cost(self, points: Floats) -> Floats:

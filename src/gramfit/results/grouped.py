@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import IO, TYPE_CHECKING, Any
 
-import numpy as np
-
 from gramfit.design.names import listed
 from gramfit.errors import GramfitError
 from gramfit.inference.stacked import record_of_group
@@ -107,17 +105,10 @@ class GroupedFit(ByKey, StackedFit, Statistics):
         `by` names or holds the keys, if the data lack the columns that the fit was grouped by.
         """
         from gramfit.report.plots import draw
-        from gramfit.report.plots.subject import Series, Subject
-
-        n_fitted, labels = int(np.count_nonzero(self.n)), self._labels()
-
-        def largest(count: int) -> list[Series]:
-            chosen = np.sort(np.argsort(-self.n, kind="stable")[: min(count, n_fitted)])
-            keys = [{name: column[at] for name, column in labels.items()} for at in chosen]
-            return [Series(self[tuple(key.values())], key) for key in keys]
+        from gramfit.report.plots.subject import Subject
 
         given = {"y": y, "weights": weights, "by": as_keys(by, data)}
-        return draw(Subject(largest, n_fitted, data, given, level, response, threads), kind, ax)
+        return draw(Subject(self, data, given, level, response, threads), kind, ax)
 
     def to_dict(self) -> dict[str, Any]:
         columns = [list(map(json_ready, column)) for column in self._labels().values()]

@@ -141,11 +141,10 @@ class Model(Statistics):
             response: Which to show, if there are several.
         """
         from gramfit.report.plots import draw
-        from gramfit.report.plots.subject import Series, Subject
+        from gramfit.report.plots.subject import Subject
 
         given = {"y": y, "weights": weights, "cluster": cluster}
-        subject = Subject(lambda _: [Series(self, {})], 1, data, given, level, response, threads)
-        return draw(subject, kind, ax)
+        return draw(Subject(self, data, given, level, response, threads), kind, ax)
 
     def save(self, path: str | os.PathLike[str] | IO[Any]) -> None:
         """Write the model as JSON, from which `gramfit.load` restores it bit for bit."""

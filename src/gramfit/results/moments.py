@@ -111,6 +111,7 @@ class Summed(Frozen):
 
     def _cautions_of_omitting(self, design: Design) -> tuple[str, ...]:
         used = {*design.variables, *design.response_variables, design.weights, *design.by}
+        used.add(design.cluster)
         if omitted := [name for name in self.record.counts.missing if name not in used]:
             return (
                 f"rows were dropped for missing values in {listed(omitted)}, which this model "

@@ -1,4 +1,4 @@
-"""Short names for the arrays in annotations. Import them under `TYPE_CHECKING` only."""
+"""Short names for the arrays in annotations."""
 
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What results share: they cannot be changed, and their statistics convert to strict JSON."""
 
-from __future__ import annotations
-
 import pickle
 from datetime import date
 from typing import Any, SupportsIndex, TypeVar

@@ -5,12 +5,12 @@
 Any text may be a user's: control characters are shown escaped, and markup has no effect.
 """
 
-from __future__ import annotations
-
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from html import escape
 from numbers import Integral, Real
 from typing import NamedTuple
+from unicodedata import category
 
 DIGITS = 6
 GAP = "  "
@@ -36,15 +36,12 @@ class TextTable(NamedTuple):
         return "\n".join(GAP.join(map(padded, range(len(row)), row)).rstrip() for row in grid)
 
     def html(self) -> str:
-        from html import escape
+        def cell(tag: str, position: int, text: str) -> str:
+            side = "left" if position < self.n_labels else "right"
+            return f'<{tag} style="text-align:{side}">{escape(text)}</{tag}>'
 
         def line(tag: str, row: list[str]) -> str:
-            sides = ["left" if at < self.n_labels else "right" for at in range(len(row))]
-            cells = [
-                f'<{tag} style="text-align:{side}">{escape(cell)}</{tag}>'
-                for side, cell in zip(sides, row, strict=True)
-            ]
-            return f"<tr>{''.join(cells)}</tr>"
+            return f"<tr>{''.join(cell(tag, at, text) for at, text in enumerate(row))}</tr>"
 
         grid = self._grid()
         head = f"<thead>{line('th', grid.pop(0))}</thead>" if self.header else ""
@@ -55,10 +52,14 @@ class TextTable(NamedTuple):
         return [[_cell(value) for value in row] for row in rows]
 
 
-class Report:
-    """Paragraphs and tables, in order. A paragraph is one line of text, or a list of lines."""
+# A table or a paragraph, which is one line of text or a list of lines.
+Part = str | list[str] | TextTable
 
-    def __init__(self, *parts: str | list[str] | TextTable) -> None:
+
+class Report:
+    """Paragraphs and tables, in order."""
+
+    def __init__(self, *parts: Part) -> None:
         self.parts = [[part] if isinstance(part, str) else part for part in parts if part]
 
     def __str__(self) -> str:
@@ -70,8 +71,6 @@ class Report:
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        from html import escape
-
         body = "".join(
             part.html()
             if isinstance(part, TextTable)
@@ -110,12 +109,16 @@ def percent(share: float) -> str:
     return f"{100 * share:.10g}%"
 
 
+def signed_sum(terms: Iterable[tuple[float, str]], minus: str = "−") -> str:
+    """Each term is a value, for its sign, and its text: (-2, "2x") and (1, "y") give −2x + y."""
+    text = "".join(f" {minus if value < 0 else '+'} {term}" for value, term in terms)
+    return minus + text[3:] if text.startswith(f" {minus}") else text[3:]
+
+
 def printable(text: str) -> str:
     """The text with control characters, such as line breaks and escapes, spelled out."""
     if text.isprintable():
         return text
-    from unicodedata import category
-
     return "".join(c if c.isprintable() or category(c) == "Zs" else ascii(c)[1:-1] for c in text)
 
 

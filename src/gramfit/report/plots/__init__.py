@@ -2,27 +2,21 @@
 
 subject      what is drawn: one model, or a model for each group, and its rows
 sampling     one pass over the rows, which keeps a sample or their means
-canvas       figures, colours, and text that shows users' names as they are
+canvas       matplotlib itself; figures, colours, and text that shows users' names as they are
 fits         points with their line or plane, and the means of y
 residuals    the four diagnostics
 estimates    coefficients and correlations
 cost         the cost surface, and a descent on it
 """
 
-from __future__ import annotations
-
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gramfit.errors import GramfitError
 from gramfit.report.plots import cost, estimates, fits, residuals
-from gramfit.report.plots.canvas import pyplot
+from gramfit.report.plots.canvas import Figure
 from gramfit.report.plots.subject import Subject
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from matplotlib.figure import Figure
 
 KINDS: dict[str, Callable[[Subject, Any], Figure]] = {
     "fit": fits.draw_fit,
@@ -38,5 +32,4 @@ KINDS: dict[str, Callable[[Subject, Any], Figure]] = {
 def draw(subject: Subject, kind: str, ax: Any) -> Figure:
     if not isinstance(kind, str) or kind not in KINDS:
         raise GramfitError(f"kind must be one of {', '.join(KINDS)}, not {kind!r}")
-    pyplot()  # say that matplotlib is missing before a long read, not after it
     return KINDS[kind](subject, ax)

@@ -1,7 +1,5 @@
 """Figures, colours, and text that shows users' names as they are."""
 
-from __future__ import annotations
-
 import math
 import textwrap
 import unicodedata
@@ -12,13 +10,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gramfit.errors import GramfitError, import_extra, warn
+from gramfit.report.plots.subject import Subject
 from gramfit.support.tables import printable, width
 
+# The other modules take matplotlib from here, where its absence gets a message on how to install.
+plt: Any = import_extra("matplotlib.pyplot", "plot")
+mpl = plt.matplotlib
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
-    from gramfit.report.plots.subject import Subject
+    from matplotlib.axes import Axes as Axes
+    from matplotlib.figure import Figure as Figure
+else:
+    Axes, Figure = plt.Axes, plt.Figure
 
 # Okabe and Ito's colours for colour-blind readers, with a purple for their pale yellow. Each has a
 # marker of its own too.
@@ -35,12 +37,8 @@ MAX_NAME_WIDTH, LEGEND_WIDTH, CAPTION_WIDTH = 40, 64, 72
 GOOD_FONTS = ("Noto Sans CJK KR", "NanumGothic", "Malgun Gothic", "Apple SD Gothic Neo")
 
 
-def pyplot() -> Any:
-    return import_extra("matplotlib.pyplot", "plot")
-
-
 def new_figure(size: tuple[float, float] = SIZE) -> Figure:
-    figure = pyplot().figure(figsize=size, layout="constrained")
+    figure = plt.figure(figsize=size, layout="constrained")
     figure.get_layout_engine().set(w_pad=0.12, h_pad=0.1)
     return figure
 
@@ -112,18 +110,16 @@ def label_3d(ax: Any, title: str, caption: Sequence[str], x: str, y: str, z: str
     ax.set_zlabel(z, labelpad=3.5 * longest, rotation=90, **as_text(z))
 
 
-def minus(figures: str) -> str:
+def minus(text: str) -> str:
     """With the minus sign that matplotlib's own ticks have."""
-    return figures.replace("-", "−")
+    return text.replace("-", "−")
 
 
 def legend(ax: Axes, entries: Sequence[tuple[Any, str]], title: str = "", **place: Any) -> None:
     """Under the axes, where it hides no data."""
     widths = [6 + width(text) for _, text in entries]
     n_columns = len(entries) if sum(widths) <= LEGEND_WIDTH else max(1, LEGEND_WIDTH // max(widths))
-    below = ax.transAxes + pyplot().matplotlib.transforms.ScaledTranslation(
-        0, -0.55, ax.figure.dpi_scale_trans
-    )
+    below = ax.transAxes + mpl.transforms.ScaledTranslation(0, -0.55, ax.figure.dpi_scale_trans)
     place = place or {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": below}
     # Labels are set afterwards, because matplotlib hides those that start with an underscore.
     handles = [handle for handle, _ in entries]
@@ -155,7 +151,7 @@ def dots(n_points: int, at: int = 0) -> dict[str, Any]:
 def swatch(at: int, line: bool = False) -> Any:
     """A series' entry in a legend, at full strength."""
     style = {"color": COLOURS[at], "marker": MARKERS[at], "linestyle": "-" if line else ""}
-    return pyplot().Line2D([], [], **style)
+    return plt.Line2D([], [], **style)
 
 
 def short(name: str, limit: int = MAX_NAME_WIDTH) -> str:
@@ -169,7 +165,7 @@ def short(name: str, limit: int = MAX_NAME_WIDTH) -> str:
 
 def as_text(text: str) -> dict[str, Any]:
     """Properties under which `$` and `_` are not markup, and every character has a glyph."""
-    families = tuple(pyplot().rcParams["font.family"])
+    families = tuple(plt.rcParams["font.family"])
     if not text.isascii():
         families += _fallbacks(families, frozenset(text) - {"\n"})
     return {"parse_math": False, "usetex": False, "fontfamily": list(families)}
@@ -178,20 +174,21 @@ def as_text(text: str) -> dict[str, Any]:
 @cache
 def _fallbacks(families: tuple[str, ...], characters: frozenset[str]) -> tuple[str, ...]:
     """Installed fonts that between them have the characters which the usual font lacks."""
-    from matplotlib import font_manager
+    font_manager = mpl.font_manager
 
-    def lacking(path: str, wanted: frozenset[str]) -> frozenset[str]:
+    def without_glyph(path: str, wanted: frozenset[str]) -> frozenset[str]:
         font = font_manager.get_font(path)
         return frozenset(c for c in wanted if not font.get_char_index(ord(c)))
 
     usual = font_manager.findfont(font_manager.FontProperties(family=list(families)))
-    missing, chosen = lacking(usual, characters), []
+    missing, chosen = without_glyph(usual, characters), []
     fonts = font_manager.fontManager.ttflist
     for font in sorted(fonts, key=lambda font: (font.name not in GOOD_FONTS, font.name)):
         # "Last Resort" has a placeholder for every character.
         if missing and font.style == "normal" and "LastResort" not in font.name.replace(" ", ""):
-            left = lacking(font.fname, missing)
-            chosen += [font.name] * (left != missing)
+            left = without_glyph(font.fname, missing)
+            if left != missing:
+                chosen.append(font.name)
             missing = left
     if missing:
         warn(

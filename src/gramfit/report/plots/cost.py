@@ -1,26 +1,17 @@
 """The cost as a surface over two coefficients, and the path of a descent on it."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gramfit.errors import GramfitError
 from gramfit.inference.quadratic import Quadratic
+from gramfit.inference.statistics import Statistics
 from gramfit.report.plots import canvas
-from gramfit.report.plots.canvas import BLUE, GREY, VERMILION, short
-from gramfit.report.summary import of_response
+from gramfit.report.plots.canvas import BLUE, GREY, VERMILION, Axes, Figure, mpl, plt, short
+from gramfit.report.plots.subject import Subject
+from gramfit.support.array_types import Floats
 from gramfit.support.tables import number
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
-    from gramfit.inference.statistics import Statistics
-    from gramfit.report.plots.subject import Subject
-    from gramfit.support.array_types import Floats
-
 
 N_CONTOURS = 9
 MAX_DOTS = 60
@@ -28,6 +19,8 @@ MAX_DOTS = 60
 MAX_NARROWNESS = 20
 # Of a descent that runs away, the steps shown: enough to see it leave, with the bowl still in view.
 MAX_RUNAWAY_RISE = 30
+# From dark at the bottom of the bowl to pale at its rim.
+SHADES = mpl.colors.LinearSegmentedColormap.from_list("cost", ["#08457E", "#56A4D9", "#DCECF7"])
 STAR: dict[str, Any] = {"marker": "*", "markersize": 15, "linestyle": "", "zorder": 5}
 STAR |= {"markerfacecolor": "#F0E442", "markeredgecolor": "black"}
 
@@ -39,34 +32,33 @@ class _Bowl:
     """
 
     def __init__(self, model: Statistics, response: int = 0) -> None:
-        coef = of_response(model, model.coef, response)
+        solution, intercept = model.record.solution, model.record.design.intercept
+        coef = solution.coef[:, response]
         kept = np.flatnonzero(~np.isnan(coef))
         if not len(kept):
             raise GramfitError("there is no cost to draw: every term is aliased")
-        self.positions = kept[int(model.record.design.intercept and len(kept) > 2) :][:2]
+        self.positions = kept[1:3] if intercept and len(kept) > 2 else kept[:2]
         self.names = [
-            "Slope of " * (at >= model.record.design.intercept) + short(model.terms[at], 30)
+            "Slope of " * (at >= intercept) + short(model.terms[at], 30)
             for at in self.positions.tolist()
         ]
         self._centre = 0.0
-        penalty = model.ridge and model.ridge * np.nansum(
-            coef[model.record.design.intercept :] ** 2
-        )
-        self.lowest = of_response(model, model.mse, response) + penalty / model.n
+        penalty = model.ridge and model.ridge * np.nansum(coef[intercept:] ** 2)
+        self.lowest = (solution.rss[response] + penalty) / model.n
         self.cost_name = "Mean squared error" + " + penalty" * bool(model.ridge)
         self.caption = "the other coefficients are at their best" * (len(kept) > 2)
         # Moving the coefficients by u @ _root raises the cost by |u|².
-        spreads = model.record.solution.unwhiten[self.positions] * np.sqrt(model.n)
-        if model.record.design.intercept and len(kept) == 2:
-            moments = Quadratic.of(model, response)
-            if abs(moments.mean[0]) * np.sqrt(moments.weight) > MAX_NARROWNESS * moments.norm[0]:
+        unwhiten = solution.unwhiten[self.positions] * np.sqrt(model.n)
+        if intercept and len(kept) == 2:
+            moments = Quadratic.of(model.record, response)
+            if abs(moments.mean[0]) > MAX_NARROWNESS * moments.std[0]:
                 self._centre = moments.mean[0]
                 self.names[0] = f"Fit at the mean of {short(model.terms[kept[1]], 24)}"
-                spreads[0, 1:] = 0  # which is independent of the slope
+                unwhiten[0, 1:] = 0  # which is independent of the slope
         self.best = self.place(coef)
-        self._root: Floats = np.asarray(np.linalg.qr(spreads.T, mode="r"))
+        self._root: Floats = np.asarray(np.linalg.qr(unwhiten.T, mode="r"))
         # A rise by the whole variance of y, which keeps a slope of zero in view.
-        self.reach = np.sqrt(model.record.solution.tss[response] / model.n) or 1.0
+        self.reach = np.sqrt(solution.tss[response] / model.n) or 1.0
         if not np.isfinite(self.reach):
             raise GramfitError("the cost is too large for float64; give y in larger units")
 
@@ -129,7 +121,7 @@ def draw_descent(descent: Any, ax: Any) -> Figure:
     path = path[in_view]
     rise = bowl.rise(path)
     reach = 1.1 * np.sqrt(rise.max()) or bowl.reach
-    star = _contours(axes[0], bowl, reach, "The path of gradient descent", "")
+    star = _contours(axes[0], bowl, reach, "The path of gradient descent")
     x, y = path.T if path.shape[1] == 2 else (path[:, 0], bowl.lowest + rise)
     dotted = list(range(min(len(x), MAX_DOTS)))
     [steps] = axes[0].plot(x, y, "o-", color=VERMILION, markersize=4, markevery=dotted, zorder=4)
@@ -156,7 +148,7 @@ def _history(ax: Axes, descent: Any) -> None:
     canvas.legend(ax, [(line, "Descent"), (floor, f"Minimum, {number(descent.model.mse, 4)}")])
 
 
-def _contours(ax: Axes, bowl: _Bowl, reach: float, title: str, omitted: str) -> Any:
+def _contours(ax: Axes, bowl: _Bowl, reach: float, title: str, omitted: str = "") -> Any:
     """The bowl from above, or from the side if it has one coefficient. Gives the minimum's mark.
 
     The contours are drawn as the ellipses they are, which no grid could do for a narrow valley.
@@ -167,16 +159,13 @@ def _contours(ax: Axes, bowl: _Bowl, reach: float, title: str, omitted: str) -> 
         ax.plot(grid, bowl.lowest + bowl.rise(grid), color=BLUE)
         canvas.label(ax, "The cost", [omitted], x=bowl.names[0], y=bowl.cost_name)
         return ax.plot(bowl.best, bowl.lowest, **STAR)[0]
-    from matplotlib.cm import ScalarMappable
-    from matplotlib.colors import BoundaryNorm, ListedColormap
-
     radii = np.linspace(0, reach, N_CONTOURS + 1)
-    shades = _shades()(np.linspace(0, 1, N_CONTOURS))
+    shades = SHADES(np.linspace(0, 1, N_CONTOURS))
     for ring, shade in zip(bowl.ring(radii[:0:-1], 361), shades[::-1], strict=True):
         edge, thickness = (shade, 3) if bowl.is_narrow else ("white", 0.4)
         ax.fill(*ring.T, facecolor=shade, edgecolor=edge, linewidth=thickness)
     steps = np.arange(N_CONTOURS + 1)
-    key = ScalarMappable(BoundaryNorm(steps, N_CONTOURS), ListedColormap(shades))
+    key = plt.cm.ScalarMappable(plt.Normalize(0, N_CONTOURS), mpl.colors.ListedColormap(shades))
     bar = ax.figure.colorbar(key, ax=ax, label=bowl.cost_name)
     bar.set_ticks(steps.tolist(), labels=[number(v, 4) for v in bowl.lowest + radii**2])
     ax.locator_params(nbins=6)
@@ -188,7 +177,7 @@ def _surface(ax: Any, bowl: _Bowl) -> Figure:
     radii = np.linspace(0, bowl.reach, 2 * N_CONTOURS + 1)
     x, y = np.moveaxis(bowl.ring(radii, 49), -1, 0)
     height = np.broadcast_to(bowl.lowest + radii[:, None] ** 2, x.shape)
-    shades = _shades()(np.broadcast_to(radii[:, None] / bowl.reach, x.shape))
+    shades = SHADES(np.broadcast_to(radii[:, None] / bowl.reach, x.shape))
     ax.computed_zorder = False
     ax.plot_surface(x, y, height, facecolors=shades, shade=False, alpha=0.6, linewidth=0.4)
     ax.plot(*bowl.best, bowl.lowest, **STAR)
@@ -196,10 +185,3 @@ def _surface(ax: Any, bowl: _Bowl) -> Figure:
     ax.view_init(elev=25, azim=-125 if bowl.valley_falls else -55)
     canvas.label_3d(ax, "The cost surface", [bowl.caption], *[*bowl.names, bowl.cost_name])
     return canvas.figure_of(ax)
-
-
-def _shades() -> Any:
-    """From dark at the bottom of the bowl to pale at its rim."""
-    from matplotlib.colors import LinearSegmentedColormap
-
-    return LinearSegmentedColormap.from_list("cost", ["#08457E", "#56A4D9", "#DCECF7"])

@@ -1,26 +1,16 @@
 """Coefficients with their intervals, and the correlation matrix. Neither needs the rows."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gramfit.inference.quadratic import Quadratic
+from gramfit.inference.statistics import Statistics
 from gramfit.report.plots import canvas
-from gramfit.report.plots.canvas import BLUE, GREY, short
-from gramfit.report.summary import of_response
+from gramfit.report.plots.canvas import BLUE, GREY, Axes, Figure, plt, short
+from gramfit.report.plots.subject import Subject, highest
+from gramfit.support.array_types import Floats
 from gramfit.support.tables import number, percent, width
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-    from numpy.typing import NDArray
-
-    from gramfit.inference.statistics import Statistics
-    from gramfit.report.plots.subject import Subject
-    from gramfit.support.array_types import Floats
-
 
 MAX_BARS = 40
 MAX_TERM_PANELS = 6
@@ -28,7 +18,7 @@ MAX_CORRELATED, MAX_PRINTED = 30, 16
 
 
 def draw_coefficients(subject: Subject, ax: Any) -> Figure:
-    model = subject.series[0].model
+    model = subject.fit
     intervals = "" if model.ridge else f"bars: {percent(subject.level)} confidence intervals"
     if subject.key_names:
         return _draw_by_group(subject, ax, intervals)
@@ -36,17 +26,17 @@ def draw_coefficients(subject: Subject, ax: Any) -> Figure:
     first = int(subject.design.intercept and len(model.terms) > 1)
     estimates, names = _estimates(subject, model)[first:], model.terms[first:]
     strength = np.abs(model.coef if model.ridge else model.tvalues)
-    shown = _highest(of_response(model, strength, subject.response)[first:], MAX_BARS)
+    shown = highest(subject.of_response(strength)[first:], MAX_BARS)
     caption = [intervals]
     if len(shown) < len(names):
         caption.append(f"the {len(shown)} strongest of {len(names):,} terms")
     widest = max(width(short(names[at])) for at in shown)
     [ax] = canvas.panels(ax, 1, (7.8 + 0.08 * widest, _height(len(shown))))
     _bars(ax, [names[at] for at in shown], estimates[shown])
-    figures = ax.secondary_yaxis("right")
-    canvas.set_names(figures.yaxis, [_in_words(*row) for row in estimates[shown]], color=GREY)
-    figures.tick_params(length=0)
-    figures.spines[:].set_visible(False)
+    margin = ax.secondary_yaxis("right")
+    canvas.set_names(margin.yaxis, [_in_words(*row) for row in estimates[shown]], color=GREY)
+    margin.tick_params(length=0)
+    margin.spines[:].set_visible(False)
     x_name = f"Change in {short(subject.y_name, 28)} for one unit of the term"
     canvas.label(ax, "Coefficients", caption, x=x_name)
     return canvas.figure_of(ax)
@@ -54,8 +44,8 @@ def draw_coefficients(subject: Subject, ax: Any) -> Figure:
 
 def _draw_by_group(subject: Subject, ax: Any, intervals: str) -> Figure:
     """A panel for each term, with a bar for each group."""
-    series = subject.largest(MAX_BARS)
-    terms = series[0].model.terms
+    series = subject.largest_groups(MAX_BARS)
+    terms = subject.fit.terms
     estimates = np.array([_estimates(subject, model) for model, _ in series])
     shown = terms[:MAX_TERM_PANELS]
     axes = canvas.panels(ax, len(shown), (4.8, _height(len(series))))
@@ -70,17 +60,15 @@ def _draw_by_group(subject: Subject, ax: Any, intervals: str) -> Figure:
 
 def _estimates(subject: Subject, model: Statistics) -> Floats:
     """For each term: the coefficient, and its lower and upper limit."""
-    coef = of_response(model, model.coef, subject.response)
-    return np.column_stack(
-        [coef, of_response(model, model.conf_int(subject.level), subject.response)]
-    )
+    coef, limits = map(subject.of_response, (model.coef, model.conf_int(subject.level)))
+    return np.column_stack([coef, limits])
 
 
 def _bars(ax: Axes, names: list[str], estimates: Floats) -> None:
-    places = np.arange(len(names))
+    places, (coef, lower, upper) = np.arange(len(names)), estimates.T
     ax.axvline(0, color=GREY, linewidth=1, linestyle=":")
-    ax.hlines(places, estimates[:, 1], estimates[:, 2], color=BLUE, linewidth=2)
-    ax.plot(estimates[:, 0], places, "o", color=BLUE)
+    ax.hlines(places, lower, upper, color=BLUE, linewidth=2)
+    ax.plot(coef, places, "o", color=BLUE)
     canvas.set_names(ax.yaxis, [short(name) for name in names])
     ax.set_ylim(len(names) - 0.5, -0.5)
     ax.grid(axis="y", color="0.92")
@@ -106,10 +94,10 @@ def draw_correlation(subject: Subject, ax: Any) -> Figure:
     side = 1.6 + min(0.5 * max(n_shown, 5), 7.5) + 0.07 * max(map(width, names))
     axes = canvas.panels(ax, len(subject.series), (side + 0.9, side))
     for panel, series in zip(axes, subject.series, strict=True):
-        moments = Quadratic.of(series.model, subject.response, with_aliased=True)
+        moments = Quadratic.of(series.model.record, subject.response, with_aliased=True)
         varies = moments.norm > 0
         corr = np.where(np.outer(varies, varies), moments.corr, np.nan)
-        shown = np.append(_highest(np.abs(corr[-1, :-1]), n_shown - 1), len(names) - 1)
+        shown = np.append(highest(np.abs(corr[-1, :-1]), n_shown - 1), len(names) - 1)
         _heat_map(panel, [names[at] for at in shown], corr[np.ix_(shown, shown)])
         caption = [f"{series.model.n:,} rows", subject.omitted(len(axes))]
         if n_shown < len(names):
@@ -120,7 +108,7 @@ def draw_correlation(subject: Subject, ax: Any) -> Figure:
 
 
 def _heat_map(ax: Axes, names: list[str], corr: Floats) -> None:
-    colours = canvas.pyplot().get_cmap("RdBu_r").with_extremes(bad="0.75")
+    colours = plt.get_cmap("RdBu_r").with_extremes(bad="0.75")
     image = ax.imshow(corr, cmap=colours, vmin=-1, vmax=1, aspect="auto")
     ax.figure.colorbar(image, ax=ax, label="Correlation", shrink=0.8)
     canvas.set_names(ax.xaxis, names, rotation=45, ha="right", rotation_mode="anchor")
@@ -131,8 +119,3 @@ def _heat_map(ax: Axes, names: list[str], corr: Floats) -> None:
         text = "" if np.isnan(value) else canvas.minus(f"{value:z.2f}")
         colour = "white" if abs(value) > 0.6 else "black"
         ax.text(column, row, text, ha="center", va="center", color=colour, size="small")
-
-
-def _highest(values: Floats, count: int) -> NDArray[np.intp]:
-    """The positions of the `count` highest values, in their own order. NaN is lowest."""
-    return np.sort(np.argsort(-values, kind="stable")[:count])

@@ -1,41 +1,30 @@
 """The points with their line or plane, and the mean of y beside the line."""
 
-from __future__ import annotations
-
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gramfit.errors import GramfitError, GramfitWarning
 from gramfit.inference.prediction import predict
 from gramfit.inference.quadratic import Quadratic
+from gramfit.inference.statistics import Statistics
 from gramfit.report.plots import canvas
-from gramfit.report.plots.canvas import COLOURS, GREY, VERMILION, short
+from gramfit.report.plots.canvas import COLOURS, GREY, VERMILION, Axes, Figure, plt, short
 from gramfit.report.plots.sampling import Means, Sample
-from gramfit.report.summary import of_response
-from gramfit.support.tables import number, percent, width
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
-    from gramfit.inference.statistics import Statistics
-    from gramfit.report.plots.subject import Subject
-    from gramfit.support.array_types import Floats
-
+from gramfit.report.plots.subject import Subject
+from gramfit.support.array_types import Floats
+from gramfit.support.tables import number, percent, signed_sum, width
 
 MAX_TITLE_WIDTH = 64
 MAX_LINES = 200
-# The means are taken at each value of x if it has no more than this many, and otherwise in bins.
-MAX_VALUES, N_BINS = 60, 25
 
 
 def draw_fit(subject: Subject, ax: Any) -> Figure:
     if curves := subject.along_one_variable():
         return _draw_curves(curves, ax)
-    is_surface = len(subject.variables) == 2 and not subject.series[0].model.aliased
-    if is_surface and not subject.design.categories and not subject.key_names:
+    is_numeric_model = not subject.design.categories and not subject.design.by
+    if is_numeric_model and len(subject.variables) == 2 and not subject.fit.aliased:
         return _draw_plane(subject, ax)
     return _draw_observed(subject, ax)
 
@@ -43,14 +32,14 @@ def draw_fit(subject: Subject, ax: Any) -> Figure:
 def draw_means(subject: Subject, ax: Any) -> Figure:
     curves = subject.along_one_variable()
     subject = curves or subject
-    means = Means(subject, "x0" if curves else "fitted", MAX_VALUES, N_BINS)
+    means = Means(subject, "x0" if curves else "fitted")
     [ax] = canvas.panels(ax)
-    most = max(table[3].max() for table in means.tables.values())
-    for at, (x, y, _, count) in means.tables.items():
-        style = canvas.dots(1, at) | {"s": 14 + 86 * count / most, "zorder": 3}
-        ax.scatter(x, y, **style)
+    most = max(bins["count"].max() for bins in means.points.values())
+    for at, bins in means.points.items():
+        style = canvas.dots(1, at) | {"s": 14 + 86 * bins["count"] / most, "zorder": 3}
+        ax.scatter(bins["x"], bins["y"], **style)
         if curves:
-            _curve(ax, subject, at, x, band=False)
+            _curve(ax, subject, at, bins["x"], band=False)
     y_name = short(subject.y_name)
     x_name = short(subject.variables[0]) if curves else f"Fitted {y_name}"
     if not curves:
@@ -64,9 +53,9 @@ def draw_means(subject: Subject, ax: Any) -> Figure:
         subject.omitted(len(subject.series)),
     ]
     canvas.label(ax, "The fit estimates the mean, E[Y|X]", caption, x=x_name, y=f"Mean {y_name}")
-    line = canvas.pyplot().Line2D([], [], color=VERMILION if curves else GREY)
+    line = plt.Line2D([], [], color=VERMILION if curves else GREY)
     entries = [(canvas.swatch(0), "Mean of the rows"), (line, "Fit")]
-    _legend(ax, subject, list(means.tables), entries, lines=bool(curves))
+    _legend(ax, subject, list(means.points), entries, lines=bool(curves))
     return canvas.figure_of(ax)
 
 
@@ -95,7 +84,7 @@ def _curve(ax: Axes, subject: Subject, at: int, x: Floats, band: bool) -> tuple[
     """Draw one series' fit over the range of x. Gives the line, and the band if it has one."""
     model, key = subject.series[at]
     grid = np.linspace(x.min(), x.max(), 200)
-    data = {name: [level] * len(grid) for name, level in key.items()} | {subject.variables[0]: grid}
+    data = {name: [value] * len(grid) for name, value in key.items()} | {subject.variables[0]: grid}
     colour = COLOURS[at] if key else VERMILION
     fit = _predicted(subject, model, data)
     [line] = ax.plot(grid, fit, color=colour, linewidth=2, zorder=2.5)
@@ -107,14 +96,13 @@ def _curve(ax: Axes, subject: Subject, at: int, x: Floats, band: bool) -> tuple[
 
 def _other_lines(ax: Axes, subject: Subject) -> str:
     """Groups without a colour get a grey line, from their moments. Gives words for the caption."""
-    if subject.n_series <= len(subject.series) or not subject.design.is_plain:
+    if subject.n_fits <= len(subject.series) or not subject.design.is_plain:
         return ""
     coloured = [series.key for series in subject.series]
-    others = [model for model, key in subject.largest(MAX_LINES) if key not in coloured]
+    others = [model for model, key in subject.largest_groups(MAX_LINES) if key not in coloured]
     for model in others:
-        moments = Quadratic.of(model, subject.response, with_aliased=True)
-        deviation = moments.norm[0] / np.sqrt(moments.weight)
-        x = moments.mean[0] + deviation * np.array([-1, 1])
+        moments = Quadratic.of(model.record, subject.response, with_aliased=True)
+        x = moments.mean[0] + moments.std[0] * np.array([-1, 1])
         y = _predicted(subject, model, {subject.variables[0]: x})
         ax.plot(x, y, color="0.65", linewidth=0.8, zorder=0.4)
     return f"grey: the lines of {len(others):,} more"
@@ -123,11 +111,11 @@ def _other_lines(ax: Axes, subject: Subject) -> str:
 def _draw_plane(subject: Subject, ax: Any) -> Figure:
     if ax is not None and getattr(ax, "name", None) != "3d":
         raise GramfitError('a plane needs axes made with projection="3d"')
-    sample, model = Sample(subject), subject.series[0].model
+    sample = Sample(subject)
     [points] = sample.points.values()
     grid = np.meshgrid(*(np.linspace(points[x].min(), points[x].max(), 13) for x in ("x0", "x1")))
     data = {name: values.ravel() for name, values in zip(subject.variables, grid, strict=True)}
-    heights = _predicted(subject, model, data).reshape(grid[0].shape)
+    heights = _predicted(subject, subject.fit, data).reshape(grid[0].shape)
 
     ax = ax or canvas.new_figure((7.5, 7)).add_subplot(projection="3d")
     ax.computed_zorder = False  # so that the plane lies between the points under and over it
@@ -150,13 +138,12 @@ def _draw_plane(subject: Subject, ax: Any) -> Figure:
 
 def _facing(heights: Floats) -> float:
     """A direction of view from which the plane rises away and to the side, never edge-on."""
-    along_x, along_y = (
-        heights[:, -1].mean() - heights[:, 0].mean(),
-        np.diff(heights[[0, -1]], axis=0).mean(),
-    )
+    along_x = np.mean(heights[:, -1] - heights[:, 0])
+    along_y = np.mean(heights[-1] - heights[0])
     downhill = np.degrees(np.arctan2(-along_y, -along_x))
     corners = np.array([-150, -120, -60, -30, 30, 60, 120, 150])
     turn = np.abs((corners - downhill + 180) % 360 - 180)
+    # About 60° from downhill, and from the front of the box if that is nearly as good.
     return float(corners[np.argmin(np.abs(turn - 60) + 20 * (corners > 0))])
 
 
@@ -174,8 +161,8 @@ def _draw_observed(subject: Subject, ax: Any) -> Figure:
 
 
 def _diagonal(ax: Axes) -> Any:
-    middle = float(np.mean(ax.get_xlim()))
-    return ax.axline((middle, middle), slope=1, color=GREY, linewidth=1.5)
+    centre = float(np.mean(ax.get_xlim()))
+    return ax.axline((centre, centre), slope=1, color=GREY, linewidth=1.5)
 
 
 def _legend(ax: Axes, subject: Subject, drawn: list[int], entries: list[Any], lines: bool) -> None:
@@ -196,18 +183,15 @@ def _as_dates(ax: Axes) -> None:
 
 def _title(subject: Subject) -> str:
     """The fitted equation if it is short, and otherwise what is fitted on what."""
-    model, y = subject.series[0].model, short(subject.y_name, 28)
+    y = short(subject.y_name, 28)
     if not subject.key_names:
         symbols = [""] * subject.design.intercept + [f" × {c.name}" for c in subject.design.columns]
         terms = [
-            f"{'−' if value < 0 else '+'} {number(abs(value), 4)}{symbol}"
-            for value, symbol in zip(
-                of_response(model, model.coef, subject.response), symbols, strict=True
-            )
+            (value, number(abs(value), 4) + symbol)
+            for value, symbol in zip(subject.of_response(subject.fit.coef), symbols, strict=True)
             if not np.isnan(value)
         ]
-        right = " ".join(terms).removeprefix("+ ")
-        equation = f"{y} = {'−' + right[2:] if right.startswith('−') else right}"
+        equation = f"{y} = {signed_sum(terms)}"
         if terms and width(equation) <= MAX_TITLE_WIDTH:
             return short(equation, MAX_TITLE_WIDTH)
     limit = 28 // len(subject.variables)
@@ -221,5 +205,4 @@ def _r2(sample: Sample) -> str:
 def _predicted(subject: Subject, model: Statistics, data: Any, interval: str | None = None) -> Any:
     with warnings.catch_warnings():  # a line that the fit does not determine is simply not drawn
         warnings.simplefilter("ignore", GramfitWarning)
-        values = predict(model.record, data, interval, subject.level)
-    return of_response(model, values, subject.response)
+        return subject.of_response(predict(model.record, data, interval, subject.level))

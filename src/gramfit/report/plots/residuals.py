@@ -1,25 +1,16 @@
 """The four residual diagnostics, as R draws them for `lm`."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gramfit.errors import GramfitError
 from gramfit.report.plots import canvas
-from gramfit.report.plots.canvas import GREY, VERMILION, short
-from gramfit.report.plots.sampling import Sample, pooled
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-    from numpy.typing import NDArray
-
-    from gramfit.report.plots.sampling import Points
-    from gramfit.report.plots.subject import Subject
-    from gramfit.support.array_types import Floats
-
+from gramfit.report.plots.canvas import GREY, VERMILION, Axes, Figure, short
+from gramfit.report.plots.sampling import Points, Sample, pooled
+from gramfit.report.plots.subject import Subject
+from gramfit.support.array_types import Floats
 
 # Each panel's title, and the names of its axes.
 PANELS = {
@@ -35,7 +26,7 @@ GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 1, "linestyle": "--"}
 
 
 def draw(names: list[str], subject: Subject, ax: Any) -> Figure:
-    if subject.series[0].model.ridge and names != ["residuals"]:
+    if subject.fit.ridge and names != ["residuals"]:
         raise GramfitError('a ridge fit has no standardised residuals; draw the kind "residuals"')
     sample = Sample(subject, influence=True)
     axes = canvas.panels(ax, len(names), canvas.SIZE if len(names) == 1 else (5.6, 4.2))
@@ -95,27 +86,26 @@ def _guides(ax: Axes, name: str, subject: Subject, points: Points, x: Floats, y:
     shown = np.isfinite(x) & np.isfinite(y)
     if not shown.any():
         return ""
+    ax.margins(0.08)
     words = []
     if name == "leverage":
-        words += _cooks_contours(ax, subject.series[0].model.rank)
+        words += _cooks_contours(ax, subject.fit.rank)
     elif name != "qq":
         typical = shown & points["random"]
         n_bins = min(int(typical.sum()) // ROWS_PER_TREND_BIN, MAX_TREND_BINS)
         if n_bins >= 3:
-            ones = np.ones(len(x))
-            trend = pooled(np.stack([x, y, ones, ones])[:, typical], n_bins)
-            ax.plot(trend[0], trend[1], color=VERMILION, linewidth=2)
+            ones = np.ones(typical.sum())
+            trend = pooled(n_bins, x[typical], y[typical], weight=ones, count=ones)
+            ax.plot(trend["x"], trend["y"], color=VERMILION, linewidth=2)
             words.append("line: local mean")
     extremity = np.where(shown, points["cook"] if name == "leverage" else np.abs(y), 0)
-    ax.margins(0.08)
-    _number_rows(
-        ax, x, y, points["row"], np.argsort(-extremity)[:N_NAMED][: int((extremity > 0).sum())]
-    )
+    n_named = min(N_NAMED, np.count_nonzero(extremity > 0))
+    _number_rows(ax, x, y, points["row"], np.argsort(-extremity)[:n_named])
     return "; ".join([*words, "rows are numbered from 0"])
 
 
 def _number_rows(ax: Axes, x: Floats, y: Floats, rows: NDArray[Any], chosen: NDArray[Any]) -> None:
-    """Label these points, each towards the middle, unless the label would cover another."""
+    """Label these points, each towards the centre, unless the label would cover another."""
     (left, right), (bottom, top) = ax.get_xlim(), ax.get_ylim()
     taken: list[Any] = []
     for at in chosen:
@@ -123,14 +113,11 @@ def _number_rows(ax: Axes, x: Floats, y: Floats, rows: NDArray[Any], chosen: NDA
         if all(abs(across - a) > 0.2 or abs(up - b) > 0.045 for a, b in taken):
             taken.append((across, up))
             offset, side = ((-5, 0), "right") if across > 0.5 else ((5, 0), "left")
-            style: dict[str, Any] = {"ha": side, "va": "center", "size": "small"}
-            ax.annotate(
-                f"{rows[at]:,}", (x[at], y[at]), offset, textcoords="offset points", **style
-            )
+            style: dict[str, Any] = {"va": "center", "size": "small", "textcoords": "offset points"}
+            ax.annotate(f"{rows[at]:,}", (x[at], y[at]), offset, ha=side, **style)
 
 
 def _cooks_contours(ax: Axes, rank: int) -> list[str]:
-    ax.margins(0.08)
     (_, right), (bottom, top) = ax.get_xlim(), ax.get_ylim()
     leverage = np.linspace(0, min(max(right, 0), 1), 201)[1:]
     visible = []

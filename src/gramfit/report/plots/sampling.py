@@ -1,41 +1,40 @@
 """One streamed pass over the rows, keeping only what a picture can show."""
 
-from __future__ import annotations
-
 import zlib
 from abc import abstractmethod
+from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gramfit.design.choosing import column_names
 from gramfit.design.names import counted
+from gramfit.design.terms import Design
 from gramfit.errors import GramfitError
 from gramfit.inference.residuals import ResidualMap, Residuals, influence_of, leverage_of
 from gramfit.passes.reader import Needs, Reader
 from gramfit.passes.rows import Rows
 from gramfit.passes.run import Reduction, Settings, run
+from gramfit.report.plots.subject import Subject
 from gramfit.sources.keys import KeyIndex
 from gramfit.sources.protocol import columns_in
 from gramfit.sums.dense import Sums, accumulate
+from gramfit.support.array_types import Floats
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    from gramfit.design.terms import Design
-    from gramfit.report.plots.subject import Subject
-    from gramfit.support.array_types import Floats
-
-    Positions = NDArray[np.intp]
-    # Equally long columns, by name: "row", "y", "fitted", "weight", and "x0" and "x1" for the first
-    # two variables. With influence also "residual", "leverage", "standardised" and "cook".
-    Points = dict[str, NDArray[Any]]
+Positions = NDArray[np.intp]
+# Equally long columns, by name. Of rows: "row", "y", "fitted", "weight", and "x0" and "x1" for the
+# first two variables; with influence also "residual", "leverage", "standardised" and "cook".
+# Of bins: the means "x" and "y", the total "weight", and the "count" of rows.
+Points = dict[str, NDArray[Any]]
 
 SAMPLE_SIZE = 5000
 MIN_SERIES_SAMPLE = 1000
 # A random sample would miss the few rows that a diagnostic plot is there to find.
 N_INFLUENTIAL = 20
+# The means are taken at each value of x if it has no more than this many, and otherwise in bins.
+MAX_VALUES, N_BINS = 60, 25
 # Means are kept this finely during the pass, so that they can be pooled well after it.
 FINE_BINS = 1024
 
@@ -45,15 +44,15 @@ class Drawn(NamedTuple):
     n_used: int
     # By position in `subject.series`.
     points: dict[int, Points]
-    # Of the response and the residual in every row, if they are wanted.
+    # Of the response and the residual in every row, for R².
     sums: Sums | None
 
 
 class _SeriesPass(Reduction[Drawn]):
     """Finds each series' rows in a block, and measures them against its model."""
 
-    def __init__(self, subject: Subject, influence: bool, scores: bool = False) -> None:
-        self._influence, self._response, self._scores = influence, subject.response, scores
+    def __init__(self, subject: Subject, influence: bool, wants_r2: bool = False) -> None:
+        self._influence, self._response, self._wants_r2 = influence, subject.response, wants_r2
         self._variables = subject.variables[:2]
         self._records = [model.record for model, _ in subject.series]
         self._maps = list(map(ResidualMap, self._records))
@@ -62,14 +61,15 @@ class _SeriesPass(Reduction[Drawn]):
     def _of_series(self, rows: Rows, at: int, positions: Positions) -> Points: ...
 
     @abstractmethod
-    def _joined(self, at: int, earlier: Points, later: Points) -> Points: ...
+    def _condensed(self, at: int, points: Points) -> Points:
+        """What to keep, once a series' points have been joined with those of later rows."""
 
     def of_rows(self, rows: Rows) -> Drawn:
         series = np.where(rows.used, rows.group_positions if rows.reader.design.by else 0, -1)
         found = [np.flatnonzero(series == at) for at in range(len(self._records))]
         points = {at: self._of_series(rows, at, own) for at, own in enumerate(found) if len(own)}
         sums = None
-        if self._scores:
+        if self._wants_r2:
             pair = columns_in(rows.y)[self._response], self._maps[0].raw(rows)[:, self._response]
             sums = accumulate(list(pair), rows.weights, n_responses=2, cross_responses=True)
         return Drawn(len(rows.span), sum(map(len, found)), points, sums)
@@ -79,7 +79,9 @@ class _SeriesPass(Reduction[Drawn]):
         for at, more in later.points.items():
             if "row" in more:
                 more["row"] += earlier.n_read
-            points[at] = self._joined(at, points[at], more) if at in points else more
+            if at in points:
+                more = self._condensed(at, {n: np.append(points[at][n], more[n]) for n in more})
+            points[at] = more
         sums = earlier.sums and later.sums and earlier.sums + later.sums
         return Drawn(earlier.n_read + later.n_read, earlier.n_used + later.n_used, points, sums)
 
@@ -120,11 +122,11 @@ class Sample(_SeriesPass):
     """The rows that drew the lowest random numbers, for each series; all of them, if few."""
 
     def __init__(self, subject: Subject, influence: bool = False) -> None:
-        super().__init__(subject, influence, scores=not influence and not subject.key_names)
+        super().__init__(subject, influence, wants_r2=not influence and not subject.key_names)
         self._size = max(SAMPLE_SIZE // len(subject.series), MIN_SERIES_SAMPLE)
-        # No row that draws above its series' bar can be kept. The bars only fall, so the result
-        # is the same whenever a thread happens to read them.
-        self._bars = [1.0] * len(subject.series)
+        # Once a series' sample is full, its highest draw: a row that draws more need not be
+        # measured. Cutoffs only fall, so the result is the same whenever a thread reads them.
+        self._cutoffs = [1.0] * len(subject.series)
         # In `points`, "random" is False for a row kept only for its influence.
         _, n_rows, self.points, sums = self._run(subject)
         self.r2 = np.nan if sums is None else _r2(sums, subject.design.intercept)
@@ -140,13 +142,13 @@ class Sample(_SeriesPass):
         # Seeded by the block's contents, since a thread does not know the block's place.
         seed = zlib.crc32(b"".join(values[:64].tobytes() for values in rows.dense + rows.y))
         draws = np.random.default_rng([seed, at, rows.n_rows]).random(len(positions))
-        keep = slice(None) if self._influence else _lowest(draws, self._size, self._bars[at])
+        keep = slice(None) if self._influence else _lowest(draws, self._size, self._cutoffs[at])
         return self._thinned(self._measure(rows, at, positions[keep]) | {"draw": draws[keep]})
 
-    def _joined(self, at: int, earlier: Points, later: Points) -> Points:
-        points = self._thinned({name: np.append(earlier[name], later[name]) for name in earlier})
+    def _condensed(self, at: int, points: Points) -> Points:
+        points = self._thinned(points)
         if len(points["draw"]) >= self._size:
-            self._bars[at] = min(self._bars[at], points["draw"][points["random"]].max())
+            self._cutoffs[at] = min(self._cutoffs[at], points["draw"][points["random"]].max())
         return points
 
     def _thinned(self, points: Points) -> Points:
@@ -159,32 +161,29 @@ class Sample(_SeriesPass):
 
 
 class Means(_SeriesPass):
-    """For each series, the mean of y at each x, or in bins where x has too many values.
+    """For each series, the mean of y at each x, or in bins where x has too many values."""
 
-    A table has four rows: the mean x, the mean y, the total weight and the number of rows.
-    """
-
-    def __init__(self, subject: Subject, x: str, max_values: int, n_bins: int) -> None:
+    def __init__(self, subject: Subject, x: str) -> None:
         super().__init__(subject, influence=False)
         self._x = x
-        _, self.n_rows, found, _ = self._run(subject)
-        tables = {at: pooled(points["table"], FINE_BINS) for at, points in found.items()}
-        self.binned = any(table.shape[1] > max_values for table in tables.values())
-        self.tables = {at: pooled(t, n_bins) if self.binned else t for at, t in tables.items()}
+        drawn = self._run(subject)
+        fine = {at: pooled(FINE_BINS, **bins) for at, bins in drawn.points.items()}
+        self.n_rows = drawn.n_used
+        self.binned = any(len(bins["x"]) > MAX_VALUES for bins in fine.values())
+        self.points = {at: pooled(N_BINS, **b) for at, b in fine.items()} if self.binned else fine
 
     def _of_series(self, rows: Rows, at: int, positions: Positions) -> Points:
-        points = self._measure(rows, at, positions)
-        table = np.stack([points[self._x], points["y"], points["weight"], np.ones(len(positions))])
-        return {"table": pooled(table, FINE_BINS)}
+        points, count = self._measure(rows, at, positions), np.ones(len(positions))
+        return pooled(FINE_BINS, points[self._x], points["y"], points["weight"], count)
 
-    def _joined(self, at: int, earlier: Points, later: Points) -> Points:
-        table = np.hstack([earlier["table"], later["table"]])
-        return {"table": pooled(table, 8 * FINE_BINS) if table.shape[1] > 32 * FINE_BINS else table}
+    def _condensed(self, at: int, points: Points) -> Points:
+        return pooled(8 * FINE_BINS, **points) if len(points["x"]) > 32 * FINE_BINS else points
 
 
-def pooled(table: Floats, n_bins: int) -> Floats:
+def pooled(n_bins: int, x: Floats, y: Floats, weight: Floats, count: Floats) -> Points:
     """Merge entries of equal x or, if too many would be left, into bins of about equal count."""
-    x, y, weight, count = table[:, np.argsort(table[0])]
+    order = np.argsort(x)
+    x, y, weight, count = x[order], y[order], weight[order], count[order]
     starts = np.flatnonzero(np.append(True, x[1:] != x[:-1]))
     if len(starts) > n_bins:
         bins = (np.cumsum(count) - count)[starts] * n_bins // count.sum()
@@ -194,13 +193,13 @@ def pooled(table: Floats, n_bins: int) -> Floats:
     offsets = x - np.repeat(x[starts], np.diff(starts, append=len(x)))
     mean_x = x[starts] + np.add.reduceat(weight * offsets, starts) / totals
     mean_y = np.add.reduceat(weight * y, starts) / totals
-    return np.stack([mean_x, mean_y, totals, np.add.reduceat(count, starts)])
+    return {"x": mean_x, "y": mean_y, "weight": totals, "count": np.add.reduceat(count, starts)}
 
 
 def _design_to_read(subject: Subject, needs_weights: bool) -> Design:
     """With a group for each series. Other data than the fit's need not have all of its columns."""
     source, given, names = subject.source, subject.given, subject.key_names
-    design = subject.series[0].model.record.design_of_rows
+    design = subject.fit.record.design_of_rows
     has_y = all(name in subject.columns for name in design.response_variables)
     if not (has_y or source.named or given["y"] is not None):
         raise GramfitError("the data are an array without the response, so pass it: plot(X, y)")
@@ -214,29 +213,31 @@ def _design_to_read(subject: Subject, needs_weights: bool) -> Design:
     elif weights is not None and not needs_weights and weights not in subject.columns:
         weights = None
     design = replace(design, by=by, groups=groups, weights=weights)
-    try:
-        return Reader(design, source, Needs()).design
-    except GramfitError:
-        return replace(design, where=None, required=(), cluster=None)
+    # Rows are left out as in the fit, as far as these data have the columns that decided it.
+    filtered = replace(design, required=(), cluster=None)
+    for choice in (design, replace(design, where=None), filtered):
+        with suppress(GramfitError):
+            return Reader(choice, source, Needs()).design
+    return replace(filtered, where=None)
 
 
 def _r2(sums: Sums, intercept: bool) -> float:
     """From the sums of a response and its residuals, which in other rows need not average 0."""
-    spread, mean = np.nan_to_num(sums.std) * np.sqrt(1 - 1 / sums.n), sums.mean * [not intercept, 1]
-    total, unexplained = np.hypot(spread, mean)
+    deviations = np.nan_to_num(sums.std) * np.sqrt(1 - 1 / sums.n)  # with the divisor n
+    total, unexplained = np.hypot(deviations, sums.mean * [not intercept, 1])
     return float(1 - (unexplained / total) ** 2) if total else np.nan
 
 
 def _rows_at(rows: Rows, positions: Positions) -> Positions:
     """Their places among the rows that were read."""
-    return (
-        positions if isinstance(rows.positions, range) else rows.positions[positions] - rows.span[0]
-    )
+    if isinstance(rows.positions, range):
+        return positions
+    return rows.positions[positions] - rows.span[0]
 
 
-def _lowest(values: Floats, count: int, bar: float = np.inf) -> NDArray[np.bool_]:
-    """Marks the `count` lowest values up to `bar`; of equal values, the first."""
-    marks = values <= bar
+def _lowest(values: Floats, count: int, cutoff: float = np.inf) -> NDArray[np.bool_]:
+    """Marks the `count` lowest values up to `cutoff`; of equal values, the first."""
+    marks = values <= cutoff
     if np.count_nonzero(marks) > count:
         last = np.partition(values, count - 1)[count - 1]
         marks = values < last

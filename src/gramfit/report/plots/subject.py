@@ -1,25 +1,23 @@
 """What a picture shows: a model, or a model for each group, and the rows to draw with it."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from math import prod
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
-from gramfit.design.names import Names
-from gramfit.design.terms import variables_of
+import numpy as np
+from numpy.typing import NDArray
+
+from gramfit.design.names import Names, listed
+from gramfit.design.terms import Design, variables_of
 from gramfit.errors import GramfitError
-from gramfit.report.summary import response_position
+from gramfit.inference.stacked import record_of_group
+from gramfit.inference.statistics import Statistics
 from gramfit.sources.arguments import open_with
-
-if TYPE_CHECKING:
-    from gramfit.design.terms import Design
-    from gramfit.inference.statistics import Statistics
-    from gramfit.sources.levels import Level
-    from gramfit.sources.protocol import Source
+from gramfit.sources.levels import Level
+from gramfit.sources.protocol import Source
 
 # As many as there are colours that readers can tell apart.
 MAX_SERIES = 8
@@ -38,33 +36,58 @@ class Series(NamedTuple):
 
 @dataclass(frozen=True)
 class Subject:
-    """The arguments of `plot`, with the models to draw."""
+    """The arguments of `plot`, with the model or the fits of groups to draw."""
 
-    # Gives at most this many series, the largest, out of `n_series`.
-    largest: Callable[[int], list[Series]]
-    n_series: int
+    fit: Statistics
     data: Any
     # The arguments that name or hold further columns: y, weights, and by or cluster.
     given: Mapping[str, Any]
     level: float
     response_name: str | None
     threads: int | None
-
-    @cached_property
-    def series(self) -> list[Series]:
-        return self.largest(MAX_SERIES)
+    # The combinations of levels for each of which one model gets a series.
+    cells: tuple[Mapping[str, Level], ...] = ()
 
     @property
     def design(self) -> Design:
-        return self.series[0].model.record.design
+        return self.fit.record.design
+
+    @cached_property
+    def n_fits(self) -> int:
+        return int(np.count_nonzero(self.fit.n))
+
+    @cached_property
+    def series(self) -> list[Series]:
+        if self.design.by:
+            return self.largest_groups(MAX_SERIES)
+        return [Series(self.fit, key) for key in self.cells or [{}]]
+
+    def largest_groups(self, count: int) -> list[Series]:
+        """In the order of their keys."""
+        assert self.design.groups is not None
+        columns = dict(zip(self.design.by, self.design.groups.columns, strict=True))
+        series = []
+        for at in highest(self.fit.n, min(count, self.n_fits)).tolist():
+            key = {name: column[at] for name, column in columns.items()}
+            series.append(Series(Statistics(record_of_group(self.fit.record, at)), key))
+        return series
 
     @property
     def key_names(self) -> list[str]:
-        return list(self.series[0].key)
+        return list(self.design.by or self.series[0].key)
 
     @cached_property
     def response(self) -> int:
-        return response_position(self.series[0].model, self.response_name)
+        """Its position. It need not be named if there is only one."""
+        responses = self.fit.responses
+        if self.response_name is not None:
+            return Names(responses, "response").find(self.response_name)
+        if len(responses) > 1:
+            raise GramfitError(f"choose one of {listed(responses)} with response=")
+        return 0
+
+    def of_response(self, statistic: Any) -> Any:
+        return self.fit.record.of_response(statistic, self.response)
 
     @property
     def y_name(self) -> str:
@@ -92,11 +115,9 @@ class Subject:
 
     def omitted(self, n_shown: int) -> str:
         """What the caption says of groups that are not shown."""
-        if n_shown >= self.n_series:
-            return ""
-        return f"the {n_shown} largest of {self.n_series:,} groups"
+        return f"the {n_shown} largest of {self.n_fits:,} groups" if n_shown < self.n_fits else ""
 
-    def along_one_variable(self) -> Subject | None:
+    def along_one_variable(self) -> Self | None:
         """This subject as curves over one variable, one for each level; None if it has more."""
         design = self.design
         if len(self.variables) != 1 or self.variables[0] in design.categories:
@@ -104,8 +125,12 @@ class Subject:
         if not design.categories:
             return self
         levels = [design.levels[name] for name in design.categories]
-        if self.key_names or prod(map(len, levels)) > MAX_SERIES:
+        if design.by or prod(map(len, levels)) > MAX_SERIES:
             return None
-        keys = [dict(zip(design.categories, cell, strict=True)) for cell in product(*levels)]
-        series = [Series(self.series[0].model, key) for key in keys]
-        return replace(self, largest=lambda _: series, n_series=len(series))
+        cells = tuple(dict(zip(design.categories, cell, strict=True)) for cell in product(*levels))
+        return replace(self, cells=cells)
+
+
+def highest(values: NDArray[Any], count: int) -> NDArray[np.intp]:
+    """The positions of the `count` highest values, in their own order. NaN is lowest."""
+    return np.sort(np.argsort(-values, kind="stable")[:count])
