@@ -35,6 +35,8 @@ class Within:
     of: str
 
     def judge(self, row: Row, rows: Mapping[str, Row], unit: str) -> Verdict:
+        if rows.get(self.of) is row:
+            raise ValueError(f"the case {self.of!r} is compared with itself")
         target = f"within {self.times:g}× {self.of}"
         ours = row.value(OURS)
         theirs = rows[self.of].value(OURS) if self.of in rows else row.value(self.of)

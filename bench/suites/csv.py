@@ -181,6 +181,32 @@ FITS = [
 FITS[0] = replace(FITS[0], chart=f"CSV file, {GIGABYTES} GB")
 
 
+def filtered(quantile: float) -> Case:
+    def limit(file: File) -> float:
+        return float(np.quantile(file.problem.x[:, 0], quantile))
+
+    def ours(file: File) -> Call:
+        import gramfit
+
+        where = f"x0 >= {limit(file)}"
+        return Call(lambda: gramfit.fit(file.path, "y", file.problem.names, where=where).coef)
+
+    def of_rows_kept(file: File) -> np.ndarray:
+        x, y = file.problem.x, file.problem.y
+        kept = x[:, 0] >= limit(file)
+        return coefficients(replace(file.problem, x=x[kept], y=y[kept]))
+
+    return Case(
+        f"keeps {1 - quantile:.0%} of the rows",
+        file_of(FOUR_DECIMALS),
+        ours,
+        expected=of_rows_kept,
+        yardsticks={"gramfit, every row": fit},
+        targets=[Within(1.2, "gramfit, every row")],
+        budget=0.5,
+    )
+
+
 def first_predictions(path: Path, _output: str) -> np.ndarray:
     with path.open() as written:
         lines = [written.readline() for _ in range(101)]
@@ -258,6 +284,12 @@ def fit_command(file: File) -> Command:
 
 SIZES = [0.5, 1.5, 5]
 SLACK = 1.15
+
+
+def in_proportion(size: float) -> list[Within]:
+    return [Within(SLACK * size / SIZES[0], f"fit, {SIZES[0]} GB")] if size > SIZES[0] else []
+
+
 SCALING = [
     Case(
         f"{label}, {size} GB",
@@ -268,13 +300,14 @@ SCALING = [
         budget=size,  # the first read of a new file is slower, so each needs repeats
     )
     for label, ours, targets in [
-        ("fit", fit, lambda size: [Within(SLACK * size / SIZES[0], f"fit, {SIZES[0]} GB")]),
+        ("fit", fit, in_proportion),
         ("whole command", fit_command, lambda _: [Memory(MEGABYTES_OF_MEMORY)]),
     ]
     for size in SIZES
 ]
 TABLES = [
     Table(f"Fitting a CSV file of {GIGABYTES} GB", FITS, memory=True),
+    Table("A filter on one number", [filtered(share) for share in (0.01, 0.5, 0.9)]),
     Table("Whole commands on CSV files", COMMANDS, memory=True),
     Table("Time and memory as a CSV file grows", SCALING, memory=True),
 ]

@@ -6,7 +6,7 @@ from bench.harness import Call, Case, Faster, Table, Within
 from bench.problems import csv_file, regression, rounded, shape_name, with_groups
 
 ROWS, COLUMNS, GROUPS = 2_000_000, 5, 10_000
-UNGROUPED = "gramfit, ungrouped"
+UNGROUPED, CLASSICAL = "gramfit, ungrouped", "gramfit, classical"
 
 
 def grouped(rows, columns, count):
@@ -63,6 +63,44 @@ def slopes(problem):
     return np.linalg.solve(products[:, :-1, :-1], products[:, :-1, -1:])[..., 0]
 
 
+def robust_errors(problem):
+    import gramfit
+
+    frame = problem.polars()
+    return Call(lambda: gramfit.fit_by(frame, "y", problem.names, by="g", se="HC1").stderr[:, 1:])
+
+
+def polars_ds_errors(problem):
+    import polars as pl
+    import polars_ds as pds
+
+    options = {"target": "y", "add_bias": True, "null_policy": "ignore", "std_err": "hc1"}
+    report, frame = pds.lin_reg_report(*problem.names, **options).alias("report"), problem.polars()
+
+    def errors(found):
+        by_group = found.sort("g", maintain_order=True).unnest("report")["hc1_se"].to_numpy()
+        return by_group.reshape(-1, 1 + len(problem.names))[:, :-1]
+
+    # In `agg` this report fails, as its robust errors do not have the name that it declares.
+    def of_group(rows):
+        return rows.select(pl.col("g").first(), report)
+
+    return Call(lambda: frame.group_by("g").map_groups(of_group), errors)
+
+
+def hc1_errors(problem):
+    codes = problem.extra["g"]
+    values = np.column_stack([problem.design, problem.y])[np.argsort(codes)]
+
+    def of_group(rows):
+        a, y = rows[:, :-1], rows[:, -1]
+        inverse = np.linalg.pinv(a)
+        variances = np.square(inverse) @ np.square(y - a @ (inverse @ y))
+        return np.sqrt(variances * len(a) / (len(a) - a.shape[1]))[1:]
+
+    return np.array(list(map(of_group, np.split(values, np.cumsum(np.bincount(codes))[:-1]))))
+
+
 def ungrouped_csv(problem):
     import gramfit
 
@@ -98,7 +136,17 @@ FRAMES = [
     in_memory(ROWS, COLUMNS, 100_000, times=1),
     in_memory(200_000, 50, 500, times=1),
 ]
+ROBUST = Case(
+    f"{shape_name(ROWS, COLUMNS)}, {GROUPS:,} groups",
+    data=grouped(ROWS, COLUMNS, GROUPS),
+    ours=robust_errors,
+    peers={"polars-ds": polars_ds_errors},
+    yardsticks={CLASSICAL: fit_by},
+    expected=hc1_errors,
+    targets=[Faster(5), Within(2.5, CLASSICAL)],
+)
 TABLES = [
     Table("Grouped fits of a polars frame", FRAMES),
+    Table("HC1 errors by group", [ROBUST]),
     Table("Grouped fits of a CSV file", [from_csv(100), from_csv(GROUPS)]),
 ]

@@ -23,8 +23,10 @@ class RowCounts(NamedTuple):
     rounded: Mapping[str, Any] = {}
 
     def __add__(self, other: RowCounts) -> RowCounts:  # type: ignore[override]
-        if other == NOTHING_DROPPED:
-            return self
+        if not (other.dropped or other.missing or other.hints or other.notes or other.rounded):
+            return (
+                self._replace(filtered=self.filtered + other.filtered) if other.filtered else self
+            )
         finest_first = sorted([*self.rounded.items(), *other.rounded.items()], key=_precision)
         return RowCounts(
             self.dropped + other.dropped,

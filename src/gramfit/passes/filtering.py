@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gramfit.design.arithmetic import QUOTING, Arithmetic, is_literal
-from gramfit.design.expressions import columns_of, evaluate, renamed
+from gramfit.design.expressions import Expression, columns_of, evaluate, renamed
 from gramfit.errors import GramfitError
 from gramfit.sources.cells import days
 from gramfit.sources.levels import Levels
@@ -34,6 +34,21 @@ MAX_LENGTH = 100_000
 _LOGIC = {"&": " and ", "|": " or ", "~": " not ", "!": " not ", "%": " in "}
 _TEXT_OR_LOGIC = re.compile(r""""[^"]*"|'[^']*'|&&?|\|\|?|~|!(?!=)|%in%""")
 _TRUTH = {"TRUE": True, "true": True, "FALSE": False, "false": False}
+
+
+def _differs(left: Any, right: Any) -> Any:
+    return (left < right) | (left > right)
+
+
+# Each comparison and its opposite. Beside NaN, both are false.
+_COMPARISONS: dict[str, tuple[Any, Any]] = {
+    "<": (np.less, np.greater_equal),
+    "<=": (np.less_equal, np.greater),
+    ">": (np.greater, np.less_equal),
+    ">=": (np.greater_equal, np.less),
+    "==": (np.equal, _differs),
+    "!=": (_differs, np.equal),
+}
 
 
 class RowFilter:
@@ -89,8 +104,11 @@ class RowFilter:
                     left, right = (right, left) if _is_value(left) else (left, right)
                     return self._membership(left, [right], negated != isinstance(sign, ast.NotEq))
                 node = ast.Compare(self._beside(left, right), [sign], [self._beside(right, left)])
-        values = self._numbers(node)
-        return lambda columns, _: values(columns) == 0 if negated else abs(values(columns)) > 0
+        expression = self._expression(node)
+        is_comparison = isinstance(expression, tuple) and expression[0] in _COMPARISONS
+        symbol, *sides = expression if is_comparison else ("!=", expression, 0.0)  # type: ignore[misc]
+        compare = _COMPARISONS[symbol][negated]
+        return lambda columns, _: compare(*(evaluate(side, columns) for side in sides))
 
     def _membership(self, node: ast.expr, choices: Sequence[ast.expr], negated: bool) -> Test:
         if not all(map(_is_value, choices)):
@@ -103,13 +121,13 @@ class RowFilter:
             self.labels.append((self._names.find(field.name), levels))
             wanted = levels.of_values(literals)
             return lambda _, labels: np.isin(labels[at], wanted, invert=negated) & (labels[at] >= 0)
-        values = self._numbers(node)
+        expression = self._expression(node)
         numbers = [
             evaluate(self._arithmetic.expression(self._beside(c, node)), {}) for c in choices
         ]
 
         def test(columns: Mapping[str, NDArray[Any]], _: object) -> NDArray[np.bool_]:
-            found = values(columns)
+            found = evaluate(expression, columns)
             return np.isin(found, numbers, invert=negated) & (found == found)
 
         return test
@@ -132,11 +150,11 @@ class RowFilter:
             value = float(field.dtype.type(value))
         return ast.Constant(value)
 
-    def _numbers(self, node: ast.expr) -> Callable[[Mapping[str, NDArray[Any]]], NDArray[Any]]:
+    def _expression(self, node: ast.expr) -> Expression:
         expression = renamed(self._arithmetic.expression(node), self._read_as_numbers)
         if not any(True for _ in columns_of(expression)):
             raise GramfitError(f"{ast.unparse(node)} uses no column")
-        return lambda columns: evaluate(expression, columns)
+        return expression
 
     def _has_value(self, name: str) -> Test:
         if self._named(name).kind == "text":
@@ -171,4 +189,6 @@ def _value(node: ast.expr) -> Any:
 
 
 def _joined(join: np.ufunc, tests: Sequence[Test]) -> Test:
+    if len(tests) == 1:
+        return tests[0]
     return lambda columns, labels: reduce(join, (test(columns, labels) for test in tests))

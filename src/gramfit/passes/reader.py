@@ -79,6 +79,8 @@ class Reader:
             self.filter = RowFilter(design.where, design.required, source, self._own)
             numbers += [at for at in self.filter.numbers.values() if at not in numbers]
             labels += self.filter.labels
+            # Where the filter's numeric columns are in a block.
+            self.filtered = {name: numbers.index(at) for name, at in self.filter.numbers.items()}
         min_rows = max(MIN_BLOCK_ROWS, VALUES_PER_BLOCK // max(len(numbers), 4))
         self.request = Request(numbers, labels, 1 if source.sizes_blocks else min_rows)
 

@@ -43,13 +43,12 @@ class Rows:
         """The rows of a block, or of its part that starts at `first_row`."""
         span, kept = range(first_row, first_row + block.n_rows), None
         if reader.filter:  # its own columns come last
-            by_field = dict(zip(reader.request.numbers, columns_in(block.numbers), strict=True))
-            columns = {name: by_field[at] for name, at in reader.filter.numbers.items()}
+            columns = {name: column_in(block.numbers, at) for name, at in reader.filtered.items()}
             n_labels = len(block.labels) - len(reader.filter.labels)
             with np.errstate(all="ignore"):
-                kept = np.flatnonzero(reader.filter.keeps(columns, block.labels[n_labels:]))
+                (kept,) = reader.filter.keeps(columns, block.labels[n_labels:]).nonzero()
             numbers = split(block.numbers, len(reader.numbers))[0]
-            block = block._replace(numbers=numbers, labels=block.labels[:n_labels])
+            block = Block(block.n_rows, numbers, block.labels[:n_labels])
         rows = cls(reader, block, span)
         if kept is not None and len(kept) < block.n_rows:
             rows = rows.take(kept)
@@ -73,8 +72,10 @@ class Rows:
 
     def take(self, rows: NDArray[np.intp]) -> Rows:
         """Some of the rows, not yet `evaluated`."""
-        known = self.positions
-        positions = rows + known.start if isinstance(known, range) else known[rows]
+        if isinstance(known := self.positions, range):
+            positions = rows + known.start if known.start else rows
+        else:
+            positions = known[rows]
         taken = Rows(self.reader, self._block.take(rows), positions)
         taken.span = self.span
         return taken
@@ -264,6 +265,11 @@ class Rows:
             unseen = f"column {name!r} has the level {level!r}, which the model has not seen"
             raise self.error(row, f"{unseen}; it knows {listed(levels)}")
         return np.where(is_unseen, np.int32(-1), codes)
+
+
+def column_in(pieces: Pieces, position: int) -> NDArray[Any]:
+    piece = split(pieces, position)[1][0]
+    return piece if piece.ndim == 1 else piece[:, 0]
 
 
 def split(pieces: Pieces, count: int) -> tuple[Pieces, Pieces]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
+from gramfit._core.selection import take_rows
 from gramfit.errors import GramfitError
 
 if TYPE_CHECKING:
@@ -63,16 +64,13 @@ class Block(NamedTuple):
     labels: Sequence[NDArray[np.int32]] = ()
 
     def take(self, rows: range | NDArray[np.intp]) -> Block:
-        """A view of a run of the rows, or a copy of those at some positions."""
+        """A view of a run of the rows, or a copy of those at ascending positions."""
         if isinstance(rows, range):
             run = slice(rows.start, rows.stop)
             numbers, labels = ([a[run] for a in part] for part in (self.numbers, self.labels))
             return Block(len(range(self.n_rows)[run]), numbers, labels)
-        numbers = [
-            np.take(a, rows, 0) if a.flags.c_contiguous else np.take(a.T, rows, -1).T
-            for a in self.numbers
-        ]
-        return Block(len(rows), numbers, [codes.take(rows) for codes in self.labels])
+        numbers, labels = ([take_rows(a, rows) for a in p] for p in (self.numbers, self.labels))
+        return Block(len(rows), numbers, labels)
 
 
 class Source(ABC):
