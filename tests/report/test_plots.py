@@ -292,6 +292,8 @@ def test_rows_are_left_out_as_far_as_the_data_have_the_columns_that_decide_it():
     for absent, n_drawn in {"": 45, "row": 50, "firm": 55, "row firm": 60}.items():
         others = {name: data[name] for name in data if name not in absent.split()}
         assert len(points(model.plot(others).axes[0])) == n_drawn
+    with pytest.raises(gramfit.GramfitError, match="the fit's condition 'row >= 5'"):
+        model.plot(data | {"row": -row})
 
 
 def test_rows_without_a_cluster_are_drawn_in_no_group():

@@ -59,8 +59,8 @@ def test_a_long_table_keeps_its_ends():
 def test_the_summary_shows_the_models_figures():
     model = gramfit.fit({"k": K, "z": Z, "y": Y}, "y")
     summary = model.summary(level=0.9)
-    figures = model.coef, model.stderr, model.tvalues, model.pvalues, *model.conf_int(0.9).T
-    for term, *expected in zip(model.terms, *figures, strict=True):
+    statistics = model.coef, model.stderr, model.tvalues, model.pvalues, *model.conf_int(0.9).T
+    for term, *expected in zip(model.terms, *statistics, strict=True):
         assert list(map(float, row_of(summary, term))) == pytest.approx(expected, rel=5e-3)
     assert "Lower 90%" in str(summary)
     assert f"R-squared: {model.r2:.6g}, adjusted: {model.adj_r2:.6g}" in repr(summary)

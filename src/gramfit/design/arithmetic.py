@@ -1,7 +1,5 @@
 """From the text of a formula or a condition to an `Expression`, without `eval`."""
 
-from __future__ import annotations
-
 import ast
 import math
 import re

@@ -1,7 +1,5 @@
 """Formulas. formulaic expands the terms; what each factor means is read here, without `eval`."""
 
-from __future__ import annotations
-
 import ast
 import re
 from collections.abc import Callable, Sequence
@@ -79,7 +77,11 @@ class _FormulaParser(Arithmetic):
                 token.token = self.placeholder(self.name(token.token))
         *left, right = tree.args
         responses = [self._factor(token) for side in left for token in self._summands(side)]
-        self._check(right)
+        # Refuse what looks like arithmetic, but in a formula would quietly mean something else.
+        for operation in _operations(right):
+            _check_numbers(operation)
+            if _symbol(operation) != "+" and len(operation.args) == 2:
+                self._check_sides(operation)
 
         products = [list(term.factors) for term in right.to_terms(context=self.context)]
         terms = [[self._factor(f.token or f.expr) for f in p if f.expr != "1"] for p in products]
@@ -92,50 +94,32 @@ class _FormulaParser(Arithmetic):
             raise GramfitError("write arithmetic on the response inside I(), as in I(y - z)")
         return [node]
 
-    def _check(self, tree: Any) -> None:
-        """Refuse what looks like arithmetic, but in a formula would quietly mean something else."""
-        for node in _operations(tree):
-            symbol, arguments = _symbol(node), node.args
-            is_power = symbol == "**"
-            for number in filter(_is_number, arguments[:1] if is_power else arguments):
-                if symbol not in ("+", "-") or number.token != "1":
-                    raise GramfitError(
-                        f"{number.token} is not a term; write arithmetic inside I(), as in "
-                        "I(2 * x), and a column's name in backticks, as in `2015`"
-                    )
-            if symbol == "in":
-                raise GramfitError("write a %in% b as a:b, or as b/a to have b's own terms too")
-            # R and formulaic disagree on what the intercept means in these places.
-            enclosed = arguments[1:] if symbol in ("+", "-") else arguments
-            for part in (part for side in enclosed for part in _operations(side)):
-                multiplies = symbol not in ("+", "-", "*") and _symbol(part) == "+"
-                if (multiplies or _symbol(part) == "-") and any(map(_is_number, part.args)):
-                    raise GramfitError(
-                        "write + 1, - 1 or + 0 outside any brackets; for arithmetic, write I(...)"
-                    )
-            if symbol == "+" or len(arguments) < 2:
-                continue
-            left, right = (list(side.to_terms(context=self.context)) for side in arguments)
-            if symbol != "-" and not (left and right):
-                raise GramfitError(f"one side of {symbol} has no terms")
-            if symbol == "-":
-                if not _is_number(arguments[1]) and not set(left) & set(right):
-                    raise GramfitError(
-                        f"there is no term {' + '.join(map(str, right))} to remove; "
-                        "write a difference inside I(), as in I(x - z)"
-                    )
-                continue
-            if is_power and not _is_whole(arguments[1]):
-                raise GramfitError("write a power inside I(), as in I(x ** 0.5)")
-            if len(left) == 1 and (is_power or left == right):
-                base, exponent = left[0], right[0] if is_power else 2
+    def _check_sides(self, operation: Any) -> None:
+        symbol, second = _symbol(operation), operation.args[1]
+        if symbol == "in":
+            raise GramfitError("write a %in% b as a:b, or as b/a to have b's own terms too")
+        left, right = (list(side.to_terms(context=self.context)) for side in operation.args)
+        if symbol == "-":
+            if not _is_number(second) and not set(left) & set(right):
                 raise GramfitError(
-                    f"outside I(), {base} {symbol} {right[0]} means just {base}; "
-                    f"for the power, write I({base} ** {exponent})"
+                    f"there is no term {' + '.join(map(str, right))} to remove; "
+                    "write a difference inside I(), as in I(x - z)"
                 )
-            size = len(left) ** min(int(str(right[0])), 99) if is_power else len(left) * len(right)
-            if size > MAX_EXPANSION:
-                raise GramfitError(f"it expands to more than {MAX_EXPANSION:,} products")
+            return
+        if not (left and right):
+            raise GramfitError(f"one side of {symbol} has no terms")
+        is_power = symbol == "**"
+        if is_power and not (_is_number(second) and second.token.isdecimal()):
+            raise GramfitError("write a power inside I(), as in I(x ** 0.5)")
+        if len(left) == 1 and (is_power or left == right):
+            base, exponent = left[0], right[0] if is_power else 2
+            raise GramfitError(
+                f"outside I(), {base} {symbol} {right[0]} means just {base}; "
+                f"for the power, write I({base} ** {exponent})"
+            )
+        size = len(left) ** min(int(second.token), 99) if is_power else len(left) * len(right)
+        if size > MAX_EXPANSION:
+            raise GramfitError(f"it expands to more than {MAX_EXPANSION:,} products")
 
     def _ordered(self, terms: list[list[Factor]], tree: Any) -> tuple[Term, ...]:
         """R's order: terms by degree, and the factors of each as they first appear in the text."""
@@ -155,7 +139,7 @@ class _FormulaParser(Arithmetic):
         if isinstance(node, ast.Call) and dotted(node.func) in _CATEGORICAL:
             return self._category(node, name)
         expression = self.expression(node)
-        if not any(True for _ in columns_of(expression)):
+        if not list(columns_of(expression)):
             raise GramfitError(f"{name} uses no column")
         is_quoted_name = isinstance(node, ast.Call) and dotted(node.func) == "Q"
         return Factor(str(expression) if is_quoted_name else name, expression)
@@ -171,6 +155,26 @@ class _FormulaParser(Arithmetic):
         if not options:
             return Factor(name, column, True)
         return Factor(name, column, True, level_name(level_of(ast.literal_eval(options[0]))))
+
+
+def _check_numbers(operation: Any) -> None:
+    """Other than as an exponent, a number can only add or remove the intercept."""
+    symbol, arguments = _symbol(operation), operation.args
+    is_sum = symbol in ("+", "-")
+    for number in filter(_is_number, arguments[:1] if symbol == "**" else arguments):
+        if not is_sum or number.token != "1":
+            raise GramfitError(
+                f"{number.token} is not a term; write arithmetic inside I(), as in "
+                "I(2 * x), and a column's name in backticks, as in `2015`"
+            )
+    # R and formulaic disagree on what the intercept means in some brackets.
+    ambiguous = ("-",) if is_sum or symbol == "*" else ("-", "+")
+    for side in arguments[1:] if is_sum else arguments:
+        for part in _operations(side):
+            if _symbol(part) in ambiguous and any(map(_is_number, part.args)):
+                raise GramfitError(
+                    "write + 1, - 1 or + 0 outside any brackets; for arithmetic, write I(...)"
+                )
 
 
 def _arguments(call: ast.Call, keywords: tuple[str, ...]) -> list[ast.expr]:
@@ -189,10 +193,6 @@ def _symbol(node: Any) -> str | None:
 
 def _is_number(node: Any) -> bool:
     return _symbol(node) is None and node.kind.value == "value"
-
-
-def _is_whole(node: Any) -> bool:
-    return _is_number(node) and node.token.isdecimal()
 
 
 def _walk(tree: Any) -> list[Any]:

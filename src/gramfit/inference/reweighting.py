@@ -4,26 +4,22 @@ It is XᵀWX again, with (w e)² for the weights. So the first pass's sums serve
 and only their factor needs whitening, not every row.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import numpy as np
 
 from gramfit.estimators.solution import MAX_PLAIN_CANCELLATION, Solution
+from gramfit.inference.record import FitRecord
 from gramfit.inference.residuals import Residuals, SecondPass
 from gramfit.inference.scores import root_of
 from gramfit.passes.reader import Needs, Reader
 from gramfit.passes.run import BlockPlan, Settings, merged
+from gramfit.sources.protocol import Source
 from gramfit.sums.categories import SumByLevel
 from gramfit.sums.dense import Sums, accumulate, plan
 from gramfit.sums.named import coded
-
-if TYPE_CHECKING:
-    from gramfit.inference.record import FitRecord
-    from gramfit.sources.protocol import Source
-    from gramfit.support.array_types import Floats
+from gramfit.support.array_types import Floats
 
 
 class Reweight(SecondPass):
@@ -35,8 +31,8 @@ class Reweight(SecondPass):
         self._by_level = SumByLevel(replace(design, responses=())) if design.categories else None
 
     @classmethod
-    def if_accurate(cls, record: FitRecord) -> Reweight | None:
-        """Otherwise rows must be whitened one by one, before they are summed."""
+    def if_accurate(cls, record: FitRecord) -> Self | None:
+        """None where the rows must be whitened one by one, before they are summed."""
         if record.design.by or record.solution.condition > MAX_PLAIN_CANCELLATION:
             return None
         second = cls(record)
@@ -71,7 +67,11 @@ class Reweight(SecondPass):
 
 
 def _whitened_root(sums: Sums, solution: Solution) -> Floats:
-    """The uncentred sums are those of these few rows: the weighted mean, then the factor's own."""
+    """L, such that L Lᵀ is the whitened meat.
+
+    With m the mean and R the factor of the centred sums, Σ v x xᵀ = (Σ v) m mᵀ + RᵀR. So the meat
+    is that of a few rows: √(Σ v) m, and those of R. The mean keeps its low parts, in `rows[1]`.
+    """
     if not solution.intercept:
         return solution.whiten_combinations(root_of(sums).T).T
     rows = np.zeros((2, len(sums.exponents), len(sums.exponents)))

@@ -1,7 +1,5 @@
 """The envelope of a saved file: its kind, its checksum, its version and the migrations."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os

@@ -1,21 +1,20 @@
 """A record as the content of a saved file, and back."""
 
-from __future__ import annotations
-
 import base64
 import math
 from dataclasses import replace
 from datetime import date
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gramfit.design.expressions import CALLABLE, MAX_DEPTH, Expression, columns_of
 from gramfit.design.terms import Design, Factor, Term, check_size
 from gramfit.estimators.identification import unidentified_in_one
 from gramfit.estimators.solution import Solution
 from gramfit.estimators.stacked import StackedSolution, empty_values
-from gramfit.inference.covariance import KINDS, Covariance, Sandwich, covariance_for
+from gramfit.inference.covariance import KINDS, Sandwich, covariance_for
 from gramfit.inference.record import FitRecord
 from gramfit.inference.stacked import unidentified_in_groups
 from gramfit.passes.counts import RowCounts
@@ -27,9 +26,6 @@ from gramfit.sums.named import NamedSums
 from gramfit.sums.stacked import N_USED, SumsStack, record_size
 from gramfit.support.frozen import json_ready
 from gramfit.support.spelling import level_name
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 Json = dict[str, Any]
 Saved = FitRecord | NamedSums | GroupedSums
@@ -54,9 +50,9 @@ def encode(record: Saved) -> tuple[str, Json]:
     if isinstance(record, NamedSums):
         return "moments", content
     content |= {"ridge": record.ridge, "cautions": record.cautions, "sandwich": None}
-    if isinstance(errors := record.covariance, Sandwich):
-        numbers = {name: json_ready(getattr(errors, name)) for name in ("se", "n_clusters", "lags")}
-        content["sandwich"] = numbers | {"roots": encode_array(errors.meat_roots)}
+    if isinstance(sandwich := record.covariance, Sandwich):
+        numbers = {key: json_ready(getattr(sandwich, key)) for key in ("se", "n_clusters", "lags")}
+        content["sandwich"] = numbers | {"roots": encode_array(sandwich.meat_roots)}
     if design.by:
         return "groups", content | {"values": encode_array(record.solution.values)}
     content["solution"] = {name: encode_array(getattr(record.solution, name)) for name in _SOLUTION}
@@ -96,9 +92,9 @@ def decode(kind: str, saved: Json) -> Saved:
         sums = _decode_sums(saved["sums"], p, m, square=False)
         solution = _decode_solution(saved["solution"], sums.n, design.intercept, p, m)
         marks = unidentified_in_one(design, solution)
-    errors = _decode_errors(saved["sandwich"], solution) or covariance_for(ridge)
+    covariance = _decode_sandwich(saved["sandwich"], solution) or covariance_for(ridge)
     cautions = tuple(map(str, saved["cautions"]))
-    return FitRecord(design, sums, solution, errors, ridge, counts, cautions, marks)
+    return FitRecord(design, sums, solution, covariance, ridge, counts, cautions, marks)
 
 
 def require(condition: object, fault: str) -> None:
@@ -182,13 +178,11 @@ def _decode_levels(saved: list[Any]) -> list[Level]:
     def special(name: str) -> Any:
         if name.endswith("inf"):
             return float(name)
-        return (
-            np.datetime64(name).astype("M8[us]").item()
-            if is_timed
-            else level_of(np.datetime64(name))
-        )
+        moment = np.datetime64(name)
+        return moment.astype("M8[us]").item() if is_timed else level_of(moment)
 
     require(set(map(type, saved)) <= {str, int, float, bool, list}, "a level is invalid")
+    # Midnight is written as a date, so a time of day on any level makes them all times.
     is_timed = any("T" in level[0] for level in saved if isinstance(level, list))
     return [special(*level) if isinstance(level, list) else level for level in saved]
 
@@ -267,7 +261,7 @@ def _decode_solution(parts: Json, n: int, intercept: bool, p: int, m: int) -> So
     )
 
 
-def _decode_errors(saved: Json | None, solution: Any) -> Covariance | None:
+def _decode_sandwich(saved: Json | None, solution: Any) -> Sandwich | None:
     if saved is None:
         return None
     *fits, k, m = solution.coef.shape

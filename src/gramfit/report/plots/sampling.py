@@ -89,9 +89,10 @@ class _SeriesPass(Reduction[Drawn]):
         design = _design_to_read(subject, self._influence)
         drawn, _ = run(subject.source, design, self, Settings(subject.threads))
         if not drawn.n_used:
-            raise GramfitError(
-                "the data have no usable rows to draw; an iterator is read only once"
-            )
+            cause = "an iterator is read only once"
+            if design.where is not None:
+                cause = f"they must meet the fit's condition {design.where!r}, and {cause}"
+            raise GramfitError(f"the data have no usable rows to draw; {cause}")
         return drawn._replace(points=dict(sorted(drawn.points.items())))
 
     def _measure(self, rows: Rows, at: int, positions: Positions) -> Points:
