@@ -156,3 +156,18 @@ def test_errors_that_would_underflow_are_refused():
     with pytest.raises(gramfit.GramfitError, match="rescale"):
         model.conf_int()
     assert gramfit.moments(x, y, weights=weights).sums.tolist() == [np.inf, pytest.approx(11e300)]
+
+
+def test_one_row_as_a_dict():
+    model = gramfit.fit({"a": [0, 1, 0, 2], "b": [0, 0, 1, 3], "y": [1, 3, 4, 14]}, "y")
+    for row in (
+        {"b": 2, "a": 0.5},
+        {"a": [np.float64(0.5)], "b": [2], "id": "x"},
+        {"A": 0.5, "b": 2},
+    ):
+        assert model.predict(row).tolist() == [8]
+    assert model.predict({"a": True, "b": 0, "id": [1, 2]}).tolist() == [3, 3]
+    assert np.isnan([model.predict({"a": missing, "b": 1}) for missing in (None, np.nan)]).all()
+    for value, message in [("1", "text"), (np.inf, "infinite")]:
+        with pytest.raises(gramfit.GramfitError, match=message):
+            model.predict({"a": value, "b": 1})

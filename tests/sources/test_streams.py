@@ -217,3 +217,26 @@ def test_a_parquet_column_of_the_null_type_is_left_out(tmp_path):
         pa.table({"x": [1, 2], "note": pa.nulls(2), "y": [5, 7]}), tmp_path / "t.parquet"
     )
     assert gramfit.fit(tmp_path / "t.parquet", "y").coef.tolist() == [3, 2]
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.DataFrame, pa.table, dict])
+def test_small_tables_of_plain_numbers_among_others(convert):
+    def table(number):
+        x = np.arange(3) + 3 * number
+        columns = {"y": np.sin(x), "note": np.array(["a", "b", "c"]), "x": x}
+        if number == 4:
+            columns = dict(reversed(columns.items()))
+        other = {5: x.astype("f4"), 6: [x[0] + 0.0, None, x[2] + 0.0], 7: np.arange(6.0)[::2] + 9}
+        return convert(columns | {"x": other.get(number, x)})
+
+    tables = list(map(table, range(10)))
+    x = np.concatenate([np.array(list(pa.table(each)["x"].to_pylist()), float) for each in tables])
+    with pytest.warns(gramfit.GramfitWarning, match="dropped 1 row"):
+        found, expected = gramfit.fit(tables, "y", "x"), gramfit.fit(x, np.sin(np.arange(30)))
+    assert found.coef == pytest.approx(expected.coef, rel=1e-13)
+    with pytest.raises(gramfit.GramfitError, match="table 3, row 1: column 'x' is infinite"):
+        gramfit.fit([*tables[:3], convert({"x": np.r_[1, np.inf], "y": np.ones(2)})], "y", "x")
+    with pytest.raises(gramfit.GramfitError, match="table 3 has no column 'x'"):
+        gramfit.fit([*tables[:3], convert({"z": np.ones(2), "y": np.ones(2)})], "y", "x")
+    with pytest.raises(gramfit.GramfitError, match="date column in table 3"):
+        gramfit.fit([*tables[:3], convert({"x": np.ones(2, "M8[us]"), "y": np.ones(2)})], "y", "x")

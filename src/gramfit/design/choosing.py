@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -29,6 +30,10 @@ from gramfit.support.spelling import unused_name
 # A row index that R or pandas wrote to a file, and the name that pandas then gives it.
 _NO_NAME = re.compile(r"\s*|Unnamed: \d+|__index_level_\d+__|__null_dask_index__")
 _KINDS_LEFT_OUT = {"text": "text", "date": "dates", "empty": "no values", "other": "not numbers"}
+
+# Small fits often repeat, and a design caches what it works out, so the latest are used again.
+MAX_TERMS_KEPT = 200
+_kept_design = lru_cache(maxsize=16)(Design)
 
 
 class Chosen(NamedTuple):
@@ -102,8 +107,10 @@ def choose(
             "dimensions are not available, and joining the columns into one would understate them"
         )
     width = None if source.named else source.n_own
-    design = Design(tuple(terms), tuple(responses), bool(intercept), weight_name, flat, width)
-    design = replace(design, by=groups, cluster=clusters[0] if clusters else None, where=where)
+    model = tuple(terms), tuple(responses), bool(intercept), weight_name, flat, width
+    cluster_name = clusters[0] if clusters else None
+    make = _kept_design if len(terms) + len(responses) <= MAX_TERMS_KEPT else Design
+    design = make(*model, by=groups, cluster=cluster_name, where=where)
     cautions = [chooser.text_left_out] if chooser.text_left_out and responses else []
     return Chosen(source, chooser.described(design), chooser.notes, cautions)
 
@@ -184,9 +191,11 @@ class _Chooser:
 
     def described(self, design: Design) -> Design:
         """With the marks that the source's numbers are written with."""
-        fields = {field.name: field for field in self.fields[: self.n_own]}
-        numbers = [fields.get(n) for n in (*design.numeric_variables, *design.response_variables)]
-        units = {field.name: field.unit for field in numbers if field and field.unit is not None}
+        marked = {field.name: field.unit for field in self.fields if field.unit is not None}
+        if not marked and self.source.decimal is None:
+            return design
+        numbers = (*design.numeric_variables, *design.response_variables)
+        units = {name: marked[name] for name in numbers if name in marked}
         return replace(design, units=units, decimal=self.source.decimal)
 
     def with_booleans_coded(self, terms: list[Term], intercept: bool) -> list[Term]:

@@ -15,7 +15,7 @@ import numpy as np
 from gramfit.design.expressions import Expression, columns_of
 from gramfit.design.names import listed
 from gramfit.errors import GramfitError
-from gramfit.support.dtypes import FLOAT64, REAL_KINDS
+from gramfit.support.dtypes import FLOAT64
 from gramfit.support.spelling import level_name
 
 if TYPE_CHECKING:
@@ -152,13 +152,9 @@ class Design:
                 return False
         return True
 
-    def fits_array(self, x: NDArray[Any]) -> bool:
-        """Whether the model's columns are simply those of this array."""
-        has_shape = 0 < x.ndim < 3 and 0 < x.size == len(x) * len(self.terms)
-        return self._reads_columns_in_order and has_shape and x.dtype.kind in REAL_KINDS
-
-    @cached_property
-    def _reads_columns_in_order(self) -> bool:
+    @property
+    def reads_columns_in_order(self) -> bool:
+        """Whether the model's columns are simply those of an array of as many."""
         names = [term[0].expression for term in self.terms if len(term) == 1]
         if self.categories or names != self.variables or len(names) < len(self.terms):
             return False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from numbers import Real
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from gramfit._core.selection import row_of
 from gramfit.design.choosing import column_names
 from gramfit.design.names import counted, listed
 from gramfit.errors import BadRow, GramfitError, warn
@@ -19,6 +21,7 @@ from gramfit.passes.reader import Needs, Reader
 from gramfit.passes.run import Reduction, Settings, run
 from gramfit.sources.arguments import as_keys, as_rows, open_with
 from gramfit.sources.protocol import PartitionedSource, Source
+from gramfit.support.dtypes import REAL_KINDS
 from gramfit.support.spelling import unused_name
 
 if TYPE_CHECKING:
@@ -40,6 +43,27 @@ class Predicted(NamedTuple):
         return self.parts[0] if len(self.parts) == 1 else np.concatenate(self.parts)
 
 
+def short_way(record: FitRecord) -> Callable[[Any], Floats | None]:
+    """Predicts from a plain array, or from one row in a dict. None leaves the data to `predict`."""
+    design, solution = record.design, record.solution
+    names, is_flat = design.variables, design.flat
+
+    def predict_plainly(data: Any) -> Floats | None:
+        rows = row_of(data, names) if type(data) is dict else as_rows(data, names)
+        if type(rows) is not np.ndarray or not 0 < rows.ndim < 3:
+            return None
+        if not 0 < rows.size == len(rows) * len(names) or rows.dtype.kind not in REAL_KINDS:
+            return None
+        try:
+            fit = solution.predict_array(rows)
+        except BadRow:
+            return None  # `predict` says where it is
+        return fit[:, 0] if is_flat else fit
+
+    is_plain = design.reads_columns_in_order and solution.rank == len(solution.coef)
+    return predict_plainly if is_plain else lambda _: None
+
+
 def predict(
     record: FitRecord,
     data: Any,
@@ -48,15 +72,7 @@ def predict(
     weights: Any = None,
     by: Any = None,
 ) -> Any:
-    design, solution = record.design, record.solution
-    data = as_rows(data, design.variables)
-    is_bare = type(data) is np.ndarray and interval is weights is None and not design.by
-    if is_bare and design.fits_array(data) and solution.rank == len(solution.coef):
-        try:
-            fit = solution.predict_array(data)
-            return fit[:, 0] if design.flat else fit
-        except BadRow:
-            pass  # the general way says where it is
+    data = as_rows(data, record.design.variables)
     by = as_keys(by, data)
     source = open_with(data, {"by": by, "weights": None if isinstance(weights, Real) else weights})
     return _applied(Predict(routed(record, source, by), source, interval, level, weights), source)

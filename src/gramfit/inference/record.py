@@ -80,7 +80,7 @@ def check_not_empty(design: Design) -> None:
 
 
 def check_ridge(ridge: Any) -> float:
-    if not isinstance(ridge, Real) or not 0 <= float(ridge) < np.inf:
+    if not isinstance(ridge, float | Real) or not 0 <= float(ridge) < np.inf:
         raise GramfitError(f"ridge must be a finite number, zero or more, not {ridge!r}")
     return float(ridge)
 

@@ -32,13 +32,9 @@ _SLIPS = r"""[.,;:'"_](?<!\d.(?=\d))(?<!\0\.(?=\d))|[^\S\0]|-(?<=[^\W\d]-)(?=[^\
 
 def cautions_of_model(record: FitRecord) -> list[str]:
     design, solution = record.design, record.solution
-    cautions = [
-        f"column {name!r} has only the level {levels[0]!r} in the rows used"
-        for name, levels in design.levels.items()
-        if len(levels) == 1
-    ]
-    cautions += _describe_identifiers(design, solution.n)
-    if aliased := design.names_of(np.isnan(solution.coef[:, 0])):
+    cautions = _describe_levels(design, solution.n) if design.levels else []
+    if solution.rank < len(solution.coef):
+        aliased = design.names_of(np.isnan(solution.coef[:, 0]))
         cautions.append(
             f"{counted(len(aliased), 'term')} aliased (determined by earlier terms, or only "
             f"rounding), "
@@ -65,7 +61,7 @@ def cautions_of_stack(record: FitRecord, is_aliased: NDArray[np.bool_], which: s
     """`is_aliased` is (fits, terms), and `which` says what fits it marks."""
     noun = "group" if record.design.by else "window"
     n_rows = int(record.solution.n.sum()) if record.design.by else len(record.solution)
-    cautions = _describe_identifiers(record.design, n_rows)
+    cautions = _describe_levels(record.design, n_rows)
     worst = [f"in at least one {noun}, {c}" for c in _describe_condition(record.solution.condition)]
     if not is_aliased.any():
         return cautions + worst
@@ -87,8 +83,13 @@ def cautions_of_levels(design: Design) -> list[str]:
     ]
 
 
-def _describe_identifiers(design: Design, n_rows: int) -> list[str]:
-    return [
+def _describe_levels(design: Design, n_rows: int) -> list[str]:
+    single = [
+        f"column {name!r} has only the level {levels[0]!r} in the rows used"
+        for name, levels in design.levels.items()
+        if len(levels) == 1
+    ]
+    return single + [
         f"column {name!r} has a level for most rows ({len(levels):,} in {n_rows:,}), so it "
         "explains them trivially; if it is an identifier, leave it out"
         for name, levels in design.levels.items()

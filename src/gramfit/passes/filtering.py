@@ -105,8 +105,9 @@ class RowFilter:
                     return self._membership(left, [right], negated != isinstance(sign, ast.NotEq))
                 node = ast.Compare(self._beside(left, right), [sign], [self._beside(right, left)])
         expression = self._expression(node)
-        is_comparison = isinstance(expression, tuple) and expression[0] in _COMPARISONS
-        symbol, *sides = expression if is_comparison else ("!=", expression, 0.0)  # type: ignore[misc]
+        if not isinstance(expression, tuple) or expression[0] not in _COMPARISONS:
+            expression = ("!=", expression, 0.0)
+        symbol, *sides = expression
         compare = _COMPARISONS[symbol][negated]
         return lambda columns, _: compare(*(evaluate(side, columns) for side in sides))
 

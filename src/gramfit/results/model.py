@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import cached_property
 from typing import IO, TYPE_CHECKING, Any
 
 from gramfit.design.names import counted, listed
@@ -51,9 +53,17 @@ class Model(Statistics):
             weights: The precision of each new observation, for a prediction interval: a column's
                 name, an array or one number. By default, a weighted model's own column.
         """
-        import gramfit.inference.prediction  # "from" would add a third to a small call
+        if interval is weights is None and (fit := self._short_way(data)) is not None:
+            return fit
+        from gramfit.inference.prediction import predict
 
-        return gramfit.inference.prediction.predict(self.record, data, interval, level, weights)
+        return predict(self.record, data, interval, level, weights)
+
+    @cached_property
+    def _short_way(self) -> Callable[[Any], Floats | None]:
+        from gramfit.inference.prediction import short_way
+
+        return short_way(self.record)
 
     def residuals(self, data: Any, y: Any = None) -> Floats:
         """Each row's response less its fitted value. `y` holds the responses if the data do not."""

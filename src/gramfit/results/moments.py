@@ -110,6 +110,8 @@ class Summed(Frozen):
         )
 
     def _cautions_of_omitting(self, design: Design) -> tuple[str, ...]:
+        if not self.record.counts.missing:
+            return ()
         used = {*design.variables, *design.response_variables, design.weights, *design.by}
         used.add(design.cluster)
         if omitted := [name for name in self.record.counts.missing if name not in used]:
@@ -169,7 +171,8 @@ class Moments(Summed):
         design = self._sub_design(x, y, intercept)
         sums = coded(self.record.sums, self.record.design, design) if self.n else self.record.sums
         record = solved(design, sums, check_ridge(ridge), self.record.counts)
-        record = record._replace(cautions=self._cautions_of_omitting(design))
+        if cautions := self._cautions_of_omitting(design):
+            record = record._replace(cautions=cautions)
         for caution in (*record.cautions, *cautions_of_model(record)):
             warn(caution)
         return Model(record)

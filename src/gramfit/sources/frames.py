@@ -45,7 +45,12 @@ def pandas_table(data: Any, role: str | None) -> Table:
 
 def named_arrays(frame: Any) -> Iterator[tuple[Any, Any]]:
     """`items` is the public way, but making a Series of each column costs more than a small fit."""
-    return zip(frame.columns.tolist(), frame._iter_column_arrays(), strict=True)
+    labels = frame.columns
+    if getattr(labels.dtype, "storage", None) == "pyarrow" and labels.dtype.kind == "O":
+        names = labels.array.__arrow_array__().to_pylist()  # a fifth of the time of `tolist`
+    else:
+        names = labels.tolist()
+    return zip(names, frame._iter_column_arrays(), strict=True)
 
 
 def _column(name: str, values: Any) -> Column:

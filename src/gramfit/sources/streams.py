@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, groupby, tee
+from itertools import chain, count, tee
 from operator import attrgetter
 from typing import Any
 
@@ -12,13 +12,8 @@ import numpy as np
 from gramfit.errors import GramfitError, RowError
 from gramfit.sources.orders import include_order
 from gramfit.sources.protocol import Block, Field, Kind, Request, Result, Source, read_twice
+from gramfit.sources.small_tables import SMALL_TABLE_VALUES, SmallTables
 from gramfit.sources.table import Table
-from gramfit.support.dtypes import FLOAT64
-
-# Tables of fewer values are copied together, because each block has a cost of its own.
-SMALL_TABLE_VALUES = 1 << 14
-VALUES_GATHERED = 1 << 18
-NARROW_FLOATS: dict[type, np.dtype[Any]] = {t: np.dtype(t) for t in (np.float16, np.float32)}
 
 _NAME_AND_KIND = attrgetter("name", "kind")
 
@@ -33,11 +28,11 @@ class TableStream(Source):
 
     def __init__(self, tables: Iterable[Any], open_one: Callable[[Any], Source]) -> None:
         self._tables, self._open_one = tables, open_one
-        sources = self._sources()
-        first = next(sources, None)
+        items = iter(tables)
+        first = next(map(self._opened, count(), items), None)
         if first is None:
             raise GramfitError("there are no tables in the data; an iterator can be read only once")
-        self._unread: Iterator[Source] | None = chain([first], sources)
+        self._unread: Iterator[Any] | None = chain([first], items)
         self.rereadable = first.rereadable and not isinstance(tables, Iterator)
         self.named = first.named
         self.notes: list[str] = list(first.notes)
@@ -50,44 +45,45 @@ class TableStream(Source):
 
     def _fields_ahead(self) -> Iterator[Sequence[Field]]:
         # What is opened here is kept for the scan, because opening may use a stream up.
-        self._unread, ahead = tee(self._unread or self._sources())
+        self._unread, ahead = tee(map(self._opened, count(), self._unread or self._tables))
         for source in ahead:
             source.look_for_values(range(len(source.fields)))
             yield source.fields
 
-    def _sources(self) -> Iterator[Source]:
-        for number, table in enumerate(self._tables):
-            if isinstance(table, tuple | int | float | np.number):
-                raise GramfitError(
-                    f"item {number} of the data is of type {type(table).__name__}, not a table; "
-                    "yield frames, dicts of columns or 2-D arrays, with y among their columns"
-                )
-            yield self._open_one(table)
+    def _opened(self, number: int, table: Any) -> Source:
+        if isinstance(table, tuple | int | float | np.number):
+            raise GramfitError(
+                f"item {number} of the data is of type {type(table).__name__}, not a table; "
+                "yield frames, dicts of columns or 2-D arrays, with y among their columns"
+            )
+        return self._open_one(table)
 
     def scan(
         self, request: Request, work: Callable[[Block], Result], threads: int
     ) -> Iterator[Result]:
-        sources, self._unread = self._unread, None
-        if sources is None:
-            if not self.rereadable:
-                raise read_twice()
-            sources = self._sources()
-        small = _SmallTables(request, work)
+        tables, self._unread = self._unread, None
+        if tables is None and not self.rereadable:
+            raise read_twice()
+        small = SmallTables(request, work)
         matcher, width = ColumnMatcher(request, self.fields), request.width
-        for number, source in enumerate(sources):
-            place = f"table {number}"
+        names, are_numbers = [self.fields[at].name for at in request.numbers], False
+        for number, table in enumerate(tables or self._tables):
+            if are_numbers and small.add_unopened(number, table, names):
+                continue
+            source, place = self._opened(number, table), f"table {number}"
             self.rereadable &= source.rereadable
             if not (self.named or source.named) and len(source.fields) != len(self.fields):
                 raise GramfitError(
                     f"{place} has {len(source.fields)} columns, but table 0 has {len(self.fields)}"
                 )
             own = matcher.request_for(source.fields, place)
+            are_numbers = not request.labels and set(map(matcher.kinds.get, names)) == {"number"}
             if isinstance(source, Table) and 0 < source.n_rows * width < SMALL_TABLE_VALUES:
                 try:
                     block = source.block_reader(own)(slice(0, source.n_rows))
                 except GramfitError as error:
                     raise _placed(error, place) from None
-                yield from small.add(place, block)
+                yield from small.add(number, block)
             elif source.n_rows != 0:
                 yield from small.flush()
                 try:
@@ -166,52 +162,3 @@ class ColumnMatcher:
         return Request(
             list(map(find, numbers)), [(find(p), known) for p, known in labels], min_rows
         )
-
-
-class _SmallTables:
-    """Copies of consecutive small tables, waiting to make up one block.
-
-    A block's float types show how precise its numbers are, so only tables that agree share one.
-    """
-
-    def __init__(self, request: Request, work: Callable[[Block], Any]) -> None:
-        self.work = work
-        self.enough_rows = max(VALUES_GATHERED // request.width, 1)
-        room = self.enough_rows + SMALL_TABLE_VALUES // request.width
-        self.numbers = np.empty((len(request.numbers), room))
-        self.labels = np.empty((len(request.labels), room), np.int32)
-        self.n_rows = 0
-        self.starts: list[tuple[int, str]] = []  # the first row of each table, and its name
-        self.dtypes: list[np.dtype[Any]] = []  # of each column
-
-    def add(self, place: str, block: Block) -> Iterator[Any]:
-        """Yields the result for the tables before it, if this one starts a new block."""
-        dtypes = []
-        for piece in block.numbers:
-            dtypes += [NARROW_FLOATS.get(piece.dtype.type, FLOAT64)] * (piece.size // block.n_rows)
-        if dtypes != self.dtypes or self.n_rows >= self.enough_rows:
-            yield from self.flush()
-        self.dtypes = dtypes
-        self.starts.append((self.n_rows, place))
-        rows, column = slice(self.n_rows, self.n_rows + block.n_rows), 0
-        for piece in block.numbers:
-            width = piece.size // block.n_rows
-            self.numbers[column : column + width, rows] = piece.T
-            column += width
-        for column, codes in enumerate(block.labels):
-            self.labels[column, rows] = codes
-        self.n_rows = rows.stop
-
-    def flush(self) -> Iterator[Any]:
-        starts, n_rows, self.starts, self.n_rows = self.starts, self.n_rows, [], 0
-        if not n_rows:
-            return
-        numbers, stop = [], 0
-        for dtype, run in groupby(self.dtypes):
-            start, stop = stop, stop + len(list(run))
-            numbers.append(self.numbers[start:stop, :n_rows].astype(dtype, copy=False).T)
-        try:
-            yield self.work(Block(n_rows, numbers, list(self.labels[:, :n_rows])))
-        except RowError as error:
-            start, place = max(entry for entry in starts if entry[0] <= error.row)
-            raise error.at(f"{place}, row {error.row - start}") from None

@@ -65,8 +65,9 @@ class _SeriesPass(Reduction[Drawn]):
         """What to keep, once a series' points have been joined with those of later rows."""
 
     def of_rows(self, rows: Rows) -> Drawn:
-        series = np.where(rows.used, rows.group_positions if rows.reader.design.by else 0, -1)
-        found = [np.flatnonzero(series == at) for at in range(len(self._records))]
+        used, positions = rows.used, range(len(self._records))
+        members = (used & (rows.group_positions == at) for at in positions)
+        found = list(map(np.flatnonzero, members if rows.reader.design.by else [used]))
         points = {at: self._of_series(rows, at, own) for at, own in enumerate(found) if len(own)}
         sums = None
         if self._wants_r2:
