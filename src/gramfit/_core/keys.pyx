@@ -36,10 +36,11 @@ cdef enum:
     SHORT_BYTES = 16
     LONG_TEXT = SHORT_TEXT + SHORT_BYTES + 1
     FIRST_BITS = 6
-    ROOMY_BITS = 14  # up to this size, slots are kept nearly empty so that probes seldom collide
+    ROOMY_SLOTS = 1 << 18  # smaller tables are kept emptier, so that probes seldom collide
     CACHED_BITS = 15  # past this size, slots are fetched ahead
     ROWS_AHEAD = 16
     RECENT_OBJECTS = 1024
+    SPANS_AT_ONCE = 64
     UNSEEN_AT_ONCE = 2048  # rows settled under the GIL, before the rest are looked up without it
 
 cdef struct Key:
@@ -103,7 +104,10 @@ cdef inline void fetch_slot(Slots slots, uint64_t word) noexcept nogil:
 
 
 cdef inline int32_t find(Slots slots, Key key, const char *text) noexcept nogil:
-    cdef uint64_t at = home(slots, key.low, key.high, key.tag)
+    return find_from(home(slots, key.low, key.high, key.tag), slots, key, text)
+
+
+cdef inline int32_t find_from(uint64_t at, Slots slots, Key key, const char *text) noexcept nogil:
     cdef const Slot *slot
     cdef int32_t tag
     while True:
@@ -118,6 +122,24 @@ cdef inline int32_t find(Slots slots, Key key, const char *text) noexcept nogil:
         elif tag == VACANT:
             return UNSEEN
         at = (at + 1) & ((<uint64_t> 1 << slots.bits) - 1)
+
+
+cdef void find_spans(
+    Slots slots, const char *text, Py_ssize_t size, const int64_t *starts, const int64_t *ends,
+    Py_ssize_t count, int32_t *codes,
+) noexcept nogil:
+    """Write the codes of up to SPANS_AT_ONCE spans, whose slots are all fetched first."""
+    cdef Key keys[SPANS_AT_ONCE]
+    cdef uint64_t homes[SPANS_AT_ONCE]
+    cdef Py_ssize_t i, ahead = ends[count - 1] - starts[0]  # about where the next call will read
+    for i in range(count):
+        keys[i] = text_key(text + starts[i], ends[i] - starts[i], size - starts[i])
+        homes[i] = home(slots, keys[i].low, keys[i].high, keys[i].tag)
+        __builtin_prefetch(slots.first + homes[i])
+        __builtin_prefetch(&slots.first[homes[i]].code)
+        __builtin_prefetch(text + starts[i] + ahead)
+    for i in range(count):
+        codes[i] = find_from(homes[i], slots, keys[i], text + starts[i])
 
 
 cdef inline bint spells(PyObject *spelling, const char *text, Py_ssize_t length) noexcept nogil:
@@ -245,7 +267,7 @@ cdef class HashTable:
         self.memory, self.slots = memory, slots
 
     cdef add(self, Key key, int32_t code):
-        cdef Py_ssize_t slots_per_key = 16 if self.slots.bits < ROOMY_BITS else 2
+        cdef Py_ssize_t slots_per_key = max(2, min(16, ROOMY_SLOTS >> self.slots.bits))
         if (self.n_keys + 1) * slots_per_key > <Py_ssize_t> 1 << self.slots.bits:
             self.resize(self.slots.bits + 1)
         place(self.slots, Slot(key.low, key.high, key.tag, code))
@@ -291,24 +313,25 @@ cdef class HashTable:
         Given a set of `reserved` names, any other plain name stands for itself without a call.
         """
         cdef Py_ssize_t n_rows = len(starts), size = cnp.PyArray_NBYTES(buffer)
-        cdef Py_ssize_t row = 0, n_unseen, i, at, length
+        cdef Py_ssize_t row = 0, n_unseen, i, at, length, count
         cdef Py_ssize_t unseen[UNSEEN_AT_ONCE]
         cdef const char *text = cnp.PyArray_BYTES(buffer)
         cdef const int64_t *start = <int64_t *> cnp.PyArray_DATA(starts)
         cdef const int64_t *end = <int64_t *> cnp.PyArray_DATA(ends)
         cdef cnp.ndarray result = new_codes(n_rows)
         cdef int32_t *codes = <int32_t *> cnp.PyArray_DATA(result)
-        cdef Key key
         cdef Slots slots
         while row < n_rows:
             slots, memory, n_unseen = self.slots, self.memory, 0  # `memory` keeps them alive
             with nogil:
-                while row < n_rows and n_unseen < UNSEEN_AT_ONCE:
-                    key = text_key(text + start[row], end[row] - start[row], size - start[row])
-                    codes[row] = find(slots, key, text + start[row])
-                    unseen[n_unseen] = row
-                    n_unseen += codes[row] == UNSEEN
-                    row += 1
+                while row < n_rows and n_unseen + SPANS_AT_ONCE <= UNSEEN_AT_ONCE:
+                    count = min(n_rows - row, <Py_ssize_t> SPANS_AT_ONCE)
+                    find_spans(slots, text, size, start + row, end + row, count, codes + row)
+                    for at in range(row, row + count):
+                        if codes[at] == UNSEEN:
+                            unseen[n_unseen] = at
+                            n_unseen += 1
+                    row += count
             del memory
             for i in range(n_unseen):
                 at = unseen[i]
