@@ -32,6 +32,7 @@ cdef struct CellTile:
     uint64_t length[TILE]  # without the sign and the exponent; 0 for a cell that is refused
     uint64_t text[MAX_WORDS][TILE]  # later digits; then each word's number, as a double
     uint64_t mark[TILE]  # one more than the number of bytes after the decimal mark; 0 if none
+    uint64_t wrong[TILE]  # all bits set for a cell that is refused
     uint64_t power[TILE]  # a place in the tables of powers
     int size  # a multiple of LANES
 
@@ -128,12 +129,12 @@ cdef inline void find_marks(CellTile* tile, uint8_t decimal, int n_words) noexce
         wstore(tile.mark + i, byte_sum(found) & allowed)
 
 
-cdef inline bint read_digits(CellTile* tile, int n_words) noexcept nogil:
-    """Turn each word into its number, and lower `power` by the number of decimals.
+cdef inline bint drop_marks(CellTile* tile, int n_words) noexcept nogil:
+    """Leave only digits, lower `power` by the number of decimals, and set `wrong`.
 
     Return whether any cell has decimals or is refused.
     """
-    cdef words mark, n_decimals, n_staying, values, digits, number, wrong, before
+    cdef words mark, n_decimals, n_staying, values, digits, wrong, before
     cdef words unusual = wsplat(0)
     cdef Py_ssize_t i, word
     for i from 0 <= i < tile.size by LANES:
@@ -148,14 +149,22 @@ cdef inline bint read_digits(CellTile* tile, int n_words) noexcept nogil:
             digits = bytes_where_less(places(word), n_staying, values, values << 8 | before >> 56)
             before = values
             wrong |= bytes_above_nine(digits)
-            number = as_words(to_reals(eight_digits(digits)))
-            if word:
-                wstore(tile.text[word] + i, number)
+            wstore(tile.text[word] + i, digits)
         # A number needs a digit beside its mark.
         wrong = wnonzero(wrong) | ~wless(mark - n_decimals, wload(tile.length + i))
-        wstore(tile.text[0] + i, number | wrong)
+        wstore(tile.wrong + i, wrong)
         unusual |= n_decimals | wrong
     return wany(unusual)
+
+
+cdef inline void read_digits(CellTile* tile, int n_words) noexcept nogil:
+    """Turn each word into its number, or NaN."""
+    cdef words number
+    cdef Py_ssize_t i, word
+    for word in range(n_words):
+        for i from 0 <= i < tile.size by LANES:
+            number = as_words(to_reals(eight_digits(wload(tile.text[word] + i))))
+            wstore(tile.text[word] + i, number if word else number | wload(tile.wrong + i))
 
 
 cdef inline void join_words(CellTile* tile, int n_words) noexcept nogil:
@@ -199,7 +208,8 @@ cdef inline bint read_words(
 ) noexcept nogil:
     cdef Py_ssize_t i
     find_marks(tile, decimal, n_words)
-    cdef bint is_scaled = read_digits(tile, n_words) | has_exponents
+    cdef bint is_scaled = drop_marks(tile, n_words) | has_exponents
+    read_digits(tile, n_words)
     if n_words > 1:
         join_words(tile, n_words)
     if is_scaled:
