@@ -1,6 +1,6 @@
 """Fitting and predicting CSV files in the page cache, beside reading them whole and then fitting.
 
-A file is a stretch of random rows repeated, which is quick to write and has that stretch's fit.
+A file is a sample of random rows repeated, which is quick to write and has that sample's fit.
 """
 
 import io
@@ -17,8 +17,9 @@ from bench.contenders import solve_columns
 from bench.harness import Call, Case, Command, Faster, Memory, Table, Within
 from bench.harness.runner import CHECKOUT
 from bench.problems import Problem, coefficients, regression
+from bench.suites.avx2 import where_avx2_runs
 
-VALUES_PER_STRETCH = 1_100_000
+VALUES_PER_SAMPLE = 1_100_000
 GIGABYTES = 0.4
 MEGABYTES_OF_MEMORY = 150
 GRAMFIT = [sys.executable, "-m", "gramfit"]
@@ -53,7 +54,7 @@ class Form:
 class File:
     path: Path
     form: Form
-    problem: Problem  # the complete rows of one stretch, as they are written
+    problem: Problem  # the complete rows of one sample, as they are written
 
     @property
     def used(self) -> list[str]:
@@ -63,18 +64,18 @@ class File:
 def file_of(form: Form, gigabytes: float = GIGABYTES):
     def load(store) -> File:
         width = 30 if form.messy else form.n_regressors + 1
-        problem = regression(VALUES_PER_STRETCH // width, form.n_regressors)(store)
+        problem = regression(VALUES_PER_SAMPLE // width, form.n_regressors)(store)
         newline = "\r\n" if form.messy else "\n"
 
-        def write_stretch(path: Path) -> None:
+        def write_sample(path: Path) -> None:
             cells = form.cells(problem)
             lines = map(form.sep.join, [cells, *zip(*cells.values(), strict=True)])
             path.write_bytes((newline.join(lines) + newline).encode())
 
-        stretch = store.file(f"csv-{form.key}.csv", write_stretch)
+        sample = store.file(f"csv-{form.key}.csv", write_sample)
 
         def write(path: Path) -> None:
-            header, _, rows = stretch.read_bytes().partition(b"\n")
+            header, _, rows = sample.read_bytes().partition(b"\n")
             with path.open("wb") as out:
                 out.write(header + b"\n")
                 for _ in range(2 if store.quick else -(-int(gigabytes * 1e9) // len(rows))):
@@ -179,6 +180,14 @@ FITS = [
     for name, (form, times) in FORMS.items()
 ]
 FITS[0] = replace(FITS[0], chart=f"CSV file, {GIGABYTES} GB")
+FITS.append(
+    replace(
+        FITS[1],
+        name=f"{FITS[1].name}, AVX2 kernel",
+        data=where_avx2_runs(FITS[1].data),
+        env={"GRAMFIT_KERNEL": "avx2"},
+    )
+)
 
 
 def filtered(quantile: float) -> Case:

@@ -16,7 +16,7 @@ SLACK = 1.2  # a larger input gets less help from the caches
 ROWS = [4_000_000, 8_000_000, 16_000_000]
 FEWER_ROWS = [500_000, 1_000_000, 2_000_000]
 FLAT_MEGABYTES = 16
-N_STRETCHES = 5
+N_ROUNDS = 5
 
 
 def call(function, source, *arguments, read="coef", **options):
@@ -178,12 +178,12 @@ def leak_case(name, count, job):
         run = job(gramfit, problem)
         repeats = 20 if problem.store.quick else count
         sizes = [resident_megabytes()]
-        for _ in range(N_STRETCHES):
-            for _ in range(repeats // N_STRETCHES):
+        for _ in range(N_ROUNDS):
+            for _ in range(repeats // N_ROUNDS):
                 run()
             sizes.append(resident_megabytes())
-        # A leak shows in every stretch; a cache or free list that fills up, only in one or two.
-        return Figure(np.median(np.diff(sizes)) * N_STRETCHES)
+        # A leak shows in every round; a cache or free list that fills up, only in one or two.
+        return Figure(np.median(np.diff(sizes)) * N_ROUNDS)
 
     # The smallest Python object, lost on every call, would pass this limit in each case.
     return Case(f"{count:,} {name}", regression(100, 3), growth, targets=[AtMost(count * 15e-6)])

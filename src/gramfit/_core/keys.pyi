@@ -4,7 +4,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-class Dictionary:
+class LevelDictionary:
     levels: list[Any]
     def __init__(
         self, level_of: Callable[[Any], Any], identity_of: Callable[[Any], Any]
@@ -12,7 +12,7 @@ class Dictionary:
     def of_objects(self, values: NDArray[np.object_]) -> NDArray[np.int32]: ...
 
 class HashTable:
-    def __init__(self, dictionary: Dictionary) -> None: ...
+    def __init__(self, dictionary: LevelDictionary) -> None: ...
     def of_words(
         self, words: NDArray[Any], decode: Callable[[int], Any] | None
     ) -> NDArray[np.int32]: ...

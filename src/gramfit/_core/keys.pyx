@@ -170,7 +170,7 @@ cdef cnp.ndarray new_codes(cnp.npy_intp n_rows):
     return cnp.PyArray_EMPTY(1, &n_rows, cnp.NPY_INT32, 0)
 
 
-cdef class Dictionary:
+cdef class LevelDictionary:
     """Gives each distinct level the next code.
 
     `level_of(value)` is a value's level, or None. Levels with equal `identity_of` share a code, and
@@ -245,13 +245,13 @@ cdef class Dictionary:
 cdef class HashTable:
     """Remembers the codes that `dictionary` gave to values stored in one way."""
 
-    cdef Dictionary dictionary
+    cdef LevelDictionary dictionary
     cdef cnp.ndarray memory  # of the slots
     cdef Slots slots
     cdef Py_ssize_t n_keys
     cdef list spellings  # keeps long text alive
 
-    def __init__(self, Dictionary dictionary):
+    def __init__(self, LevelDictionary dictionary):
         self.dictionary, self.spellings = dictionary, []
         self.resize(FIRST_BITS)
 

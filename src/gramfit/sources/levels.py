@@ -86,7 +86,7 @@ class Levels:
     def __init__(self, initial: Iterable[Any] = (), as_text: bool = False) -> None:
         # Whether a file's cells are to be read as written, even if they look like numbers or dates.
         self.as_text = as_text
-        self._dictionary = keys.Dictionary(level_of, identity_of)
+        self._dictionary = keys.LevelDictionary(level_of, identity_of)
         self._tables: dict[str, keys.HashTable] = {}  # one for each way of storing values
         # In order of discovery, which varies between runs. It may hold levels of no used row.
         self.values: list[Level] = self._dictionary.levels

@@ -91,6 +91,7 @@ class CsvSource(Source):
                     f"{source.name} has {width} columns and {inputs[0].name} has {first_width}, "
                     "and there is no header to match them by"
                 )
+        self.file_of = {layout: file for file, layout in enumerate(layouts)}
         # For each file, where each of the first file's columns is in it.
         self.places = [_places(layouts[0].columns, layout.columns) for layout in layouts]
         _reconcile(layouts, self.places)
@@ -102,6 +103,7 @@ class CsvSource(Source):
         self.named = layouts[0].header.cells is not None
         self._taken_for_empty: set[int] = set()  # in a pipe, where that cannot be checked ahead
         self.notes: list[str] = []
+        self._noted: set[str] = set()
         for source, layout in zip(inputs, layouts, strict=True):
             self._note(source, *layout.header.notes)
 
@@ -152,7 +154,7 @@ class CsvSource(Source):
 
     def _judge(self, fields: list[int], records: Records, values: Values) -> dict[int, CsvColumn]:
         """The kinds of some of the `fields` in these rows."""
-        places = self.places[self.file_of(values)]
+        places = self.places[self.file_of[values.layout]]
         present = {field: place for field in fields if (place := places[field]) is not None}
         cells = records.cells(list(present.values()))
         found, _ = judge_columns([""] * len(cells), records, cells, self.options.date_format)
@@ -218,9 +220,6 @@ class CsvSource(Source):
                 self._note(source, f"read {excerpt(name)} as written, without its {UNITS[form]}")
         return Values(layout, numbers, labels)
 
-    def file_of(self, values: Values) -> int:
-        return next(file for file, layout in enumerate(self.layouts) if layout is values.layout)
-
     def place(self, file: int, field: int) -> int:
         """Where one of the `fields` is in a file."""
         place = self.places[file][field]
@@ -235,7 +234,9 @@ class CsvSource(Source):
 
     def _note(self, source: Input, *notes: str) -> None:
         prefix = f"{source.name}: " * (len(self.inputs) > 1)
-        self.notes += [prefix + note for note in notes if prefix + note not in self.notes]
+        new = [prefix + note for note in notes if prefix + note not in self._noted]
+        self.notes += new
+        self._noted.update(new)
 
 
 def _field(column: CsvColumn) -> Field:

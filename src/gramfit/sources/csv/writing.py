@@ -77,7 +77,7 @@ def _with_rows(
     n_fields = first.dialect.widths[1] if len(orders) == 1 else len(first.columns)
 
     def text_of(block: Block, records: Records, values: Values) -> NDArray[np.uint8]:
-        order = orders[source.file_of(values)]
+        order = orders[source.file_of[values.layout]]
         rows = records.buffer, records.ends, records.rows, n_fields, order
         # Only in a file of one block is a mark that the scan settles known before any row.
         shown = values.decimal if first.is_whole else 0
