@@ -1,4 +1,4 @@
-"""The ways in. Small, clean arrays are fitted here; anything else goes to `gramfit.pipeline`."""
+"""The ways in. Small arrays are fitted here; anything else goes to `gramfit.pipeline`."""
 
 from __future__ import annotations
 
@@ -58,10 +58,12 @@ def fit(
         if type(ridge) is not float or ridge:
             ridge = check_ridge(ridge)
         if small := sum_small_arrays(data, y, weights, bool(intercept), False):
-            record = solved(small[0], small[1], ridge)
+            design, sums, counts = small
+            record = solved(design, sums, ridge, counts)
             solution = record.solution
-            if solution.condition > MAX_CONDITION or solution.rank < len(solution.coef):
-                for caution in cautions_of_model(record):
+            is_doubtful = solution.condition > MAX_CONDITION or solution.rank < len(solution.coef)
+            if is_doubtful or counts.dropped:
+                for caution in (*counts.cautions, *cautions_of_model(record)):
                     warn(caution)
             return Model(record)
     options = weights, intercept, where, missing, threads, ridge, se, cluster, lags

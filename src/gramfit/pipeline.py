@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
-from dataclasses import replace
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -22,7 +20,7 @@ from gramfit.results.grouped import GroupedFit
 from gramfit.results.model import Model
 from gramfit.results.moments import GroupedMoments, Moments
 from gramfit.results.rolling import RollingFit
-from gramfit.sources.spool import rereadable
+from gramfit.sources.spool import Spool
 from gramfit.sums.gathering import gather
 from gramfit.sums.groups import GroupedSums, gather_groups
 from gramfit.sums.named import NamedSums, coded
@@ -43,11 +41,10 @@ class Options(NamedTuple):
     lags: int | None = None
 
 
-class Task(ExitStack):
+class Task:
     """A call's arguments, checked and bound to its data. Leaving it removes any spooled rows."""
 
     def __init__(self, data: Any, y: Any, x: Any, options: Options, by: Any = None) -> None:
-        super().__init__()
         if options.missing not in ("drop", "raise"):
             raise GramfitError(f'missing must be "drop" or "raise", not {options.missing!r}')
         if not isinstance(options.where, str | None):
@@ -57,11 +54,30 @@ class Task(ExitStack):
         if self.ridge and self.se != "classic":
             raise GramfitError("a ridge fit has no standard errors; leave out se and cluster")
         self.settings = Settings(options.threads, options.missing == "raise")
-        chosen = {
-            name: getattr(options, name) for name in ("weights", "intercept", "cluster", "where")
-        }
-        source, self.design, self._notes, self._cautions = choose(data, y, x, by=by, **chosen)
-        self.source = self.enter_context(rereadable(source, self.se != "classic"))
+        self.source, self.design, self._notes, self._cautions = choose(
+            data,
+            y,
+            x,
+            weights=options.weights,
+            intercept=options.intercept,
+            by=by,
+            cluster=options.cluster,
+            where=options.where,
+        )
+        self._spool: Spool | None = None
+        if self.se != "classic":
+            self._expect_second_pass()
+
+    def __enter__(self) -> Task:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._spool:
+            self._spool.close()
+
+    def _expect_second_pass(self) -> None:
+        if not self.source.rereadable:
+            self.source = self._spool = Spool(self.source)
 
     @classmethod
     def to_fit(cls, data: Any, y: Any, x: Any, options: Options, by: Any = None) -> Task:
@@ -74,13 +90,14 @@ class Task(ExitStack):
         return task
 
     def noted(self, counts: RowCounts) -> RowCounts:
-        return counts._replace(notes=(*self.source.notes, *self._notes))
+        notes = (*self.source.notes, *self._notes)
+        return counts._replace(notes=notes) if notes else counts
 
     def design_with_levels(self, may_be_empty: bool = False) -> Design:
         """Many fits must all have the same columns, so a pass finds their levels beforehand."""
         if not self.design.categories:
             return self.design
-        self.source = self.enter_context(rereadable(self.source, True))
+        self._expect_second_pass()
         design, sums, counts = gather(self.source, self.design, self.settings, False)
         if not sums.n and not may_be_empty:
             raise no_usable_rows(design, counts)
@@ -116,7 +133,7 @@ def moments(data: Any, y: Any, x: Any, options: Options, by: Any) -> Moments | G
     is_usual = x is by is options.threads is None and options.where is None
     if is_usual and options.missing == "drop":
         small = sum_small_arrays(data, y, options.weights, bool(options.intercept), True)
-        if small:
+        if small and not small[1].n_dropped:
             return Moments(NamedSums(*small))
     with Task(data, y, x, options, by) as task:
         if not task.design.terms and not task.design.responses:
@@ -127,7 +144,7 @@ def moments(data: Any, y: Any, x: Any, options: Options, by: Any) -> Moments | G
             sums = sums._replace(counts=task.noted(sums.counts))
         else:
             design = task.design_with_levels(may_be_empty=True)
-            sums = task.sums_by_group(replace(design, keeps_every_cell=True))
+            sums = task.sums_by_group(design._replace(keeps_every_cell=True))
         task.warn_of_data(sums.design, sums.counts)
         return Moments(sums) if by is None else GroupedMoments(sums)
 

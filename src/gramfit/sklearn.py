@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -70,7 +69,7 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type
         if self.model_.weights is not None and sample_weight is None:
             sample_weight = 1.0
         elif self.model_.weights is None and sample_weight is not None:
-            weighted = replace(seen.record.design, weights="weights")  # rows without weigh 1
+            weighted = seen.record.design._replace(weights="weights")  # rows without weigh 1
             seen = Moments(seen.record._replace(design=weighted))
         return self._solve(seen + self._sum(X, y, sample_weight, reset=False))
 

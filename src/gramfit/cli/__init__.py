@@ -33,9 +33,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         finally:
             sys.stdout.flush()  # --help exits from inside the parser
         # NumPy and the rest load here, where Ctrl-C is handled and --help does not wait for them.
-        from gramfit.cli import commands, fitting
+        if arguments.command == "fit":
+            from gramfit.cli.fitting import fit as run
+        else:
+            from gramfit.cli import commands
 
-        run = fitting.fit if arguments.command == "fit" else getattr(commands, arguments.command)
+            run = getattr(commands, arguments.command)
         # A bar would be drawn over rows that are streaming to the same terminal.
         streams = arguments.command == "predict" and not arguments.output and sys.stdout.isatty()
         # Warnings wait until the end, so that a failure leaves only its own message.

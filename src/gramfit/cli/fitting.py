@@ -2,6 +2,7 @@
 
 import warnings
 from argparse import Namespace
+from contextlib import closing, nullcontext
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from gramfit.cli.terminal import print_json
 from gramfit.errors import GramfitError, GramfitWarning
 from gramfit.inference.diagnosis import PER_RESPONSE
 from gramfit.sources.protocol import Source
-from gramfit.sources.spool import rereadable
+from gramfit.sources.spool import Spool
 from gramfit.support.frozen import json_ready
 
 _ERRORS = ("se", "cluster", "lags")
@@ -41,7 +42,9 @@ _PLOTS_WITHOUT_ROWS = ("coefficients", "correlation", "cost")
 def fit(arguments: Namespace) -> list[str]:
     _check(arguments)
     arguments.cluster = _one_or_list(arguments.cluster)
-    with rereadable(files.open_data(arguments), _reads_again(arguments)) as source:
+    opened = files.open_data(arguments)
+    is_spooled = _reads_again(arguments) and not opened.rereadable
+    with closing(Spool(opened)) if is_spooled else nullcontext(opened) as source:
         fitted, moments = _fitted(arguments, source)
         extras = _extras(arguments, fitted, moments, source)
         if arguments.plot and arguments.descend and not arguments.kind:

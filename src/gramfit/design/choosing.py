@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import lru_cache
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -135,7 +134,7 @@ def with_declared_orders(design: Design, source: Source) -> Design:
         name: map(level_of, fields[name].order) for name in (*design.categories, *design.by)
     }
     orders = {name: tuple(v for v in found if v is not None) for name, found in declared.items()}
-    return replace(design, orders={name: order for name, order in orders.items() if order})
+    return design._replace(orders={name: order for name, order in orders.items() if order})
 
 
 def check_distinct(terms: Sequence[Term], responses: Sequence[Factor]) -> None:
@@ -196,7 +195,7 @@ class _Chooser:
             return design
         numbers = (*design.numeric_variables, *design.response_variables)
         units = {name: marked[name] for name in numbers if name in marked}
-        return replace(design, units=units, decimal=self.source.decimal)
+        return design._replace(units=units, decimal=self.source.decimal)
 
     def with_booleans_coded(self, terms: list[Term], intercept: bool) -> list[Term]:
         """In a formula a boolean has two levels, as in R. Where one is dropped, it stays 0 or 1."""

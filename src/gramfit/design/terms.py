@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import accumulate, pairwise, product
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -76,9 +75,8 @@ class ModelColumn(NamedTuple):
     cell: tuple[int, ...] = ()
 
 
-@dataclass(frozen=True)
-class Design:
-    """The recipe for a model's columns. "Columns" never includes the intercept."""
+class DesignFields(NamedTuple):
+    """A `Design`, without the room that it has for what it works out."""
 
     terms: tuple[Term, ...]
     responses: tuple[Factor, ...]
@@ -89,11 +87,11 @@ class Design:
     # If the data had no names of their own, how many columns they had.
     unnamed_width: int | None = None
     # The sorted levels of each categorical column. None are known until the data have been read.
-    levels: Mapping[str, tuple[Level, ...]] = field(default_factory=dict)
+    levels: Mapping[str, tuple[Level, ...]] = {}
     # The order that a categorical or key column's type declares, for those that do.
-    orders: Mapping[str, tuple[Level, ...]] = field(default_factory=dict)
+    orders: Mapping[str, tuple[Level, ...]] = {}
     # For data that were text: each numeric column's mark, such as "%" or "", and the decimal mark.
-    units: Mapping[str, str] = field(default_factory=dict)
+    units: Mapping[str, str] = {}
     decimal: str | None = None
     # The key columns of a fit for each group, and its keys once the data have been read.
     by: tuple[str, ...] = ()
@@ -105,8 +103,12 @@ class Design:
     # Whether no category loses its reference level, as in the moments of groups.
     keeps_every_cell: bool = False
 
+
+class Design(DesignFields):
+    """The recipe for a model's columns. "Columns" never includes the intercept."""
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return Design, tuple(getattr(self, part.name) for part in fields(self))
+        return Design, tuple(self)
 
     @cached_property
     def variables(self) -> list[str]:
@@ -123,7 +125,7 @@ class Design:
             return factor._replace(dtype=coarsest(dtypes.get(name, FLOAT64) for name in inputs))
 
         terms = tuple(Term(map(rounded, term)) for term in self.terms)
-        return replace(self, terms=terms, responses=tuple(map(rounded, self.responses)))
+        return self._replace(terms=terms, responses=tuple(map(rounded, self.responses)))
 
     @cached_property
     def categories(self) -> list[str]:

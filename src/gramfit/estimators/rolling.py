@@ -13,7 +13,6 @@ from gramfit.passes.counts import RowCounts
 from gramfit.passes.reader import Needs, Reader
 from gramfit.passes.run import BlockPlan, Reduction, Settings, run
 from gramfit.sources.protocol import PartitionedSource, Source, columns_in
-from gramfit.support.parallel import thread_count
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -51,7 +50,12 @@ def fit_windows(
 ) -> tuple[WindowFits, NDArray[np.intp] | None, RowCounts]:
     """Also gives the source's row at which each window ends, if some rows were filtered out."""
     is_local = not isinstance(source, PartitionedSource)
-    collect = CollectRows(window, ridge, thread_count(settings.threads), is_local)
+    collect = CollectRows(
+        window,
+        ridge,
+        settings.threads_for(source, len(design.names) * len(design.responses)),
+        is_local,
+    )
     (copies, solved, passed), counts = run(source, design, collect, settings)
     if copies:
         values = np.concatenate(copies, axis=1).T

@@ -131,6 +131,8 @@ def covariance_for(ridge: float) -> Covariance:
 
 def per_fit(count: Any) -> Floats:
     """A count for each fit, with an axis for the responses; NaN where it is not above zero."""
+    if type(count) is int:
+        return np.array([count if count > 0 else np.nan], np.float64)
     return np.where(np.greater(count, 0), count, np.nan)[..., None]
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -89,13 +88,15 @@ def residuals(record: FitRecord, data: Any, y: Any, by: Any = None) -> Any:
 def routed(record: FitRecord, source: Source, by: Any) -> FitRecord:
     """The fits by group, with the names that their keys have in this source."""
     design = record.design
+    if not design.by:
+        return record
     try:
         names = column_names(source, "by", design.by if by is None else by)
     except GramfitError as error:
         raise GramfitError(f"each row needs its group's key; pass by= ({error})") from None
     if len(names) != len(design.by):
         raise GramfitError(f"by must give {counted(len(design.by), 'column')}")
-    return record if names == design.by else record._replace(design=replace(design, by=names))
+    return record if names == design.by else record._replace(design=design._replace(by=names))
 
 
 class EachRow(Reduction[Predicted]):
@@ -166,7 +167,7 @@ class Predict(EachRow):
         elif interval == "prediction":
             name = _weight_column(record, source, weights)
         if name not in (None, design.weights):
-            record = record._replace(design=replace(design, weights=name))
+            record = record._replace(design=design._replace(weights=name))
         self.record, self._interval, self._lookup = record, interval, None
         self.labels = ("prediction", "lower", "upper") if interval else ("prediction",)
         self._critical_t = critical_t(record, level) if interval else np.nan

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -54,7 +53,7 @@ class FitRecord(NamedTuple):
         own = {*design.variables, *design.response_variables, design.weights, design.cluster}
         required = tuple(name for name in missing if name not in own and name not in design.by)
         cluster = design.cluster if design.cluster in missing else None
-        return replace(design, required=required, cluster=cluster)
+        return design._replace(required=required, cluster=cluster)
 
 
 def solved(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -74,6 +73,8 @@ def cautions_of_stack(record: FitRecord, is_aliased: NDArray[np.bool_], which: s
 
 def cautions_of_levels(design: Design) -> list[str]:
     """Levels and keys that look like slips of the hand."""
+    if not design.levels and not design.by:
+        return []
     keys = zip(design.by, design.groups.columns, strict=True) if design.groups else ()
     return [
         f"column {name!r} has levels that differ only in case, spacing, punctuation or character "
@@ -115,6 +116,8 @@ def _describe_condition(condition: float) -> list[str]:
 
 
 def _lookalikes(levels: Sequence[Level]) -> list[str]:
+    import unicodedata
+
     if not levels or not isinstance(levels[-1], str):  # text sorts last
         return []
     texts = [level for level in dict.fromkeys(levels) if isinstance(level, str)]

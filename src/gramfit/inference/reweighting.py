@@ -4,7 +4,6 @@ It is XᵀWX again, with (w e)² for the weights. So the first pass's sums serve
 and only their factor needs whitening, not every row.
 """
 
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -28,7 +27,7 @@ class Reweight(SecondPass):
     def __init__(self, record: FitRecord) -> None:
         super().__init__(record)
         design = record.design
-        self._by_level = SumByLevel(replace(design, responses=())) if design.categories else None
+        self._by_level = SumByLevel(design._replace(responses=())) if design.categories else None
 
     @classmethod
     def if_accurate(cls, record: FitRecord) -> Self | None:

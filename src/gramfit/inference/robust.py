@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from gramfit.passes.run import Settings
     from gramfit.sources.protocol import Source
 
+_KIND_NAMED = {kind.lower(): kind for kind in KINDS}
 LEVERAGE_POWERS = {"HC2": 0.5, "HC3": 1.0}
 # Why a fit that has residual degrees of freedom may still have no errors of some kind.
 _UNDEFINED = dict.fromkeys(
@@ -29,7 +30,7 @@ _UNDEFINED = dict.fromkeys(
 
 
 def kind_of_errors(se: Any, cluster: Any, lags: Any) -> str:
-    kind = next((kind for kind in KINDS if kind.lower() == str(se).lower()), None)
+    kind = _KIND_NAMED.get(str(se).lower())
     if kind is None:
         choices = ", ".join(f'"{kind}"' for kind in KINDS[:-1])
         raise GramfitError(f"se must be one of {choices}, not {se!r}")

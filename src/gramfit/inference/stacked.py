@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -50,7 +49,7 @@ def unidentified_in_groups(sums: GroupedSums, solution: StackedSolution) -> Mark
 
 def record_of_group(record: FitRecord, at: int) -> FitRecord:
     """One group of a stack, as a fit of its own."""
-    design = replace(record.design, by=(), groups=None)
+    design = record.design._replace(by=(), groups=None)
     one = solved(design, record.sums.stack[at], record.ridge, record.sums.counts_of(at))
     if isinstance(record.covariance, Sandwich):
         return one._replace(covariance=record.covariance.of_fit(at))

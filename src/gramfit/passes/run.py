@@ -15,19 +15,25 @@ import numpy as np
 from gramfit.passes.counts import NOTHING_DROPPED, RowCounts
 from gramfit.passes.reader import MIN_BLOCK_ROWS, VALUES_PER_BLOCK, Needs, Reader
 from gramfit.passes.rows import Rows
-from gramfit.sources.protocol import Block, PartitionedSource, Source
+from gramfit.sources.protocol import Block, PartitionedSource, Request, Source
 from gramfit.support.parallel import thread_count
 
 if TYPE_CHECKING:
     from gramfit.design.terms import Design
 
 State = TypeVar("State")
+FEW_VALUES = 1 << 13
 
 
 class Settings(NamedTuple):
     threads: int | None = None
     # Whether a missing value is an error, in a pass that counts them.
     refuse_missing: bool = False
+
+    def threads_for(self, source: Source, width: int) -> int:
+        """Counting the usable CPUs takes longer than reading a small table."""
+        is_small = source.n_rows is not None and source.n_rows * width < FEW_VALUES
+        return 1 if is_small and self.threads is None else thread_count(self.threads)
 
 
 class BlockPlan(NamedTuple):
@@ -76,10 +82,13 @@ def run(
         work = partial(run, design=design, reduction=reduction, settings=settings)
         state, counts = source.reduce(work, merge, reader.request)
     else:
-        plan, threads = reduction.plan(reader), thread_count(settings.threads)
+        plan, threads = reduction.plan(reader), settings.threads_for(source, reader.request.width)
         across, within = (1, threads) if plan.is_shared else (threads, 1)
-        of_block = partial(reduce_block, reader, reduction, settings._replace(threads=within))
-        parts = source.scan(reader.request._replace(min_rows=plan.min_rows), of_block, across)
+        of_block = partial(
+            reduce_block, reader, reduction, Settings(within, settings.refuse_missing)
+        )
+        request = Request(reader.request.numbers, reader.request.labels, plan.min_rows)
+        parts = source.scan(request, of_block, across)
         try:
             state, counts = reduce(merge, parts, next(parts, None) or of_block(_no_rows(reader)))
         finally:  # or a traceback would keep a file or a query open
@@ -105,11 +114,12 @@ def reduce_block(
             return state, NOTHING_DROPPED
         return state, rows.count(settings.refuse_missing)
 
-    step = max(block.n_rows, 1)
+    step = block.n_rows
     if reduction.needs.expands and reader.design.levels:
         step = max(MIN_BLOCK_ROWS, VALUES_PER_BLOCK // max(len(reader.design.columns), 1))
-    pieces = map(of_piece, range(0, max(block.n_rows, 1), step))
-    return reduce(partial(_merge_both, reduction), pieces)
+    if step >= block.n_rows:
+        return of_piece(0)
+    return reduce(partial(_merge_both, reduction), map(of_piece, range(0, block.n_rows, step)))
 
 
 def _merge_both(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
 from typing import IO, TYPE_CHECKING, Any, Self
@@ -80,7 +79,7 @@ class Summed(Frozen):
     def _sub_design(self, x: Any, y: Any, intercept: bool | None) -> Design:
         whole = self.record.design
         if x is y is intercept is None and whole.responses:
-            return replace(whole, keeps_every_cell=False) if whole.by else whole
+            return whole._replace(keeps_every_cell=False) if whole.by else whole
         available = [*whole.terms, *whole.response_terms]
         names = Names([term.name for term in available], "term")
 
@@ -99,8 +98,7 @@ class Summed(Frozen):
         factors = tuple(term[0] for term in responses)
         check_distinct(terms, factors)
         categories = {name for term in terms for name in term.categories}
-        return replace(
-            whole,
+        return whole._replace(
             keeps_every_cell=False,
             terms=tuple(terms),
             responses=factors,
@@ -216,7 +214,7 @@ class GroupedMoments(ByKey, Summed):
 
     def __getitem__(self, key: Key) -> Moments:
         at, record = self._position(key), self.record
-        design = replace(record.design, by=(), groups=None, keeps_every_cell=False)
+        design = record.design._replace(by=(), groups=None, keeps_every_cell=False)
         return Moments(NamedSums(design, record.stack[at], record.counts_of(at)))
 
     def fit(

@@ -2,7 +2,6 @@
 
 import base64
 import math
-from dataclasses import replace
 from datetime import date
 from typing import Any
 
@@ -74,7 +73,7 @@ def decode(kind: str, saved: Json) -> Saved:
     require(is_grouped == bool(design.by), "its keys are invalid")
     p, m = len(design.all_columns if kind == "moments" else design.columns), len(design.responses)
     if kind == "grouped moments":
-        design = replace(design, keeps_every_cell=True)
+        design = design._replace(keeps_every_cell=True)
         return _decode_groups(saved, design, counts, len(design.columns))
     if kind == "moments":
         return NamedSums(design, _decode_sums(saved["sums"], p, m, square=True), counts)

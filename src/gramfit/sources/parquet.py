@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import base64
+import binascii
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -84,7 +84,7 @@ class _File:
             # Parquet gives categories that are not text back as plain values.
             written = schema
             if stored := (self._metadata.metadata or {}).get(b"ARROW:schema"):
-                written = pyarrow.ipc.read_schema(pyarrow.py_buffer(base64.b64decode(stored)))
+                written = pyarrow.ipc.read_schema(pyarrow.py_buffer(binascii.a2b_base64(stored)))
         categorical = {f.name for f in written if pyarrow.types.is_dictionary(f.type)}
         self._groups = [self._metadata.row_group(i) for i in range(self._metadata.num_row_groups)]
         # The leaf of each column that declares an order.

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, closing, nullcontext, suppress
+from contextlib import suppress
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -16,10 +15,6 @@ from gramfit.support.parallel import ordered_map
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
-
-
-def rereadable(source: Source, needed: bool) -> AbstractContextManager[Source]:
-    return closing(Spool(source)) if needed and not source.rereadable else nullcontext(source)
 
 
 class SpooledBlock(NamedTuple):
@@ -83,6 +78,8 @@ class Spool(Source):
         self._stored, self.fields, self.notes = request, self._source.fields, self._source.notes
 
     def _write(self, columns: list[NDArray[Any]]) -> None:
+        import tempfile
+
         try:
             self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
             self._file.writelines(column.data for column in columns)

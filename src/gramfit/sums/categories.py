@@ -13,7 +13,6 @@ sum and swamp the residuals of a close fit.
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from functools import partial
 from itertools import compress
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -157,7 +156,7 @@ class SumByLevel(Reduction[LevelSums]):
             levels[name], ranks[name] = tuple(known.values_of(used)), np.zeros(len(known), np.intp)
             ranks[name][used] = np.arange(len(used))
         self._check_size(levels)
-        design = replace(design, levels=levels)
+        design = design._replace(levels=levels)
         sums = _expand(self, design, total, ranks)
         if design.weights is not None and self.design.responses:
             _check_weights(design, sums)

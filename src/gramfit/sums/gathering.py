@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gramfit.design.choosing import with_declared_orders
 from gramfit.design.terms import Design, check_size
-from gramfit.passes.counts import RowCounts
+from gramfit.passes.counts import NOTHING_DROPPED
 from gramfit.passes.reader import Needs, Reader
 from gramfit.passes.rows import Rows
 from gramfit.passes.run import BlockPlan, Reduction, Settings, run
@@ -12,6 +12,7 @@ from gramfit.sources.protocol import Source
 from gramfit.sums.categories import SumByLevel
 from gramfit.sums.dense import WIDE, Sums, accumulate, plan
 from gramfit.sums.named import NamedSums
+from gramfit.sums.small import counts_of
 
 
 def gather(source: Source, design: Design, settings: Settings, cross_responses: bool) -> NamedSums:
@@ -51,9 +52,7 @@ class SumDense(Reduction[Sums]):
             cross_responses=self.cross_responses,
         )
         if not sums.n_dropped:
-            rows.counted = RowCounts()
+            rows.counted = NOTHING_DROPPED
         elif reader.is_plain:
-            in_weights, *in_columns = sums.missing.tolist()
-            missing = dict(zip(reader.numbers, [*in_columns, in_weights], strict=False))
-            rows.counted = RowCounts(sums.n_dropped, missing)
+            rows.counted = counts_of(sums, reader.numbers)
         return sums

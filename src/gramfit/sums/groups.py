@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -117,7 +116,7 @@ def in_key_order(design: Design, totals: GroupTotals, counts: RowCounts) -> Grou
         table[slots] = drops.trimmed().sums[:, 0]
     groups, order = sums.sorted([design.orders.get(name, ()) for name in design.by])
     lost = Drops(table[order], _counted_columns(design))
-    return GroupedSums(replace(design, groups=groups), sums.stack.take(order), counts, lost)
+    return GroupedSums(design._replace(groups=groups), sums.stack.take(order), counts, lost)
 
 
 class SumByGroup(Reduction[GroupTotals]):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gramfit.design.names import listed
@@ -99,8 +98,7 @@ def joined(first: Design, second: Design, has_rows: bool) -> Design:
         order = sorted_order(both.values, orders.get(name, ()))
         levels[name] = tuple(both.values_of(order))
     check_size(first.terms, {name: len(found) for name, found in levels.items()})
-    return replace(
-        first,
+    return first._replace(
         terms=tuple(map(coarser, first.terms)),
         responses=tuple(coarser(first.responses)),
         levels=levels,

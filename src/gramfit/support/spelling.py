@@ -1,6 +1,5 @@
 """Names: when two spellings count as the same, and how levels are spelled."""
 
-import unicodedata
 from collections.abc import Container
 from datetime import date
 
@@ -9,6 +8,8 @@ import numpy as np
 
 def fold(name: str) -> str:
     """A name without its case, spacing and normal form."""
+    import unicodedata
+
     return "".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 

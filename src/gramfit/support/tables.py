@@ -7,7 +7,6 @@ Any text may be a user's: control characters are shown escaped, and markup has n
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from html import escape
 from numbers import Integral, Real
 from typing import NamedTuple
 from unicodedata import category
@@ -38,7 +37,7 @@ class TextTable(NamedTuple):
     def html(self) -> str:
         def cell(tag: str, position: int, text: str) -> str:
             side = "left" if position < self.n_labels else "right"
-            return f'<{tag} style="text-align:{side}">{escape(text)}</{tag}>'
+            return f'<{tag} style="text-align:{side}">{_escaped(text)}</{tag}>'
 
         def line(tag: str, row: list[str]) -> str:
             return f"<tr>{''.join(cell(tag, at, text) for at, text in enumerate(row))}</tr>"
@@ -74,7 +73,7 @@ class Report:
         body = "".join(
             part.html()
             if isinstance(part, TextTable)
-            else f"<p>{'<br>'.join(escape(printable(line)) for line in part)}</p>"
+            else f"<p>{'<br>'.join(_escaped(printable(line)) for line in part)}</p>"
             for part in self.parts
         )
         # These classes stop a notebook from typesetting what stands between two dollar signs.
@@ -137,3 +136,9 @@ def _cell(value: object) -> str:
     if isinstance(value, str | bool) or not isinstance(value, Real):
         return printable(str(value))
     return f"{int(value):,}" if isinstance(value, Integral) else number(float(value))
+
+
+def _escaped(text: str) -> str:
+    from html import escape
+
+    return escape(text)

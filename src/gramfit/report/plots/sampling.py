@@ -3,7 +3,6 @@
 import zlib
 from abc import abstractmethod
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -214,13 +213,13 @@ def _design_to_read(subject: Subject, needs_weights: bool) -> Design:
         weights = column_names(source, "weights", given["weights"])[0]
     elif weights is not None and not needs_weights and weights not in subject.columns:
         weights = None
-    design = replace(design, by=by, groups=groups, weights=weights)
+    design = design._replace(by=by, groups=groups, weights=weights)
     # Rows are left out as in the fit, as far as these data have the columns that decided it.
-    filtered = replace(design, required=(), cluster=None)
-    for choice in (design, replace(design, where=None), filtered):
+    filtered = design._replace(required=(), cluster=None)
+    for choice in (design, design._replace(where=None), filtered):
         with suppress(GramfitError):
             return Reader(choice, source, Needs()).design
-    return replace(filtered, where=None)
+    return filtered._replace(where=None)
 
 
 def _r2(sums: Sums, intercept: bool) -> float:
