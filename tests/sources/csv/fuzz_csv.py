@@ -58,8 +58,9 @@ def build_and_run(options):
     """Build the modules that read text, with sanitizers, and fuzz each kernel in a process."""
 
     def unwanted(_, names):
-        built = [name for name in names if name.endswith((".so", "__pycache__"))]
-        return built + [n for n in names if n.endswith(".pyx") and n[:-4] not in MODULES]
+        """The other modules are taken as the checkout has built them."""
+        ends = {name: ".so" if name.partition(".")[0] in MODULES else ".pyx" for name in names}
+        return [name for name in names if name.endswith((ends[name], "__pycache__"))]
 
     shutil.copytree(CHECKOUT / "src", FOLDER / "src", ignore=unwanted, dirs_exist_ok=True)
     for name in "setup.py", "pyproject.toml", "README.md", "LICENSE":

@@ -103,6 +103,7 @@ REFUSED = {
     "text in the last row": (f"x,y\n{MANY}#DIV/0!,#DIV/0!\n", "line 202: '#DIV/0!'"),
     "text in the first row": (f"x,y\nabout 12,3\n{MANY}", "line 2: 'about 12' in column 'x'"),
     "a garbled first row": ("x\nabout 12\n1\n2\n", "line 2: 'about 12'"),
+    "full-width digits": ("x,y\n1,１．５\n2,２０\n", "line 2: .* has full-width digits"),
     "dashes": ("x,y\n1,-\n2,-\n3,-\n4,5\n", "line 2: '-' in column 'y'"),
     "a lone unit": (f"x,y\n{MANY}5,6%\n{MANY}", "line 202: '6%'.*plain numbers"),
     "a missing unit": ("x,y\n1,5%\n2,6%\n3,0.07\n", "line 4: '0.07'.*have %"),

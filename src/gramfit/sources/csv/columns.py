@@ -23,6 +23,7 @@ _STAND_IN = r"[\W_]+|#[A-Z/0]+[!?]"
 # Figures with two decimals, and the currency that may stand beside them once they are made 0.
 FIGURES = r"\d[\d,.'\s]*(?<=[.,]\d\d)(?!\d)"
 _MARKED = r"([A-Za-z]{0,4}\s?[$₠-₿]\s?|[A-Z]\w{0,3}\.?\s|R)0|[$₠-₿]?0\s?([$₠-₿]|[A-Z]{3})"
+FULL_WIDTH = r"[-－]?[０-９][０-９.,．，]*"
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 _MONTH += r"(uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\.?"
 _DAY, _YEAR = r"(0?[1-9]|[12]\d|3[01])(st|nd|rd|th)?", r"(1[5-9]|2[01])\d\d"
@@ -94,7 +95,8 @@ def _judge_column(
         if 2 * len(dated) > len(texts):
             return CsvColumn(name, "date", ISO_DATE)
         has_stand_ins = n_numbers and all(re.fullmatch(_STAND_IN, text) for text in texts)
-        if not has_stand_ins and not are_amounts(texts):
+        are_wide = texts and all(re.fullmatch(FULL_WIDTH, text) for text in texts)
+        if not (has_stand_ins or are_wide or are_amounts(texts)):
             return CsvColumn(name, "text")
     counts = np.bincount(units[is_number], minlength=1)
     # A lone mark among plain numbers is the odd one; plain zeros among marked ones are not.

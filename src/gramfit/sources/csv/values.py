@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from gramfit._core import csv_numbers
 from gramfit._core.csv_numbers import ISO_DATE, PATTERNED_DATE, UNITS
 from gramfit.errors import GramfitError, RowError
-from gramfit.sources.csv.columns import COMMA, FIGURES, POINT, days_of, proven_decimal
+from gramfit.sources.csv.columns import COMMA, FIGURES, FULL_WIDTH, POINT, days_of, proven_decimal
 from gramfit.sources.csv.labels import Labels
 from gramfit.sources.csv.layout import FileLayout
 from gramfit.sources.csv.options import option
@@ -152,6 +152,8 @@ class Values:
             problem = "is not " + (f"a date in the format {given!r}" if given else "an ISO date")
             problem += f"; correct it, give its format as in {option('date_format', '%d/%m/%Y')}, "
             problem += f"or read the column as categories with {option('text', column.name)}"
+        elif re.fullmatch(FULL_WIDTH, text):
+            problem = f"has full-width digits; retype it, or pass {option('text', column.name)}"
         elif chr(kinds[0]) in "td":
             problem = "is not a number; correct it" + " (to 0, if it means that)" * (text == "-")
             if not re.search(FIGURES, text):  # leaving out an amount would bias the fit
