@@ -202,3 +202,47 @@ def test_what_is_not_an_array_of_numbers_is_refused(bad):
 @pytest.mark.parametrize("dtype", [np.float16, np.longdouble, np.clongdouble])
 def test_wide_problems_in_types_that_numpy_refuses(dtype):
     np.testing.assert_allclose(gramfit.lstsq(np.array([[3, 4]], dtype), [25])[0], [3, 4])
+
+
+def years_and_squares(dtype):
+    years = np.arange(2000.0, 2012)
+    return np.column_stack([np.ones(12), years, years**2]).astype(dtype)
+
+
+def test_float32_values_that_are_exact_count_as_float64():
+    b = RNG(0).normal(size=12)
+    x, _, rank, _ = gramfit.lstsq(years_and_squares("f4"), b)
+    assert rank == 3
+    assert x.tolist() == gramfit.lstsq(years_and_squares("f8"), b)[0].tolist()
+
+
+def test_each_problem_of_a_stack_is_judged_by_its_own_rounding():
+    rounded = RNG(0).normal(size=(12, 3)).astype("f4")
+    rounded[:, 2] = rounded[:, 0] + rounded[:, 1]
+    a, b = np.array([years_and_squares("f4"), rounded]), RNG(1).normal(size=12)
+    x, _, ranks, _ = gramfit.lstsq(a, b)
+    assert ranks.tolist() == [3, 2]
+    np.testing.assert_allclose(x, [gramfit.lstsq(one, b)[0] for one in a], 1e-12)
+
+
+@pytest.mark.parametrize(("m", "rank"), [(130, 130), (150, 130), (130, 129), (130, 20), (200, 64)])
+@pytest.mark.parametrize("rcond", [None, 0.01])
+def test_large_problems_that_are_nearly_square(m, rank, rcond):
+    rng = RNG(m + rank)
+    a = np.linalg.qr(rng.normal(size=(m, rank)))[0] @ rng.normal(size=(rank, 130))
+    assert_like_numpy(a, rng.normal(size=(m, 2)), rcond, 1e-8)
+
+
+@pytest.mark.parametrize("m", [130, 140])
+@pytest.mark.parametrize("closeness", [1, 2**10, 2**16, 2**22])
+@pytest.mark.parametrize("unit", [1, 2.0**70])
+def test_nearly_square_problems_keep_the_promise(m, closeness, unit):
+    rng = RNG(m)
+    a, x = rng.integers(-9, 10, (m, 130)).astype(float), rng.integers(1, 10, 130).astype(float)
+    a[:, 0] += closeness * a[:, 1]
+    b = a @ x  # whole numbers, so exact
+    a[:, 5], x[5] = a[:, 5] * unit, x[5] / unit
+    found, _, rank, _ = gramfit.lstsq(a, b)
+    assert rank == 130
+    scales = np.maximum(x, np.linalg.norm(b) / np.linalg.norm(a, axis=0))
+    assert (np.abs(found - x) <= 1e-11 * scales).all()

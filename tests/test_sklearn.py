@@ -196,3 +196,13 @@ def test_the_least_norm_does_not_cost_the_fit_where_units_lie_far_apart(fit_inte
     y = X[:, 0] + X[:, 3]
     model = LinearRegression(fit_intercept=fit_intercept).fit(x, y)
     assert model.score(x, y) > 0.99
+
+
+def test_plain_arrays_are_refused_as_scikit_learn_would():
+    x, y = np.random.default_rng(0).normal(size=(20, 2)), np.arange(20.0)
+    estimator = LinearRegression().fit(x, y)
+    with pytest.raises(ValueError, match="expecting 2 features"):
+        estimator.partial_fit(x[:, :1], y)
+    with pytest.raises(ValueError, match="y contains NaN"):
+        estimator.partial_fit(x, y * np.nan)
+    assert estimator.model_.n == 20

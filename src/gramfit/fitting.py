@@ -53,13 +53,14 @@ def fit(
         missing: "drop" leaves out rows with missing values, with a warning; "raise" refuses them.
         threads: How many threads to use; by default OMP_NUM_THREADS, or every usable CPU.
     """
-    is_usual = x is cluster is lags is threads is None and where is None and y is not None
-    if is_usual and se == "classic" and missing == "drop":
+    is_usual = x is cluster is lags is None and where is None and y is not None
+    if is_usual and se == "classic" and missing in ("drop", "raise"):
         if type(ridge) is not float or ridge:
             ridge = check_ridge(ridge)
-        if small := sum_small_arrays(data, y, weights, bool(intercept), False):
+        small = sum_small_arrays(data, y, weights, bool(intercept), False, threads)
+        if small and (missing == "drop" or not small[1].n_dropped):
             design, sums, counts = small
-            record = solved(design, sums, ridge, counts)
+            record = solved(design, sums, ridge, counts, threads)
             solution = record.solution
             is_doubtful = solution.condition > MAX_CONDITION or solution.rank < len(solution.coef)
             if is_doubtful or counts.dropped:

@@ -9,17 +9,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gramfit._core import groups
+from gramfit._core.dependence import shorten
+from gramfit._core.precision import rounded_columns
 from gramfit.errors import GramfitError
-from gramfit.estimators.dependence import combinations, least_norm
-from gramfit.estimators.solution import SUMS_ROUNDING, roundings_of, solve
+from gramfit.estimators.dependence import roundings_of
+from gramfit.estimators.near_square import MIN_SQUARE_COLUMNS, solve_near_square
+from gramfit.estimators.solution import solve
 from gramfit.estimators.stacked import solve_stack
 from gramfit.sums.dense import BadValue, Sums, accumulate, merged, plan
+from gramfit.sums.responses import MANY_RESPONSES, accumulate_responses, suits_lanes
 from gramfit.sums.stacked import MANY_VALUES, MAX_LANE_WIDTH, SumsStack, sum_runs
 from gramfit.support.parallel import even_slices, ordered_map, thread_count
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
+    from gramfit.estimators.dependence import Dtypes
     from gramfit.support.array_types import Floats
 
     Array = NDArray[Any]
@@ -131,42 +136,72 @@ def _not_finite(a: Array, b: Array) -> LstsqError:
 def _solve_one(a: Array, b: Array, rcond: float | None) -> Answer:
     if not _is_ours(a, b):
         return _by_numpy(a, b, rcond)
-    (m, n), k = a.shape, b.shape[1]
+    (m, n), k, s = a.shape, b.shape[1], None
+    dtypes = None if a.dtype is FLOAT64 or rcond is not None else _stored_types(a)
+    if n >= MIN_SQUARE_COLUMNS and m < 2 * n:
+        _refuse_non_finite(a, b)
+        attempt = solve_near_square(a, b, rcond, dtypes)
+        if attempt.x is not None:
+            return attempt.x, attempt.rss, np.int32(attempt.rank), attempt.singular_values
+        s = attempt.singular_values
     try:
         sums = accumulate([a, b], None, k) if m * (n + k) <= BLOCK_VALUES else _sum_blocks(a, b)
     except BadValue:
         raise _not_finite(a, b) from None
     if sums.n_dropped:
         raise _not_finite(a, b)
-    is_coarse = rcond is None and a.dtype != FLOAT64
-    found = solve(sums, k, False, 0.0, [a.dtype] * n if is_coarse else None)
+    found = solve(sums, k, False, 0.0, dtypes, None if k >= MANY_RESPONSES else 1)
     x, factor, rss = found.coef, found.factor[0], found.scaled_rss
     if np.count_nonzero(sums.exponents):  # otherwise those are in the data's units already
         factor, rss = np.hstack([found.triangle, found.effects]), found.rss
-    rank = np.count_nonzero(factor.diagonal())
-    if n <= MAX_JACOBI_COLUMNS:
-        s = groups.singular_values(factor[..., None])[0]
-    else:
-        s = np.linalg.svd(factor[:, :n], compute_uv=False)
-    if rank < n or rcond is not None:
-        ranks, unsure = _decide_ranks(factor[None], x[None], s[None], rcond, a.dtype)
-        rank = ranks[0]
-        if unsure[0] and rcond is None:  # a column that is only rounding has zeros in the factor
-            a = a * factor[:, :n].any(axis=0)
-        if unsure[0] and (answer := _by_svd(a, b, rcond, rank)):
-            return answer
+    rank = int(np.count_nonzero(factor.diagonal()))
+    if s is None:
+        s = _singular_values(factor, rank)
+    is_unsure = False
+    if rank < n:
+        cancellation = shorten(factor, x[None], roundings_of(dtypes) if dtypes else None)
+        is_unsure, s[rank:] = cancellation.item() > MAX_CANCELLATION, 0
+    if rcond is not None:
+        ranks, unresolved = _cut_ranks(factor[None], x[None], s[None], np.array([rank]), rcond)
+        rank, is_unsure = ranks[0], is_unsure or unresolved[0]
+    if is_unsure and (answer := _by_svd(a, b, rcond, dtypes, factor)):
+        return answer
     return x, rss if rank == n < m else np.empty(0), np.int32(rank), s
 
 
-def _by_svd(a: Array, b: Array, rcond: float | None, rank: int) -> Answer | None:
+def _stored_types(a: Array) -> Dtypes:
+    """For each column, its type if it holds rounded values, or else float64. None if none does."""
+    if a.dtype.kind != "f" or a.itemsize >= 8 or not (marks := rounded_columns(a)).any():
+        return None
+    return [a.dtype if is_rounded else FLOAT64 for is_rounded in marks.tolist()]
+
+
+def _singular_values(factor: Floats, rank: int) -> Floats:
+    n = len(factor)
+    if n <= MAX_JACOBI_COLUMNS:
+        return groups.singular_values(factor[..., None])[0]
+    if rank == n:
+        return np.asarray(np.linalg.svd(factor[:, :n], compute_uv=False))
+    s = np.zeros(n)
+    s[:rank] = np.linalg.svd(factor[factor.diagonal() != 0, :n].T, compute_uv=False)
+    return s
+
+
+def _by_svd(
+    a: Array, b: Array, rcond: float | None, dtypes: Dtypes, factor: Floats
+) -> Answer | None:
     """NumPy's answer, unless the rank is ours to decide and NumPy finds no more than we did."""
-    rounding = np.finfo(a.dtype if a.dtype.kind == "f" and a.itemsize < 8 else FLOAT64).eps
-    cutoff = min(float(rounding) * len(a), 0.5) if rcond is None else rcond
+    cutoff = rcond
+    if rcond is None:
+        cutoff = min(float(np.finfo(a.dtype if dtypes else FLOAT64).eps) * len(a), 0.5)
+        a = a * factor[:, : len(factor)].any(axis=0)  # a column of rounding has zeros there
     answer = np.linalg.lstsq(np.asarray(a, FLOAT64), np.asarray(b, FLOAT64), cutoff)
-    return answer if rcond is not None or answer[2] > rank else None
+    return answer if rcond is not None or answer[2] > np.count_nonzero(factor.diagonal()) else None
 
 
 def _sum_blocks(a: Array, b: Array) -> Sums:
+    if suits_lanes(len(a), a.shape[1], b.shape[1]):
+        return accumulate_responses([a], b, None, thread_count())
     min_rows, across, within = plan(a.shape[1] + b.shape[1], len(a), thread_count())
     count = max(1, len(a) // min_rows)
     count += count % 2 if count > 1 else 0
@@ -221,56 +256,45 @@ def _solve_stack(a: Array, b: Array, rcond: float | None) -> Answer:
 
 
 def _solve_lanes(a: Array, b: Array, rcond: float | None) -> tuple[Answer, NDArray[np.bool_]]:
-    """The answers for a 3-D stack, and which problems need NumPy to decide their rank."""
+    """The answers for a 3-D stack, and which problems must be solved again by themselves."""
     (count, m, n), k = a.shape, b.shape[2]
-    stack = SumsStack.zeros(1 + n + k, count)
-    if sum_runs([a.reshape(-1, n), b.reshape(-1, k)], None, m, stack):
+    stack, rows = SumsStack.zeros(1 + n + k, count), a.reshape(-1, n)
+    if sum_runs([rows, b.reshape(-1, k)], None, m, stack):
         raise _not_finite(a, b)
     factors = np.empty((n, n + k, count))
-    dtypes = [a.dtype] * n if rcond is None else None
+    dtypes = _stored_types(rows) if rcond is None else None
     found = solve_stack(stack, k, False, 0.0, dtypes, factors=factors)
-    x, s = found.coef, groups.singular_values(factors)
-    ranks, unsure = _decide_ranks(factors.transpose(2, 0, 1), x, s, rcond, a.dtype)
+    x, s, ranks = found.coef, groups.singular_values(factors), found.rank
+    factors, unsure = factors.transpose(2, 0, 1), np.zeros(count, bool)
+    if len(low := np.flatnonzero(ranks < n)):
+        shortest = np.ascontiguousarray(x[low])
+        roundings = found.regression.roundings
+        cancellations = shorten(np.ascontiguousarray(factors[low]), shortest, roundings)
+        x[low], unsure[low] = shortest, cancellations > MAX_CANCELLATION
+        s[np.arange(n) >= ranks[:, None]] = 0
+        if dtypes:  # a column may be exact here, and rounded only in other problems
+            marks = rounded_columns(a[low].swapaxes(0, 1).reshape(m, -1)).reshape(-1, n)
+            unsure[low] |= (marks != [dtype != FLOAT64 for dtype in dtypes]).any(axis=1)
+    if rcond is not None:
+        ranks, unresolved = _cut_ranks(factors, x, s, ranks, rcond)
+        unsure |= unresolved
     with np.errstate(over="ignore"):
         rss = np.where(ranks[:, None] == n, found.sigma**2 * (m - n), np.nan)
     return (x, rss, ranks, s), unsure
 
 
-def _decide_ranks(
-    factors: Floats, x: Floats, s: Floats, rcond: float | None, dtype: np.dtype[Any]
-) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
-    """Decide the ranks of a stack of [R | effects], and give `x` the least norm where they are low.
+def _cut_ranks(
+    factors: Floats, x: Floats, s: Floats, own_ranks: Array, rcond: float
+) -> tuple[Array, NDArray[np.bool_]]:
+    """Apply NumPy's rule to a stack of [R | effects], solving again where it lowers the rank.
 
-    `x` comes with NaN for aliased columns. Also returns which ranks are in doubt.
+    Also returns which problems may have singular values above the cutoff that the sums hide.
     """
     n = x.shape[1]
-    kept = ~np.isnan(x[..., 0])
-    ranks = own_ranks = kept.sum(axis=1)
-    unsure = np.zeros(len(x), bool)
-    if rcond is not None:
-        cutoff = rcond if 0 < rcond < 1 else np.finfo(float).eps / 2  # as LAPACK reads it
-        ranks = np.minimum(own_ranks, (s > cutoff * s[:, :1]).sum(axis=1))
-        if cutoff < LEAST_RESOLVED_RCOND:
-            unsure = own_ranks < n
-    for rank in set(own_ranks.tolist()) - {n}:
-        some = own_ranks == rank
-        triangles = factors[some, :, :n]
-        sizes = np.abs(triangles).max(axis=1)
-        rounding = SUMS_ROUNDING + (roundings_of([dtype]) if rcond is None else 0)
-        combined = combinations(triangles, sizes, rounding * sizes)
-        if 0 < rank < n - 1:
-            terms = np.abs(combined) * sizes[kept[some]].reshape(-1, rank, 1)
-            unsure[some] |= (terms.max(axis=1) / MAX_CANCELLATION > sizes).any(axis=1)
-        x[some] = least_norm(combined, x[some], kept[some])
-        s[some, rank:] = 0
-    if rcond is not None and (cut := ranks < own_ranks).any():
-        x[cut] = _truncated(factors[cut], ranks[cut])
-    return ranks, unsure
-
-
-def _truncated(factors: Floats, ranks: NDArray[np.intp]) -> Floats:
-    """The solutions from the largest singular values alone."""
-    n = factors.shape[1]
-    u, s, vt = np.linalg.svd(factors[..., :n])
-    s[np.arange(n) >= ranks[:, None]] = np.inf
-    return vt.swapaxes(1, 2) @ (u.swapaxes(1, 2) @ factors[..., n:] / s[..., None])
+    cutoff = rcond if 0 < rcond < 1 else np.finfo(float).eps / 2  # as LAPACK reads it
+    ranks = np.minimum(own_ranks, (s > cutoff * s[:, :1]).sum(axis=1))
+    if (cut := ranks < own_ranks).any():
+        u, kept, vt = np.linalg.svd(factors[cut, :, :n])
+        kept[np.arange(n) >= ranks[cut, None]] = np.inf
+        x[cut] = vt.swapaxes(1, 2) @ (u.swapaxes(1, 2) @ factors[cut, :, n:] / kept[..., None])
+    return ranks, (own_ranks < n) & (cutoff < LEAST_RESOLVED_RCOND)

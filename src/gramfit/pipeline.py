@@ -130,9 +130,11 @@ def fit(data: Any, y: Any, x: Any, options: Options) -> Model:
 
 
 def moments(data: Any, y: Any, x: Any, options: Options, by: Any) -> Moments | GroupedMoments:
-    is_usual = x is by is options.threads is None and options.where is None
-    if is_usual and options.missing == "drop":
-        small = sum_small_arrays(data, y, options.weights, bool(options.intercept), True)
+    is_usual = x is by is None and options.where is None
+    if is_usual and options.missing in ("drop", "raise"):
+        small = sum_small_arrays(
+            data, y, options.weights, bool(options.intercept), True, options.threads
+        )
         if small and not small[1].n_dropped:
             return Moments(NamedSums(*small))
     with Task(data, y, x, options, by) as task:

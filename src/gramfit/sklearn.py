@@ -8,6 +8,7 @@ import numpy as np
 
 from gramfit.design.names import counted
 from gramfit.errors import GramfitError, import_extra
+from gramfit.estimators.least_norm import least_norm
 from gramfit.fitting import moments
 from gramfit.inference.record import check_ridge
 from gramfit.results.moments import Moments
@@ -96,34 +97,51 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type
 
     def _sum(self, X: Any, y: Any, weights: Any, reset: bool) -> Moments:
         check_ridge(self.alpha)
-        X, y = validate_data(
-            self, X, y, reset=reset, multi_output=True, y_numeric=True, ensure_all_finite=False
-        )
+        if self._needs_no_validation(X, y, reset):
+            self.n_features_in_: int = X.shape[1]
+        else:
+            X, y = validate_data(
+                self, X, y, reset=reset, multi_output=True, y_numeric=True, ensure_all_finite=False
+            )
         if not reset:  # one target may come as a vector in one batch and as a column in the next
-            n_targets = len(self.model_.responses)
+            design = self.moments_.record.design
+            n_targets = len(design.responses)
             if y.size != n_targets * len(y):
                 raise GramfitError(f"y must have {counted(n_targets, 'column')}, as it had before")
-            y = y.reshape(len(y), *self.model_.coef.shape[1:])
+            y = y.reshape(len(y) if design.flat else (len(y), n_targets))
         if weights is not None:
             weights = np.asarray(weights)
             weights = weights if weights.ndim else np.broadcast_to(weights, len(y))
         try:
             return moments(X, y, weights=weights, missing="raise", threads=self.threads)
         except GramfitError:
+            self._check_finite(y, "y")
             self._check_finite(X)
             raise
 
-    def _check_finite(self, X: NDArray[Any]) -> None:
+    def _needs_no_validation(self, X: Any, y: Any, reset: bool) -> bool:
+        """Whether these are float arrays of the right shapes. Validation outlasts a small fit."""
+        return (
+            type(X) is type(y) is np.ndarray
+            and X.dtype.kind == y.dtype.kind == "f"
+            and X.ndim == 2 >= y.ndim
+            and X.shape[:1] == y.shape[:1]
+            and X.size > 0 < y.size
+            and not hasattr(self, "feature_names_in_")
+            and (reset or X.shape[1] == self.n_features_in_)
+        )
+
+    def _check_finite(self, values: NDArray[Any], name: str = "X") -> None:
         """scikit-learn's own error. Checking beforehand would take as long as the fit."""
-        assert_all_finite(X, estimator_name=type(self).__name__, input_name="X")
+        assert_all_finite(values, estimator_name=type(self).__name__, input_name=name)
 
     def _solve(self, sums: Moments) -> Self:
         model = sums.fit(intercept=self.fit_intercept, ridge=self.alpha)
         self.moments_: Moments = sums
         self.model_ = model
         design, solved, solution, *_ = model.record
-        self._solution = solution.least_norm(solved, design.dtypes)
-        coef = self._solution.coef.reshape(model.coef.shape).copy()
+        self._solution = least_norm(solution, solved, design.dtypes)
+        coef = (self._solution.coef[:, 0] if design.flat else self._solution.coef).copy()
         self.coef_ = coef[solution.intercept :].T
         self.intercept_ = coef[0] if solution.intercept else 0.0
         self._fitted_bytes = self._coefficient_bytes()

@@ -86,7 +86,7 @@ def test_a_constant_and_a_full_set_of_dummies():
     rows = np.array([[0.1, 0, 0, 1], [0.1, 0.5, 0, 0.5], [0.2, 1, 0, 0], [0.1, 0, 0, 0]])
     assert solution.determines([rows]).tolist() == [True, True, False, False]
     assert solution.determines([rows[:0]]).shape == (0,)
-    assert_allclose(solution.dependence().T, [[0.1, 0, 0, 0, 0], [1, 0, -1, -1, 0]])
+    assert_allclose(solution.dependence().multiples.T, [[0.1, 0, 0, 0, 0], [1, 0, -1, -1, 0]])
 
 
 def test_new_rows_may_be_stored_more_coarsely_than_those_fitted():
@@ -110,4 +110,4 @@ def test_the_combination_names_only_the_terms_involved(dtype):
     x = np.column_stack([other, education, np.eye(4)[person, 1:]]).astype(dtype)
     solution, dtypes = solved(x)
     right = [60.5, 0, 0, -5, 21, -12, 0]  # the last dummy; a zero is compared exactly
-    assert_allclose(solution.dependence(dtypes)[:, 0], right, rtol=1e-4)
+    assert_allclose(solution.dependence(dtypes).multiples[:, 0], right, rtol=1e-4)

@@ -17,6 +17,7 @@ from gramfit._core.common.arrays cimport (
 from gramfit._core.common.vector_math cimport (
     dd, dd_add, dd_add_product, dd_div, dd_of, dd_sub_product, two_product, two_sum,
 )
+from gramfit._core.many_fits.lanes cimport load_pair, store_pair
 from gramfit._core.vector cimport *
 
 cnp.import_array()
@@ -173,20 +174,6 @@ def sum_by_cell(
             for part in range(2 * n_cells):
                 vstore_first(out + part * n_columns + first, vload(rows.sums + part * LANES), count)
     return result
-
-
-cdef inline dd load_pair(const double* hi, Py_ssize_t to_low, Py_ssize_t left) noexcept nogil:
-    """One vector of double-doubles, or as many as are `left`."""
-    cdef int count = min(left, <Py_ssize_t> LANES)
-    return dd_of(vload_first(hi, count), vload_first(hi + to_low, count))
-
-
-cdef inline void store_pair(
-    double* hi, Py_ssize_t to_low, dd value, Py_ssize_t left
-) noexcept nogil:
-    cdef int count = min(left, <Py_ssize_t> LANES)
-    vstore_first(hi, value.hi, count)
-    vstore_first(hi + to_low, value.lo, count)
 
 
 cdef int check_cells(cnp.ndarray cells, Py_ssize_t n_cells) except -1:

@@ -1,6 +1,6 @@
 """Which rows follow the dependence among the regressors of their group's data.
 
-The rule is that of gramfit.estimators.solution.Solution.determines. In a swept table, an aliased
+The rule is that of gramfit.estimators.dependence.Dependence.holds_in. In a swept table, an aliased
 regressor's column holds its combination of the kept ones, and a row's departure from that
 combination must be one that rounding could explain.
 """

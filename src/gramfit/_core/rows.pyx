@@ -5,10 +5,12 @@ Predictions, residuals and whitened rows are all this map, with different matric
 
 cimport cython
 cimport numpy as cnp
-from libc.math cimport INFINITY
+from libc.math cimport INFINITY, NAN
 from libc.string cimport memset
 
-from gramfit._core.common.arrays cimport CACHE_LINE, DOUBLES_PER_LINE, doubles, round_up, scratch
+from gramfit._core.common.arrays cimport (
+    CACHE_LINE, DOUBLES_PER_LINE, doubles, new_zeros, round_up, scratch,
+)
 from gramfit._core.common.vector_math cimport dd, dd_add_product, dd_of, two_sum
 from gramfit._core.vector cimport *
 
@@ -18,21 +20,20 @@ include "one_fit/direct.pxi"
 
 cnp.import_array()
 
-cdef extern from *:
-    enum:
-        TILE_OUTPUTS "(REGISTERS == 32 ? 4 : 2)"
-
 cdef enum:
+    TILE_OUTPUTS = 6
     TILE_VECTORS = 4
     PACK_BYTES = 24 * 1024
     MIN_PACK_ROWS = 64
     MAX_PACK_ROWS = 512
 
 cdef struct Map:
-    const double* matrix  # n_inputs × n_outputs, then as many low parts
+    const double* weights  # n_outputs × (n_shared + 1): the transposed matrix, and a 1
+    const double* low_weights
     const double* offset  # n_outputs, then as many low parts
     const double* centre
     Py_ssize_t n_inputs
+    Py_ssize_t n_shared  # the first inputs; after those, each output may have one of its own
     Py_ssize_t n_outputs
     Py_ssize_t band  # output j depends on the inputs up to j + band
     bint exact
@@ -60,43 +61,69 @@ cdef inline void store_rows(double* out, vec values, Py_ssize_t n_rows) noexcept
         vstore_first(out, values, n_rows)
 
 
+cdef inline void store_output(
+    int n_vectors, const Map* map, Py_ssize_t j, const RowSlice* rows, Py_ssize_t row,
+    const vec* totals,
+) noexcept nogil:
+    """Add the offset, and any input of its own, to a tile of output j."""
+    cdef const double* own = rows.values + (map.n_shared + j) * rows.stride + row
+    cdef double* out = rows.out + j * rows.out_stride + row
+    cdef vec total
+    cdef int v
+    for v in range(n_vectors):
+        total = totals[v] + vload(own + v * LANES) if map.n_shared < map.n_inputs else totals[v]
+        store_rows(out + v * LANES, total + vsplat(map.offset[j]), rows.n_rows - row - v * LANES)
+
+
+cdef inline void plain_tiles(
+    int count, bint fetches, const Map* map, Py_ssize_t first, const RowSlice* rows, Lookahead ahead
+) noexcept nogil:
+    """Compute `count` outputs from `first` on, for the slice's rows."""
+    cdef Py_ssize_t n_inputs = min(map.n_shared, first + count + map.band), row = 0, i, line
+    cdef Py_ssize_t stride = rows.stride, weight_stride = map.n_shared + 1
+    cdef const double* weights = map.weights + first * weight_stride
+    cdef vec[<int> TILE_OUTPUTS][<int> TILE_VECTORS] sums, totals
+    cdef vec[<int> TILE_VECTORS] inputs
+    cdef const double* values
+    cdef vec weight
+    cdef int n_vectors = 2 if count > 2 and REGISTERS < 32 else TILE_VECTORS, j, v
+    cdef int n_lines = (n_vectors * LANES + DOUBLES_PER_LINE - 1) // DOUBLES_PER_LINE * fetches
+    while row < rows.n_rows:
+        for j in range(count):
+            for v in range(n_vectors):
+                sums[j][v] = vsplat(0)
+        values = rows.values + row
+        for i in range(n_inputs):
+            for line in range(n_lines):
+                prefetch(ahead.strips[min(i, ahead.n_strips - 1)] + 8 * row + CACHE_LINE * line)
+            for v in range(n_vectors):
+                inputs[v] = vhold(vload(values + v * LANES))
+            for j in range(count):
+                weight = vsplat(weights[j * weight_stride + i])
+                for v in range(n_vectors):
+                    sums[j][v] = vfma(weight, inputs[v], sums[j][v])
+            values += stride
+        for j in range(count):  # `sums` could not be in registers if its address were taken
+            for v in range(n_vectors):
+                totals[j][v] = sums[j][v]
+        for j in range(count):
+            store_output(n_vectors, map, first + j, rows, row, totals[j])
+        row += n_vectors * LANES
+
+
 cdef inline void plain_outputs(
     int count, const Map* map, Py_ssize_t first, const RowSlice* rows, Lookahead ahead
 ) noexcept nogil:
-    """Compute `count` outputs from `first` on, for the slice's rows."""
-    cdef Py_ssize_t n_inputs = min(map.n_inputs, first + count + map.band), row = 0, i, line
-    cdef vec[4][<int> TILE_VECTORS] sums
-    cdef vec weight
-    cdef const double* values
-    cdef int j, v
-    while row < rows.n_rows:
-        for j in range(count):
-            for v in range(TILE_VECTORS):
-                sums[j][v] = vsplat(0)
-        for i in range(n_inputs):
-            if i < ahead.n_strips:
-                for line in range(TILE_VECTORS * LANES // DOUBLES_PER_LINE):
-                    prefetch(ahead.strips[i] + 8 * row + CACHE_LINE * line)
-            values = rows.values + i * rows.stride + row
-            for j in range(count):
-                weight = vsplat(map.matrix[i * map.n_outputs + first + j])
-                for v in range(TILE_VECTORS):
-                    sums[j][v] = vfma(weight, vload(values + v * LANES), sums[j][v])
-        for j in range(count):
-            for v in range(TILE_VECTORS):
-                store_rows(
-                    rows.out + (first + j) * rows.out_stride + row + v * LANES,
-                    sums[j][v] + vsplat(map.offset[first + j]),
-                    rows.n_rows - row - v * LANES,
-                )
-        row += TILE_VECTORS * LANES
+    """With this branch inside its loop, the compiler would not keep the tile in registers."""
+    if ahead.n_strips:
+        plain_tiles(count, True, map, first, rows, ahead)
+    else:
+        plain_tiles(count, False, map, first, rows, ahead)
 
 
 cdef void exact_output(const Map* map, Py_ssize_t j, const RowSlice* rows) noexcept nogil:
     """As plain_outputs, in double-double, from a pack that has not been centred."""
-    cdef Py_ssize_t n_inputs = min(map.n_inputs, j + 1 + map.band), row = 0, i
-    cdef const double* weights = map.matrix + j
-    cdef const double* low_weights = weights + map.n_inputs * map.n_outputs
+    cdef Py_ssize_t n_inputs = min(map.n_shared, j + 1 + map.band), row = 0, i, at, column
     cdef dd[<int> TILE_VECTORS] sums
     cdef dd weight, value
     cdef const double* values
@@ -104,13 +131,12 @@ cdef void exact_output(const Map* map, Py_ssize_t j, const RowSlice* rows) noexc
     while row < rows.n_rows:
         for v in range(TILE_VECTORS):
             sums[v] = dd_of(vsplat(map.offset[j]), vsplat(map.offset[map.n_outputs + j]))
-        for i in range(n_inputs):
-            weight = dd_of(
-                vsplat(weights[i * map.n_outputs]), vsplat(low_weights[i * map.n_outputs])
-            )
-            values = rows.values + i * rows.stride + row
+        for i in range(n_inputs + (map.n_shared < map.n_inputs)):
+            at, column = j * (map.n_shared + 1) + i, i + j * (i == map.n_shared)
+            weight = dd_of(vsplat(map.weights[at]), vsplat(map.low_weights[at]))
+            values = rows.values + column * rows.stride + row
             for v in range(TILE_VECTORS):
-                value = two_sum(vload(values + v * LANES), vsplat(-map.centre[i]))
+                value = two_sum(vload(values + v * LANES), vsplat(-map.centre[column]))
                 sums[v] = dd_add_product(sums[v], weight, value)
         for v in range(TILE_VECTORS):
             store_rows(
@@ -129,6 +155,9 @@ cdef void map_slice(const Map* map, const RowSlice* rows, Lookahead ahead) noexc
         elif j >= TILE_OUTPUTS:
             j -= TILE_OUTPUTS
             plain_outputs(TILE_OUTPUTS, map, j, rows, ahead)
+        elif j >= 2:
+            j -= 2
+            plain_outputs(2, map, j, rows, ahead)
         else:
             j -= 1
             plain_outputs(1, map, j, rows, ahead)
@@ -142,6 +171,19 @@ cdef bint has_infinity(const RowSlice* rows, Py_ssize_t n_columns) noexcept nogi
         for v in range((rows.n_rows + LANES - 1) // LANES):
             largest = vmax(vabs(vload(rows.values + j * rows.stride + v * LANES)), largest)
     return vany(vequal(largest, vsplat(INFINITY)))
+
+
+cdef void share_missing(const Map* map, double* pack, const RowSlice* rows) noexcept nogil:
+    """Where any output's own input is NaN, make them all so."""
+    cdef vec* own = <vec*> (pack + map.n_shared * rows.stride)
+    cdef Py_ssize_t stride = rows.stride // LANES, j, v
+    cdef vec is_complete
+    for v in range((rows.n_rows + LANES - 1) // LANES):
+        is_complete = vnot(vsplat(0))
+        for j in range(map.n_outputs):
+            is_complete = vand(is_complete, vequal(own[j * stride + v], own[j * stride + v]))
+        for j in range(map.n_outputs):
+            own[j * stride + v] = vselect(is_complete, own[j * stride + v], vsplat(NAN))
 
 
 cdef Py_ssize_t map_packed(
@@ -160,6 +202,8 @@ cdef Py_ssize_t map_packed(
         if not pack_rows(task.inputs, start, rows.n_rows, shift, task.pack, stride):
             if has_infinity(&rows, map.n_inputs):
                 return start
+            if map.n_shared < map.n_inputs:
+                share_missing(map, task.pack, &rows)
         start += rows.n_rows
         if compute:
             ahead.n_strips = 0
@@ -177,7 +221,7 @@ cdef Py_ssize_t map_directly(const MapTask* task, Py_ssize_t n_rows) noexcept no
         start = min(stop, n_rows - LANES)  # a ragged end overlaps the rows before it
         stop = start + min((n_rows - start) // LANES * LANES, <Py_ssize_t> DIRECT_ROWS)
         if not direct_output(
-            task.inputs, start, stop - start, map.centre, map.matrix, map.offset[0],
+            task.inputs, start, stop - start, map.centre, map.weights, map.offset[0],
             task.out + start,
         ):
             start = map_packed(task, start, stop, False)
@@ -201,23 +245,35 @@ cdef bint is_output(cnp.ndarray out, Py_ssize_t n_outputs) noexcept:
 cdef class AffineMap:
     """offset + (x - centre) @ matrix. `matrix` and `offset` hold high parts, then low parts.
 
-    `band` promises zeros: output j depends only on the inputs up to j + band.
+    `band` promises zeros: output j depends only on the inputs up to j + band. If `centre` is longer
+    than `matrix`, the other inputs are one for each output, and are added to it.
     """
 
     cdef Map map
-    cdef tuple arrays
+    cdef list memory
 
     def __cinit__(
         self, cnp.ndarray matrix, cnp.ndarray centre, cnp.ndarray offset, bint exact,
         Py_ssize_t band,
     ):
-        self.arrays = (matrix, centre, offset)
-        self.map = Map(
-            doubles(matrix), doubles(offset), doubles(centre),
-            matrix.shape[1], matrix.shape[2], band, exact,
-        )
-        if centre.size != self.map.n_inputs or offset.size != 2 * self.map.n_outputs:
+        cdef Py_ssize_t n_shared = matrix.shape[1], n_outputs = matrix.shape[2], part, i, j
+        if (matrix.shape[0] != 2 or offset.size != 2 * n_outputs
+                or centre.size not in (n_shared, n_shared + n_outputs)):
             raise ValueError("the centre and the offset do not match the matrix")
+        self.memory = [centre, offset, new_zeros(3, 2, n_outputs, n_shared + 1)]
+        cdef const double* entries = doubles(matrix)
+        cdef double* weights = doubles(self.memory[2])
+        self.map = Map(
+            weights=weights, low_weights=weights + n_outputs * (n_shared + 1),
+            offset=doubles(offset), centre=doubles(centre), n_inputs=centre.size,
+            n_shared=n_shared, n_outputs=n_outputs, band=band, exact=exact,
+        )
+        for part in range(2):
+            for j in range(n_outputs):
+                for i in range(n_shared):
+                    weights[i] = entries[(part * n_shared + i) * n_outputs + j]
+                weights[n_shared] = part == 0
+                weights += n_shared + 1
 
     def apply(self, list columns, cnp.ndarray out):
         """Fill `out` (rows × outputs, each column contiguous). A row with a NaN gives NaN.

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,39 @@ import numpy as np
 from gramfit.design.terms import MAX_COLUMNS, MAX_PRODUCTS, Design, Factor, Term, coarsest
 from gramfit.support.dtypes import REAL_KINDS
 
-# The design for more responses is too large to keep, and the source may yet refuse them.
-MAX_RESPONSES_KEPT = 100_000
+# More responses than this are not listed, and their design is not kept.
+MAX_LISTED_RESPONSES = 1000
+
+
+class NumberedResponses(Sequence[Factor]):
+    """y0, y1..., made as they are asked for. Listing them takes longer than fitting them."""
+
+    def __init__(self, length: int, dtype: np.dtype[Any]) -> None:
+        self._numbers, self._dtype = range(length), dtype
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __getitem__(self, at: Any) -> Any:
+        if isinstance(at, slice):
+            return self._factors(self._numbers[at])
+        return self._factors([self._numbers[at]])[0]
+
+    def __iter__(self) -> Iterator[Factor]:
+        return iter(self._listed)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and self._listed == tuple(other)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NumberedResponses, (len(self), self._dtype)
+
+    @cached_property
+    def _listed(self) -> tuple[Factor, ...]:
+        return self._factors(self._numbers)
+
+    def _factors(self, numbers: Sequence[int]) -> tuple[Factor, ...]:
+        return _factors([f"y{number}" for number in numbers], self._dtype)
 
 
 def design_of_arrays(
@@ -34,9 +66,8 @@ def design_of_arrays(
         return _design(x_shape[1:], x.dtype, None, x.dtype, weights is not None, intercept, rounded)
     if type(y) is not np.ndarray or (y_shape := y.shape)[:1] != x_shape[:1]:
         return None
-    return _design(
-        x_shape[1:], x.dtype, y_shape[1:], y.dtype, weights is not None, intercept, rounded
-    )
+    make = _design if y_shape[1:] <= (MAX_LISTED_RESPONSES,) else _design.__wrapped__
+    return make(x_shape[1:], x.dtype, y_shape[1:], y.dtype, weights is not None, intercept, rounded)
 
 
 @lru_cache(maxsize=16)
@@ -54,12 +85,15 @@ def _design(
         if dtype.kind not in REAL_KINDS or len(row) > 1 or row == (0,):
             return None
     n_columns, n_ys = math.prod(x_row), math.prod(y_row or ())
-    if n_columns > MAX_COLUMNS or n_ys > MAX_RESPONSES_KEPT or n_columns * n_ys > MAX_PRODUCTS:
+    if n_columns > MAX_COLUMNS or n_columns * n_ys > MAX_PRODUCTS:
         return None
     x_type, y_type = (coarsest([dtype] * rounded) for dtype in (x_type, y_type))
     regressors = _factors([f"x{i}" for i in range(n_columns)], x_type)
     flat = y_row == ()
-    responses = _factors([f"y{i}" for i in range(y_row[0])] if y_row else ["y"] * flat, y_type)
+    responses: Sequence[Factor] = _factors(["y"] * flat, y_type)
+    if y_row:
+        responses = NumberedResponses(n_ys, y_type)
+        responses = responses if n_ys > MAX_LISTED_RESPONSES else tuple(responses)
     terms = tuple(Term([factor]) for factor in regressors)
     weights = "weights" if weighted else None
     return Design(terms, responses, intercept, weights, flat, len(terms))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from datetime import date
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -75,7 +75,7 @@ def quoted(name: object) -> str:
     return repr(level_name(name) if isinstance(name, date | np.datetime64) else name)
 
 
-def listed(names: Sequence[object], show: Callable[[object], str] = quoted) -> str:
+def listed(names: Sequence[object], show: Callable[[Any], str] = quoted) -> str:
     """Quoted names for a message, cut short when there are many."""
     text = ", ".join(map(show, names[:NAMES_LISTED]))
     return text if len(names) <= NAMES_LISTED else f"{text} and {len(names) - NAMES_LISTED:,} more"

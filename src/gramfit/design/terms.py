@@ -79,7 +79,7 @@ class DesignFields(NamedTuple):
     """A `Design`, without the room that it has for what it works out."""
 
     terms: tuple[Term, ...]
-    responses: tuple[Factor, ...]
+    responses: Sequence[Factor]
     intercept: bool = True
     weights: str | None = None
     # Whether one response was given by itself, so that results have no axis for responses.

@@ -1,72 +1,104 @@
-"""How aliased columns depend on the kept ones, and the least-norm solution that follows.
-
-Most arrays have a first axis for a stack of problems of equal rank.
-"""
+"""How a fit's aliased regressors depend on the kept ones, and which new rows do so too."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+from gramfit._core.dependence import null_space
+from gramfit.estimators.affine import RowMap, as_pair, lengths
+from gramfit.sums.dense import times_power_of_two
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from gramfit.support.array_types import Floats
+    from gramfit.estimators.solution import Solution
+    from gramfit.support.array_types import Floats, Pieces
 
-MAX_MULTIPLE = 30
-# A difference below this share of its terms is their rounding.
-MIN_REMAINDER = 1e-14
-SVD_CUTOFF = 1e-6
+    # The stored type of each regressor; None if all are float64.
+    Dtypes = Sequence[np.dtype[Any]] | None
+
+# The relative rounding of a stored value, by the size of its float type. Others count as float64.
+FLOAT64_ROUNDING = 1e-15
+ROUNDINGS = {2: 5e-4, 4: 6e-8}
+# As in the solver's rules, _core/common/rules.pxi.
+SUMS_ROUNDING, NEGLIGIBLE_ROUNDINGS, MAX_NEGLIGIBLE_SHARE = 1e-13, 3e5, 2e-6
+# A new row follows a dependence if it is within this many times the fit's own tolerance for it.
+DEPENDENCE_MARGIN = 2
 
 
-def combinations(triangles: Floats, norms: Floats, tolerances: Floats) -> Floats:
-    """C (problems, rank, p) such that X = X[:, kept] @ C, from R with zeros in its aliased rows.
+def roundings_of(dtypes: Sequence[np.dtype[Any]]) -> Floats:
+    """How closely each column's values can be trusted, for the rule on dependent columns."""
+    sizes = [dtype.itemsize if dtype.kind == "f" else 8 for dtype in dtypes]
+    return np.array([ROUNDINGS.get(size, FLOAT64_ROUNDING) for size in sizes])
 
-    `tolerances` bound each column's rounding, in the units of `norms`. A term that is lost in the
-    rounding becomes 0: it would tie together unrelated columns whose units lie far apart.
+
+def roundings_of_pieces(pieces: Pieces) -> Floats:
+    widths = [piece.shape[1] if piece.ndim == 2 else 1 for piece in pieces]
+    return np.repeat(roundings_of([piece.dtype for piece in pieces]), widths)
+
+
+class Dependence:
+    """The k aliased regressors as combinations of the kept ones, all centred.
+
+    - `null_space` (p, k): x @ null_space is each one's departure from its combination;
+    - `noise` (k,): the root mean square that rounding may give those departures in the rows fitted;
+    - `roundings` (p,): the relative rounding of each regressor.
+
+    `slopes` (p, m), if given, are moved along the null space to where they are shortest.
     """
-    kept = triangles.diagonal(axis1=1, axis2=2) != 0
-    count, p = kept.shape
-    rank = int(kept[0].sum())
-    rows = triangles[kept].reshape(count, rank, p)
-    square = rows.swapaxes(1, 2)[kept].reshape(count, rank, rank).swapaxes(1, 2)
-    found = np.linalg.solve(square, rows)
-    sizes = np.abs(found)
-    noise = tolerances[:, None] + tolerances[kept].reshape(count, 1, rank) @ sizes
-    found[sizes * norms[kept].reshape(count, rank, 1) <= noise] = 0
-    found.swapaxes(1, 2)[kept] = np.tile(np.eye(rank), (count, 1))
-    return found
 
+    def __init__(self, solution: Solution, dtypes: Dtypes, slopes: Floats | None = None) -> None:
+        p, kept = solution.n_regressors, solution.kept
+        self._solution, self._centres = solution, solution.centres[:, :p]
+        self.roundings = roundings_of(dtypes[:p]) if dtypes else np.full(p, FLOAT64_ROUNDING)
+        triangle = solution.factor[0, :, :p] / np.sqrt(solution.means[0, 0])
+        triangle = times_power_of_two(triangle, solution.exponents[1 : 1 + p])
+        deviations = lengths(triangle.T)
+        sizes = np.hypot(deviations, self._centres[0])
+        tolerances = self.roundings * sizes + SUMS_ROUNDING * deviations
+        self.null_space = null_space(triangle, deviations, tolerances, slopes)
+        self.noise = tolerances @ np.abs(self.null_space)
+        # A column that is only rounding may have other rounding in new rows.
+        shares = np.minimum(NEGLIGIBLE_ROUNDINGS * self.roundings, MAX_NEGLIGIBLE_SHARE)
+        limits = shares * min(sizes.max(), 1)
+        if (is_tiny := sizes <= limits).any():
+            is_rounding = is_tiny[~kept] & ~self.null_space[is_tiny & kept].any(axis=0)
+            self.noise[is_rounding] += limits[~kept][is_rounding]
 
-def least_norm(combined: Floats, slopes: Floats, kept: NDArray[np.bool_]) -> Floats:
-    """The shortest x (problems, p, m) with C x = slopes[kept]: x = Cᵀ (C Cᵀ)⁻¹ slopes[kept]."""
-    (count, rank, p), m = combined.shape, slopes.shape[2]
-    system = np.concatenate([combined, slopes[kept].reshape(count, rank, m)], axis=2)
-    combined, wanted = system[..., :p], system[..., p:]
-    # Gauss-Jordan steps put large columns in the place of small ones, until C is well-conditioned.
-    while len(some := np.flatnonzero(np.abs(combined).max(axis=(1, 2), initial=0) > MAX_MULTIPLE)):
-        rows, columns = np.divmod(np.abs(combined[some]).reshape(len(some), -1).argmax(axis=1), p)
-        pivot_rows = system[some, rows] / system[some, rows, columns, None]
-        change = system[some, :, columns, None] * pivot_rows[:, None]
-        rest = system[some] - change
-        system[some] = np.where(np.abs(rest) > MIN_REMAINDER * np.abs(change), rest, 0)
-        system[some, rows] = pivot_rows
-    transposed = combined.swapaxes(1, 2)
-    products, x = combined @ transposed, np.zeros_like(slopes)
-    for _ in range(2):  # the second round makes up for the rounding of the first
-        x += transposed @ np.linalg.solve(products, wanted - combined @ x)
-    return x
+    def holds_in(self, regressors: Pieces) -> NDArray[np.bool_]:
+        """Which rows, added to the data, would leave every column aliased. A NaN counts as one."""
+        solution, departures = self._solution, np.abs(self._departures(regressors))
+        allowed = DEPENDENCE_MARGIN * np.sqrt(solution.n) * self.noise
+        holds: NDArray[np.bool_] = ~(departures > allowed).any(axis=1)
+        if len(rows := np.flatnonzero(~holds)):
+            # A distant row magnifies the error of the combination, and has more rounding itself.
+            x = np.column_stack([piece[rows] for piece in regressors]).astype(np.float64)
+            distances = lengths(solution.whiten([x])) * solution.root_weight / np.sqrt(solution.n)
+            own = np.maximum(self.roundings, roundings_of_pieces(regressors)) * np.abs(x)
+            own += SUMS_ROUNDING * np.abs(x - self._centres[0])
+            allowed = np.outer(1 + distances, allowed)
+            allowed += DEPENDENCE_MARGIN * own @ np.abs(self.null_space)
+            holds[rows] = ~(departures[rows] > allowed).any(axis=1)
+        return holds
 
+    @property
+    def multiples(self) -> Floats:
+        """Each aliased regressor (a column) as a combination of the terms (rows, as in `coef`).
 
-def truncated_svd(products: Floats, p: int, noise: float) -> Floats:
-    """One problem's slopes, from the cross-products of [X | y].
+        A multiple that rounding alone could explain is 0, so the others name the terms involved.
+        """
+        solution = self._solution
+        multiples = -self.null_space * solution.kept[:, None]
+        if solution.intercept:
+            multiples = np.vstack([self._centres[0] @ self.null_space, multiples])
+        errors = np.outer(lengths(solution.unwhiten) * solution.root_weight, self.noise)
+        return np.where(np.abs(multiples) > errors, multiples, 0.0)
 
-    Singular values of X count as zero up to `noise`, and up to scikit-learn's share of the largest.
-    """
-    squares, directions = np.linalg.eigh(products[:p, :p])
-    used = squares > max(SVD_CUTOFF**2 * squares[-1], noise**2)
-    slopes: Floats = (
-        directions[:, used] / squares[used] @ (directions[:, used].T @ products[:p, p:])
-    )
-    return slopes
+    @cached_property
+    def _departures(self) -> RowMap:
+        zeros = np.zeros((2, len(self.noise)))
+        return RowMap(as_pair(self.null_space), self._centres, zeros, exact=False)

@@ -28,7 +28,7 @@ def unidentified_in_one(design: Design, solution: Solution) -> Marks:
     if not design.levels or solution.kept.all():
         return None
     sizes = _level_counts(design)
-    involved = solution.dependence(design.dtypes)[design.intercept :] != 0
+    involved = solution.dependence(design.dtypes).multiples[design.intercept :] != 0
     return _marks(design, (involved & (sizes[:, None] < sizes[~solution.kept])).any(axis=1))
 
 

@@ -12,21 +12,17 @@ import numpy as np
 from gramfit._core import groups as lanes
 from gramfit._core.group_dependence import GroupDependence
 from gramfit._core.group_rows import GroupMaps
-from gramfit.estimators.solution import (
-    DEPENDENCE_MARGIN,
-    MAX_PLAIN_CANCELLATION,
-    Solution,
-    roundings_of,
-    solve,
-)
+from gramfit.estimators.affine import MAX_PLAIN_CANCELLATION
+from gramfit.estimators.dependence import DEPENDENCE_MARGIN, roundings_of, roundings_of_pieces
+from gramfit.estimators.solution import Solution, solve
 from gramfit.sums.dense import BadValue, Sums, times_power_of_two
-from gramfit.sums.stacked import MAX_LANE_WIDTH, SumsStack, width_of
+from gramfit.sums.stacked import MAX_LANE_WIDTH, SumsStack
 from gramfit.support.parallel import ordered_map
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from gramfit.estimators.solution import Dtypes
+    from gramfit.estimators.dependence import Dtypes
     from gramfit.support.array_types import Codes, Floats, Integers
 
 # Multiply-adds in one task of solving.
@@ -231,8 +227,7 @@ class StackedSolution:
         """Which rows their groups' data can predict. True where `predict` gives NaN anyway."""
         determined: NDArray[np.bool_] | None = np.ones(len(groups), bool)
         if self.regression.fits_lanes and self.n_regressors:
-            dtypes = [piece.dtype for piece in regressors for _ in range(width_of([piece]) - 1)]
-            roundings = np.maximum(self.regression.roundings, roundings_of(dtypes))
+            roundings = np.maximum(self.regression.roundings, roundings_of_pieces(regressors))
             groups = np.ascontiguousarray(groups)
             determined = self._dependence.determines(
                 regressors, groups, roundings, DEPENDENCE_MARGIN

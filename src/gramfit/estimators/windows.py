@@ -15,7 +15,7 @@ from gramfit.support.parallel import ordered_map
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from gramfit.estimators.solution import Dtypes
+    from gramfit.estimators.dependence import Dtypes
 
 # A step keeps a table for each of its rows in cache, but each step costs a few merges.
 MAX_STEP = 128

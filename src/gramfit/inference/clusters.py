@@ -87,7 +87,7 @@ class SumByCluster(SecondPass):
                 here = np.flatnonzero((slot >= start) & (slot < start + step))
                 columns = design.intercept + keyed.codes[1, here]
                 totals[slot[here] - start, :, columns] = keyed.stack.sums[here, :, response]
-            whitened = self.record.solution.whiten_combinations(totals[:, 0], totals[:, 1])
+            whitened = self.record.solution.combinations.whiten(totals[:, 0], totals[:, 1])
             return Scores(whitened, None).products()
 
         starts = range(0, len(sums), step)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gramfit.estimators.solution import lengths
+from gramfit.estimators.affine import lengths
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -101,8 +101,8 @@ def linear_test(model: Statistics, hypothesis: Any, values: Any) -> FTest:
     if np.linalg.matrix_rank(scaled / np.abs(scaled).max(axis=1)[:, None]) < len(matrix):
         raise GramfitError("some restrictions repeat or contradict the others; leave them out")
 
-    whitened = solution.whiten_combinations(matrix)
-    estimate = solution.estimate_combinations(matrix)
+    whitened = solution.combinations.whiten(matrix)
+    estimate = solution.combinations.estimate(matrix)
     stderr = record.covariance.errors(solution, whitened)
     fvalue = _wald(model, *_orthonormal(whitened, estimate - values[:, None]))
     pvalue = fdtrc(len(matrix), df_of_tests(record), fvalue)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from gramfit.estimators.solution import MAX_PLAIN_CANCELLATION
+from gramfit.estimators.affine import MAX_PLAIN_CANCELLATION
 from gramfit.inference.covariance import per_fit
 from gramfit.passes.run import Reduction, Settings, merged, run
 

@@ -8,7 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from gramfit.estimators.solution import MAX_PLAIN_CANCELLATION, Solution
+from gramfit.estimators.affine import MAX_PLAIN_CANCELLATION
+from gramfit.estimators.solution import Solution
 from gramfit.inference.record import FitRecord
 from gramfit.inference.residuals import Residuals, SecondPass
 from gramfit.inference.scores import root_of
@@ -72,11 +73,11 @@ def _whitened_root(sums: Sums, solution: Solution) -> Floats:
     is that of a few rows: √(Σ v) m, and those of R. The mean keeps its low parts, in `rows[1]`.
     """
     if not solution.intercept:
-        return solution.whiten_combinations(root_of(sums).T).T
+        return solution.combinations.whiten(root_of(sums).T).T
     rows = np.zeros((2, len(sums.exponents), len(sums.exponents)))
     rows[:, 0, 1:] = np.ldexp(sums.table[:, 0, 1:], sums.exponents[1:])
     sums.table[:, 0, 1:] = 0
     rows[0, 0, 0], rows[0, 1:, 1:] = 1, root_of(sums).T
-    whitened = solution.whiten_combinations(*rows)
+    whitened = solution.combinations.whiten(*rows)
     whitened[0] *= np.sqrt(sums.weight)
     return whitened.T

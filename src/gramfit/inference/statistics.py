@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gramfit._core.t_tails import two_sided
 from gramfit.errors import GramfitError
 from gramfit.inference.covariance import per_fit
 from gramfit.support.frozen import Frozen, json_ready, read_only
@@ -17,6 +18,10 @@ if TYPE_CHECKING:
     from gramfit.inference.record import FitRecord
     from gramfit.sources.levels import Level
     from gramfit.support.array_types import Floats
+
+# SciPy's p-values for many responses would take ten times as long as their fit. Ours keep 11 digits
+# up to these degrees of freedom.
+MANY_STATISTICS, MAX_VECTOR_DF = 1000, 2048
 
 
 class Estimates(Frozen):
@@ -137,9 +142,12 @@ class Estimates(Frozen):
     @cached_property
     def pvalues(self) -> Floats:
         """Two-sided, for the hypothesis that a coefficient is zero."""
-        from scipy.special import stdtr
+        from scipy.special import beta, stdtr
 
         df = df_of_tests(self.record)[..., None]
+        if df.size == 1 and df.item() <= MAX_VECTOR_DF and self._tvalues.size >= MANY_STATISTICS:
+            tvalues, nu = np.ascontiguousarray(self._tvalues), int(df.item())
+            return self.record.shaped(two_sided(tvalues, nu, beta(nu / 2, 0.5)))
         return self.record.shaped(2 * stdtr(df, -np.abs(self._tvalues)))
 
     def conf_int(self, level: float = 0.95) -> Floats:
@@ -186,9 +194,9 @@ class Estimates(Frozen):
     def _tvalues(self) -> Floats:
         solution = self.record.solution
         with np.errstate(all="ignore"):  # r2 is NaN for a response that does not vary
-            return np.where(
-                np.isnan(solution.r2)[..., None, :], np.nan, solution.coef / self._stderr
-            )
+            tvalues = solution.coef / self._stderr
+        np.copyto(tvalues, np.nan, where=np.isnan(solution.r2)[..., None, :])
+        return tvalues
 
 
 class Statistics(Estimates):

@@ -34,7 +34,8 @@ class Model(Statistics):
         return [*super().notes, *notes_of_model(self.record)]
 
     def __repr__(self) -> str:
-        responses, columns = listed(self.responses), counted(len(self.terms), "term")
+        responses = listed(self.record.design.responses, lambda factor: repr(factor.name))
+        columns = counted(len(self.terms), "term")
         return f"<Model of {responses}: {columns}, {counted(self.n, 'row')}>"
 
     def predict(

@@ -78,8 +78,10 @@ class Summed(Frozen):
 
     def _sub_design(self, x: Any, y: Any, intercept: bool | None) -> Design:
         whole = self.record.design
-        if x is y is intercept is None and whole.responses:
-            return whole._replace(keeps_every_cell=False) if whole.by else whole
+        intercept = whole.intercept if intercept is None else bool(intercept)
+        if x is y is None and whole.responses:
+            is_same = intercept == whole.intercept and not whole.by
+            return whole if is_same else whole._replace(keeps_every_cell=False, intercept=intercept)
         available = [*whole.terms, *whole.response_terms]
         names = Names([term.name for term in available], "term")
 
@@ -102,7 +104,7 @@ class Summed(Frozen):
             keeps_every_cell=False,
             terms=tuple(terms),
             responses=factors,
-            intercept=whole.intercept if intercept is None else bool(intercept),
+            intercept=intercept,
             flat=whole.flat if y is None else isinstance(y, str | Integral),
             levels={name: found for name, found in whole.levels.items() if name in categories},
         )

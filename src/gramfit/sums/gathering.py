@@ -12,6 +12,7 @@ from gramfit.sources.protocol import Source
 from gramfit.sums.categories import SumByLevel
 from gramfit.sums.dense import WIDE, Sums, accumulate, plan
 from gramfit.sums.named import NamedSums
+from gramfit.sums.responses import accumulate_responses, suits_lanes
 from gramfit.sums.small import counts_of
 
 
@@ -44,13 +45,16 @@ class SumDense(Reduction[Sums]):
         reader = rows.reader
         # Any column of moments may later be a regressor, so all must pass that stricter test.
         n_responses = 0 if self.cross_responses else len(reader.responses)
-        sums = accumulate(
-            rows.dense + rows.y,
-            rows.weights,
-            n_responses=n_responses,
-            threads=rows.threads,
-            cross_responses=self.cross_responses,
-        )
+        if len(rows.y) == 1 and suits_lanes(rows.n_rows, len(reader.design.terms), n_responses):
+            sums = accumulate_responses(rows.dense, rows.y[0], rows.weights, rows.threads)
+        else:
+            sums = accumulate(
+                rows.dense + rows.y,
+                rows.weights,
+                n_responses=n_responses,
+                threads=rows.threads,
+                cross_responses=self.cross_responses,
+            )
         if not sums.n_dropped:
             rows.counted = NOTHING_DROPPED
         elif reader.is_plain:

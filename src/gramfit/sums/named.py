@@ -33,7 +33,7 @@ class NamedSums(NamedTuple):
     def __add__(self, other: NamedSums) -> NamedSums:  # type: ignore[override]
         first, second = (self, other) if self.sums.n or not other.sums.n else (other, self)
         design, ours, theirs = first.design, first.sums, second.sums
-        if design != second.design:
+        if design is not second.design and design != second.design:
             design = joined(design, second.design, has_rows=theirs.n > 0)
             ours = select(ours, first.design, design, design.all_columns)
             theirs = select(theirs, second.design, design, design.all_columns)
@@ -42,7 +42,7 @@ class NamedSums(NamedTuple):
 
 def coded(sums: Any, whole: Design, design: Design) -> Any:
     """From the sums of `whole.all_columns`, or a stack of them, those that `design` solves."""
-    if design is whole and not design.categories:
+    if design.terms is whole.terms and design.responses is whole.responses and not whole.categories:
         return sums
     return select(sums, whole, design, design.columns)
 

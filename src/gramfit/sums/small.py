@@ -1,4 +1,4 @@
-"""The short way for small arrays, which needs no source and no pass."""
+"""The short way for arrays with few rows, which needs no source and no pass."""
 
 from typing import Any
 
@@ -8,27 +8,36 @@ from gramfit.design.terms import Design
 from gramfit.errors import BadRow
 from gramfit.passes.counts import NOTHING_DROPPED, RowCounts
 from gramfit.sums.dense import Sums, accumulate, is_one_task
+from gramfit.sums.responses import MANY_RESPONSES, accumulate_responses, suits_lanes
+from gramfit.support.parallel import thread_count
 
 
 def sum_small_arrays(
-    x: Any, y: Any, weights: Any, intercept: bool, cross_responses: bool
+    x: Any, y: Any, weights: Any, intercept: bool, cross_responses: bool, threads: int | None
 ) -> tuple[Design, Sums, RowCounts] | None:
     """None leaves anything else to the general path to explain."""
     design = design_of_arrays(x, y, weights, intercept, True)
     if design is None:
         return None
-    n_responses = len(design.responses)
-    width = len(design.terms) + n_responses
-    if not is_one_task(len(x), width, width if cross_responses else len(design.terms)):
+    if threads is not None:
+        threads = thread_count(threads)
+    p, m = len(design.terms), len(design.responses)
+    in_lanes = m >= MANY_RESPONSES and not cross_responses and suits_lanes(len(x), p, m)
+    if not in_lanes and not is_one_task(len(x), p + m, p + m * cross_responses):
         return None
-    columns = [x, y] if n_responses else [x]
+    columns = [x, y] if m else [x]
     if design.dtypes or cross_responses:  # the design takes every coarse column to be rounded
-        coarse = [part for part in columns if part.itemsize < 8 and part.dtype.kind == "f"]
+        judged = columns if cross_responses else [x]
+        coarse = [part for part in judged if part.itemsize < 8 and part.dtype.kind == "f"]
         if not all(rounded_columns(part).all() for part in coarse):
             return None
     try:
-        judged = 0 if cross_responses else n_responses  # as in `gather`
-        sums = accumulate(columns, weights, judged, False, 1, cross_responses)
+        if in_lanes:
+            sums = accumulate_responses([x], y, weights, thread_count(threads))
+        else:  # as in `gather`, any column of moments may later be a regressor
+            sums = accumulate(
+                columns, weights, m * (not cross_responses), False, 1, cross_responses
+            )
     except BadRow:
         return None
     if not sums.n_dropped:

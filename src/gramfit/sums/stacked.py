@@ -25,7 +25,7 @@ MANY_VALUES = 1 << 15
 # Gigabytes of records are copied or merged this many values at a time, so that Ctrl-C is heard.
 RUN_VALUES = 1 << 22
 
-# Positions in a record, as in _core/many_fits/lanes.pxi.
+# Positions in a record, as in _core/many_fits/lanes.pxd.
 N_USED, LOG_WEIGHTS, TABLE = range(3)
 
 

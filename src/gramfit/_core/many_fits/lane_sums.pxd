@@ -38,15 +38,27 @@ cdef inline vec bound_of(vec squares) noexcept nogil:
     return vsplat(2) * vpower_of_two(vsqrt(squares))
 
 
+cdef inline vec add_product(vec* total, vec a, vec b) noexcept nogil:
+    """total += a * b, and return what rounding left out.
+
+    The total must stay within a factor of two of where it was, so start it above any partial sum.
+    """
+    cdef vec before = total[0], product = a * b
+    total[0] = vfma(a, b, before)
+    if HAS_FMA:
+        return vfma(a, b, before - total[0])
+    return (product + (before - total[0])) + vproduct_error(a, b, product)
+
+
 cdef inline void multiply_tile(
     bint split, int count, const Summer* summer, Py_ssize_t n_rows,
     Py_ssize_t top, Py_ssize_t j, dd* out,
 ) noexcept nogil:
-    """out[i] = column (top + i) · column j, by the compensated sum of `exact_tile` in tiles.pxi."""
+    """out[i] = column (top + i) · column j, as a compensated sum. `split` adds the low parts."""
     cdef vec[4] starts, sums, errors
     cdef const vec* row = summer.values
     cdef const vec* lows = summer.low_parts
-    cdef vec total, error, product, a, b
+    cdef vec error, a, b
     cdef Py_ssize_t _
     cdef int i
     for i in range(count):
@@ -56,16 +68,10 @@ cdef inline void multiply_tile(
         b = row[j]
         for i in range(count):
             a = row[top + i]
-            total = vfma(a, b, sums[i])
-            if HAS_FMA:
-                error = vfma(a, b, sums[i] - total)
-            else:
-                product = a * b
-                error = (product + (sums[i] - total)) + vproduct_error(a, b, product)
+            error = add_product(&sums[i], a, b)
             if split:
                 error = vfma(a, lows[j], vfma(b, lows[top + i], error))
             errors[i] += error
-            sums[i] = total
         row += summer.stride
         lows += summer.stride
     for i in range(count):

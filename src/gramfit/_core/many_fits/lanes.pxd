@@ -173,3 +173,24 @@ cdef inline double largest_lane(vec values) noexcept nogil:
         if vlane(values, lane) > largest:
             largest = vlane(values, lane)
     return largest
+
+
+cdef inline dd load_pair(const double* hi, Py_ssize_t to_low, Py_ssize_t left) noexcept nogil:
+    """One vector of double-doubles, or as many as are `left`."""
+    cdef int count = min(left, <Py_ssize_t> LANES)
+    return dd_of(vload_first(hi, count), vload_first(hi + to_low, count))
+
+
+cdef inline void store_pair(
+    double* hi, Py_ssize_t to_low, dd value, Py_ssize_t left
+) noexcept nogil:
+    cdef int count = min(left, <Py_ssize_t> LANES)
+    vstore_first(hi, value.hi, count)
+    vstore_first(hi + to_low, value.lo, count)
+
+
+cdef inline vec has_moderate_size(vec size, double limit) noexcept nogil:
+    """Where the size is 0, or between 1 / limit and limit."""
+    return vand(
+        vless(size, vsplat(limit)), vor(vless(vsplat(1 / limit), size), vequal(size, vsplat(0)))
+    )

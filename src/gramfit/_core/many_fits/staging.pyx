@@ -7,7 +7,7 @@ from libc.string cimport memset
 
 from gramfit._core.common.arrays cimport CACHE_LINE, DOUBLES_PER_LINE, round_up, scratch
 from gramfit._core.common.vector_math cimport dd
-from gramfit._core.many_fits.lanes cimport column_at
+from gramfit._core.many_fits.lanes cimport column_at, has_moderate_size
 from gramfit._core.vector cimport *
 
 include "common/pack.pxi"
@@ -45,18 +45,13 @@ cdef int open_stager(Stager* stager, list columns, weights, list keep_alive) exc
     return 0
 
 
-cdef inline vec is_moderate(vec size, double limit) noexcept nogil:
-    return vand(
-        vless(size, vsplat(limit)), vor(vless(vsplat(1 / limit), size), vequal(size, vsplat(0)))
-    )
-
-
 cdef inline void screen_rows(Stager* stager, vec* rows, Py_ssize_t stride) noexcept nogil:
     """Zero or mark the unusual ones among LANES rows, whose columns are `stride` vectors apart."""
-    cdef vec weight = rows[0], moderate = is_moderate(weight, MAX_WEIGHT), complete, bad, used, size
+    cdef vec weight = rows[0], moderate = has_moderate_size(weight, MAX_WEIGHT)
+    cdef vec complete, bad, used, size
     cdef Py_ssize_t j
     for j in range(1, stager.width):
-        moderate = vand(moderate, is_moderate(vabs(rows[j * stride]), MAX_VALUE))
+        moderate = vand(moderate, has_moderate_size(vabs(rows[j * stride]), MAX_VALUE))
     if vall(vand(moderate, vless(vsplat(0), weight))):
         return
     complete, bad = vequal(weight, weight), vless(weight, vsplat(0))
@@ -66,7 +61,7 @@ cdef inline void screen_rows(Stager* stager, vec* rows, Py_ssize_t stride) noexc
     stager.saw_missing |= not vall(complete)
     stager.saw_bad_value |= vany(bad)
     used = vand(complete, vless(vsplat(0), weight))
-    moderate = is_moderate(weight, MAX_WEIGHT)
+    moderate = has_moderate_size(weight, MAX_WEIGHT)
     for j in range(1, stager.width):
         rows[j * stride] = vand(rows[j * stride], used)
         size = vabs(rows[j * stride])
