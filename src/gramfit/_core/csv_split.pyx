@@ -33,7 +33,6 @@ cdef struct Splitter:
     Py_ssize_t n_breaks
     Py_ssize_t n_newlines  # as an editor counts them: inside quotes too, and CRLF once
     Py_ssize_t runaway  # where the first field starts whose quote was left open, or -1
-    Py_ssize_t most_quoted  # no line has more separators and line breaks than this inside quotes
     const char* comment  # the mark that starts a comment
     Py_ssize_t comment_length  # 0 if there are no comments
     bint skips_comments  # or else stops at one, as at any line that is not a row
@@ -109,14 +108,9 @@ cdef inline bint is_half_of_crlf(const uint8_t* line_break) noexcept nogil:
     return line_break[0] == c'\n' and (line_break - 1)[0] == c'\r'
 
 
-cdef inline uint32_t* store_break(
-    uint32_t* breaks, Py_ssize_t n_ends, uint64_t delimiters, uint64_t* newlines
-) noexcept nogil:
-    """Move the first of a block's `newlines` to `breaks`, and return the next place there."""
-    cdef uint64_t bits = newlines[0]
-    breaks[0] = n_ends - 1 + count_bits(delimiters & (bits ^ (bits - 1)))
-    newlines[0] = bits & (bits - 1)
-    return breaks + (bits != 0)
+cdef inline uint32_t count_before(uint64_t delimiters, uint64_t newlines) noexcept nogil:
+    """How many of a block's delimiters come before the first of its newlines."""
+    return count_bits(delimiters & (newlines - 1) & ~newlines)
 
 
 cdef struct Shape:
@@ -135,7 +129,8 @@ cdef inline Py_ssize_t find_ends(Splitter* text, Py_ssize_t base, Shape shape) n
         const uint8_t* bytes = text.bytes
         uint32_t* ends = text.ends
         uint32_t* breaks = text.breaks + text.n_breaks
-        Py_ssize_t stop = text.stop, n_ends = text.n_ends, n_quoted = 0, count
+        Py_ssize_t stop = text.stop, n_ends = text.n_ends, count, i
+        Py_ssize_t n_at_once = 1 if shape.has_long_lines else 2
         uint8_t sep = text.sep, quote = text.quote
         uint64_t newlines, delimiters, repeated, quotes, inside, halves, trailed
         Quoting quoting = Quoting(0, 0)
@@ -157,22 +152,21 @@ cdef inline Py_ssize_t find_ends(Splitter* text, Py_ssize_t base, Shape shape) n
             if newlines & inside:
                 halves = find_byte(block, c'\n') & find_byte(block - 1, c'\r')
                 text.n_newlines += count_bits(newlines & inside & ~halves)
-            if delimiters & inside:
-                count = count_bits(delimiters & inside)
-                text.most_quoted = max(text.most_quoted, n_quoted + count)
-                n_quoted = count if newlines & ~inside else n_quoted + count
             delimiters &= ~inside
             newlines &= ~inside
         delimiters &= ~repeated
 
         store_positions(ends + n_ends, base, delimiters, shape.has_long_fields)
         # Breaks are stored whether present or not, so that the branch is predictable.
+        count = count_bits(newlines)
         while True:
-            breaks = store_break(breaks, n_ends, delimiters, &newlines)
-            if not shape.has_long_lines:
-                breaks = store_break(breaks, n_ends, delimiters, &newlines)
-            if not newlines:
+            for i in range(n_at_once):
+                breaks[i] = n_ends + count_before(delimiters, newlines)
+                newlines &= newlines - 1
+            if count <= n_at_once:
                 break
+            breaks, count = breaks + n_at_once, count - n_at_once
+        breaks += count
         n_ends += count_bits(delimiters)
         while trailed:
             check_closing(text, base + lowest_bit(trailed), n_ends)
@@ -302,7 +296,7 @@ cdef bint is_numeral(const uint8_t* start, const uint8_t* stop) noexcept nogil:
 cdef inline bint may_hold_row(
     const Splitter* text, const uint8_t* cell, Py_ssize_t length, Py_ssize_t width
 ) noexcept nogil:
-    """Whether a cell has a line break, and enough separators for a row."""
+    """Whether some text has a line break, and enough separators for `width` fields."""
     cdef uint64_t within, newlines = 0
     cdef Py_ssize_t at, n_separators = 0
     for at in range(0, length, 64):
@@ -351,6 +345,9 @@ cdef Py_ssize_t find_stray_quotes(
         ends, width = text.ends + rows[row], least
         while text.bytes[ends[width]] not in b"\r\n":
             width += 1
+        cell, length = text.bytes + ends[0] + 1, ends[width] - ends[0] - 1
+        if not may_hold_row(text, cell, length, 2 * width - 1):  # the separators of two rows
+            continue
         for field in range(width):
             cell, length = text.bytes + ends[field] + 1, ends[field + 1] - ends[field] - 1
             if (
@@ -383,7 +380,7 @@ def split(
         raise ValueError("the indexes are too short")
     cdef Splitter text = Splitter(
         <uint8_t*>cnp.PyArray_DATA(buffer), stop, dialect.sep, dialect.quote,
-        <uint32_t*>cnp.PyArray_DATA(ends), <uint32_t*>cnp.PyArray_DATA(breaks), 0, 0, 0, -1, 0,
+        <uint32_t*>cnp.PyArray_DATA(ends), <uint32_t*>cnp.PyArray_DATA(breaks), 0, 0, 0, -1,
         comment, len(comment), dialect.skips_comments,
     )
     if text.bytes[start] not in b"\r\n":
@@ -393,7 +390,7 @@ def split(
     with nogil:
         index_text(&text, start)
         # So far, only the newlines inside quotes are counted.
-        doubts_quotes &= text.n_newlines > 0 and text.most_quoted >= least
+        doubts_quotes &= text.n_newlines > 0
         ragged = find_rows(&text, least, named, most, row_data, &n_rows)
         if doubts_quotes:
             stray = find_stray_quotes(&text, row_data, n_rows, least)

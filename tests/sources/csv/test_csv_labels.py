@@ -113,3 +113,8 @@ def test_a_name_is_one_level_however_it_is_padded_or_quoted():
     names = [f"{'long name ' * (n % 3)}id{n}" for n in range(5000)]
     keys = [*names, *(f' "{name} "' for name in names), "NA", "inf", "ab ", "ab"]
     assert read(opened(keyed(*keys)), [], ["k"])["k"] == [*names, *names, None, "inf", "ab", "ab"]
+
+
+def test_the_warning_of_dropped_rows_names_the_marker():
+    with pytest.warns(gramfit.GramfitWarning, match="'NA' was read as missing.*not_na="):
+        gramfit.fit(opened(keyed("EU", "NA", "AS", "EU", "AS")), "y", "k")

@@ -70,3 +70,24 @@ def test_rfc_4180_cases(shared):
         assert cells_of(path) == (expected[0], rows), path.name
     with pytest.raises(GramfitError, match="line 2: a quote is opened"):
         cells_of(folder / "csv" / "bad-missing-quote.csv")
+
+
+@pytest.mark.parametrize(
+    ("name", "formula", "options", "n", "slope"),
+    [
+        ("currency_prefix", "units ~ price", {}, 8, -0.563218391),
+        ("accounting", "profit ~ units", {}, 8, 177.779782501),
+        ("ticker_header", "Close ~ Open", {}, 5, 0.490147783),
+        ("units_row", "ch2 ~ time", {}, 4, 210),
+        ("years_header", "`1993` ~ `1990`", {}, 4, 1.102803738),
+        ("dot_in_text", "y ~ x + g", {}, 6, 0.936842105),
+        ("na_level", "y ~ x + region", {"not_na": "NA"}, 9, 1.105555556),
+        ("subtotals", "y ~ x", {"totals": "drop"}, 6, 2),
+        ("ditto", "y ~ x", {"quote": ""}, 7, 2),
+        ("commented_row", "y ~ x", {"comment": "#"}, 3, 2),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::gramfit.GramfitWarning")
+def test_awkward_files_with_known_answers(shared, name, formula, options, n, slope):
+    model = gramfit.fit(gramfit.csv(shared / "cases" / f"{name}.csv", **options), formula)
+    assert (model.n, model.coef[1]) == (n, pytest.approx(slope, abs=1e-9))

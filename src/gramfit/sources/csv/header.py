@@ -57,14 +57,14 @@ class Header:
             return None, None
         if all(line.is_comment and not table.is_row(line) for line in lines):
             raise lines[0].error(f"starts {len(lines):,} lines of comments and no rows")
-        rows = list(filter(table.is_row, lines)) or lines
-        row = next(
-            (line for line in rows if not line.is_pair or line.reach == table.reach), rows[0]
-        )
+        first = next(filter(table.is_row, lines), None)
+        rows = filter(table.is_row, lines) if first else lines
+        first = first or lines[0]
+        row = next((line for line in rows if not line.is_pair or line.reach == table.reach), first)
         if options.skip is not None and not lines[0].is_comment:
             header, row = header and lines[0], lines[0]
         if options.header is False:
-            return None, header or (row if options.skip is not None else rows[0])
+            return None, header or (row if options.skip is not None else first)
         above = lines[: lines.index(row)]
         if not header and above and _may_name(table, above[-1], row):
             header = above[-1]
