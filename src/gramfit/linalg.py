@@ -16,10 +16,10 @@ from gramfit.estimators.dependence import roundings_of
 from gramfit.estimators.near_square import MIN_SQUARE_COLUMNS, solve_near_square
 from gramfit.estimators.solution import solve
 from gramfit.estimators.stacked import solve_stack
-from gramfit.sums.dense import BadValue, Sums, accumulate, merged, plan
+from gramfit.sums.dense import BadValue, Sums, accumulate, block_rows, merged
 from gramfit.sums.responses import MANY_RESPONSES, accumulate_responses, suits_lanes
 from gramfit.sums.stacked import MANY_VALUES, MAX_LANE_WIDTH, SumsStack, sum_runs
-from gramfit.support.parallel import even_slices, ordered_map, thread_count
+from gramfit.support.parallel import count_blocks, even_slices, ordered_map, thread_count
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
@@ -202,15 +202,14 @@ def _by_svd(
 def _sum_blocks(a: Array, b: Array) -> Sums:
     if suits_lanes(len(a), a.shape[1], b.shape[1]):
         return accumulate_responses([a], b, None, thread_count())
-    min_rows, across, within = plan(a.shape[1] + b.shape[1], len(a), thread_count())
-    count = max(1, len(a) // min_rows)
-    count += count % 2 if count > 1 else 0
+    count = count_blocks(len(a), block_rows(a.shape[1] + b.shape[1], len(a), b.shape[1]))
+    across = min(count, threads := thread_count())
     blocks = even_slices(0, len(a), count)
 
     def sum_block(rows: slice) -> Sums:
-        return accumulate([a[rows], b[rows]], None, b.shape[1], False, within)
+        return accumulate([a[rows], b[rows]], n_responses=b.shape[1], threads=threads // across)
 
-    sums = merged(ordered_map(sum_block, blocks, min(across, count)))
+    sums = merged(ordered_map(sum_block, blocks, across))
     assert sums is not None
     return sums
 

@@ -98,6 +98,29 @@ def test_several_responses_with_weights_and_missing_values(p, m, exact):
     np.testing.assert_allclose(weights[used] @ solution.residuals([x, y])[used] ** 2, rss)
 
 
+@pytest.mark.parametrize("kind", ["plain", "close", "exact"])
+@pytest.mark.parametrize("m", [1, 9])
+def test_threads_that_share_a_table_change_no_bit(kind, m):
+    x, y = integer_problem(2_503, 333, m)
+    x, weights = x / 7, np.random.default_rng(0).random(len(x))
+    y = x[:, -m:] / 3 if kind == "close" else y
+    x[1_700, 300] = np.nan
+    one, *others = (accumulate([x, y], weights, m, kind == "exact", count) for count in (1, 2, 5))
+    for other in others:
+        np.testing.assert_array_equal(other.table, one.table)
+        assert other.counts.tolist() == one.counts.tolist()
+        assert other.log_weights == one.log_weights
+
+
+def test_weights_that_decay_to_nothing():
+    x, y = integer_problem(30_000, 3)
+    weights = 0.5 ** (np.arange(len(x))[::-1] / 10)
+    sums, used = accumulate([x, y], weights), weights[weights > 0]
+    assert sums.n == len(used)
+    assert sums.log_weights == pytest.approx(np.log(used).sum(), rel=1e-13)
+    np.testing.assert_allclose(solve(sums).coef, reference(x, y, weights)[0], rtol=1e-11)
+
+
 def test_a_dependent_column_among_hundreds():
     x, y = integer_problem(2_100, 300)
     x[:, 200] = x[:, 3] / 10 + x[:, 150]

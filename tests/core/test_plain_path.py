@@ -128,13 +128,17 @@ def is_plain(data, n_responses=1):
 def borderline(kind, p, seed, n_responses=1):
     """Data within a few percent of failing the test, then easier data that take longer packs."""
     make, easy, hard = family_of(kind, p, seed), 1.0, 2.0**-6
+    if kind.endswith("close fit") and n_responses:  # these never fail, but come to need a pilot fit
+        for gap in [0.006, 0.03, *np.geomspace(0.1, 0.3, 8 if p < 64 else 4)]:
+            data = make(gap)
+            assert is_plain(data)
+            yield data
+        return
     assert not is_plain(make(hard), n_responses)
     for _ in range(6):
         middle = np.sqrt(easy * hard)
         easy, hard = (middle, hard) if is_plain(make(middle), n_responses) else (easy, middle)
     steps = (1, 1.2, 1.5, 1.9, 2.4) if p < 64 else (1, 1.7, 2.2)
-    if kind.endswith("close fit"):  # and on to where the RSS is no longer taken from the residuals
-        steps = (1, 1.2, *np.geomspace(0.1, 0.3, len(steps) + 3) / easy)
     for step in steps:
         data = make(easy * step)
         if step == 1 or is_plain(data, n_responses):
@@ -188,6 +192,30 @@ def test_errors_grow_with_neither_rows_nor_merges(kind):
     part = gramfit.moments(data.x, data.y, weights=data.weights)
     long = Repeated(data.table, np.tile(data.order, 40), data.table_weights)
     assert_margin_kept(sum([part] * 39, part).fit(), Reference(long))
+
+
+@pytest.mark.parametrize(("n", "p"), [(40_000, 3), (9_000, 40), (3_000, 300)])
+def test_a_perfect_fit_is_exact_on_the_plain_path(n, p):
+    random = np.random.default_rng(p)
+    x, slopes = random.integers(-999, 999, (n, p)) / 8 + 1e6, random.integers(-3, 4, p)
+    assert accumulate([x, 7 + x @ slopes]).factor is not None
+    model = gramfit.fit(x, 7 + x @ slopes)
+    assert model.coef.tolist() == [7, *slopes]
+    assert model.sigma == 0
+
+
+def test_close_fits_of_several_responses_whose_slopes_change_late():
+    random = np.random.default_rng(0)
+    x, slopes = random.normal(size=(400, 8)), random.normal(size=(8, 3))
+    y = x @ slopes + 1e-7 * random.normal(size=(400, 3))
+    y[200:, 1] += 1e-3 * x[200:, 0]
+    order = np.concatenate([random.integers(200, size=9_000), random.integers(200, 400, 9_000)])
+    assert accumulate([x[order], y[order]], n_responses=3).factor is not None
+    model = gramfit.fit(x[order], y[order])
+    for r in range(3):
+        reference = Reference(Repeated(np.column_stack([x, y[:, r]]), order))
+        assert reference.slope_error(model.slopes[:, r]) <= SLOPE_TOLERANCE
+        assert digits(model.stderr[:, r], reference.stderr) >= 9
 
 
 @pytest.mark.parametrize("options", [{}, {"intercept": False}, {"ridge": 1e-3}], ids=str)

@@ -1,300 +1,371 @@
 """Rows to moments: means and centred cross-products in double-double, in one pass.
 
 A chunk of rows is summed in plain float64. If an error bound shows that the rounding could matter,
-it is summed again while it is still in memory: in shorter running sums, or else compensated.
+it is summed again while it is still in memory: in shorter running sums, as residuals from a pilot
+fit, or else compensated. The chunk's first rows are judged early, so that little is summed in vain.
 """
 
+cimport cython
 cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
 from cpython.object cimport PyObject
+from libc.math cimport INFINITY, fabs, ldexp, sqrt
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
 from gramfit._core.common.arrays cimport *
-from gramfit._core.common.scalar_math cimport *
+from gramfit._core.one_fit.cholesky cimport *
+from gramfit._core.one_fit.error_bound cimport *
+from gramfit._core.one_fit.loader cimport *
+from gramfit._core.one_fit.pilot cimport restore_responses
+from gramfit._core.one_fit.products cimport *
+from gramfit._core.one_fit.scaling cimport choose_scaling, shift_is_too_far
+from gramfit._core.one_fit.table cimport *
+from gramfit._core.one_fit.team cimport Team
+from gramfit._core.one_fit.tiles cimport *
 from gramfit._core.vector cimport *
-
-include "common/pack.pxi"
-include "one_fit/table.pxi"
-include "one_fit/tiles.pxi"
-include "one_fit/cholesky.pxi"
-include "one_fit/error_bound.pxi"
-include "one_fit/screen.pxi"
-include "one_fit/plain_pass.pxi"
-include "one_fit/refinement.pxi"
-include "one_fit/close_fit.pxi"
-include "one_fit/exact_pass.pxi"
 
 cnp.import_array()
 
 cdef enum:
-    CHUNK_ROWS = 65536  # the most that are summed in vain before they are judged
-    MIN_TRIAL_ROWS = 4096
+    MIN_CHUNK_ROWS = 65536  # the most that are summed in vain, unless they are narrow
+    CHUNK_VALUES = 1 << 19
     SMALL_JOB = 200_000  # rows × columns²: so little work that it may as well be exact
-    MAX_LANE_STEPS = 128  # a longer running sum would round too much for ordinary data
+    LONG_PACK_COLUMNS = 250
+    MIN_PART_COLUMNS = 64  # for each thread; with fewer, its packing would take most of its time
+    MIN_PART_WORK = 1 << 24
+    SAMPLE_ROWS = 32  # that choose the shift
+    MAX_TRIAL_ROWS = 4096  # unless there are so many columns that they need more
+    MAX_PILOTS = 2
+
+# Within these magnitudes nothing overflows or underflows, here or in the solver, without scaling.
+cdef double MAX_SHIFT = ldexp(1, 150)
+cdef double MAX_TOTAL_WEIGHT = ldexp(1, 100)
+cdef double MAX_SQUARE = ldexp(1, 400)
+# A fit that is closer than this, in RSS / TSS, has its RSS to the absolute error that this allows.
+cdef double LEAST_RSS_SHARE = 1e-22
+# Residuals are taken from unshifted values, whose terms may be this many times as large as y.
+cdef double MAX_PILOT_OFFSET = 1e10
+
+cdef enum Verdict:
+    STANDS
+    OUT_OF_RANGE
+    NEEDS_SHORTER_RUNS
+    NEEDS_PILOT
+    NEEDS_EXACT
 
 
-@cython.final
-cdef class Verdict:
-    """What is to be done with the plain sums of a wide chunk."""
-
-    cdef readonly bint stands
-    cdef readonly Py_ssize_t pack_rows  # if not, the rows of a pack that would do; 0 if none would
-    cdef readonly object factor  # if it can be kept
-    cdef readonly object fits  # if the RSS must be taken from their residuals
+cdef inline Py_ssize_t choose_pack_rows(Py_ssize_t width, bint exact) noexcept nogil:
+    """Short packs alternate reading and arithmetic so quickly that the two overlap. Long ones pay
+    better for the start and end of each tile."""
+    if width > LONG_PACK_COLUMNS:
+        return PACK_ROWS
+    return 128 if 4 <= width <= SHORT_PACK_COLUMNS and not exact else 256
 
 
-cdef inline Py_ssize_t choose_pack_rows(Py_ssize_t width) noexcept nogil:
-    """Long columns pay for a tile's last step; short ones let a dozen of them stay in L1."""
-    cdef Py_ssize_t n_rows = PACK_ROWS // (1 if width > 16 else 4 if width >= 8 else 2)
-    return min(n_rows, <Py_ssize_t> MAX_LANE_STEPS * LANES)
+cdef inline bint is_moderate(double value, double limit) noexcept nogil:
+    return value == 0 or 1 / limit <= fabs(value) <= limit
 
 
 @cython.final
 cdef class Accumulator:
-    """Sums the rows of some arrays. An instance serves one thread.
+    """Sums the rows of some arrays, once.
 
     Column 0 of a table stands for the ones; the arrays' columns follow, regressors first.
-    Long sums call `checkpoint` now and then, and stop if it raises.
+    `checkpoint` and `together` are as one_fit/team.pxd describes.
     """
 
-    cdef PackLoader loader
-    cdef Frame frame
+    cdef Summation summation
+    cdef PackLoader first_loader
+    cdef DDMatrix* table  # of the chunk in hand
+    cdef PlainFactor factor
+    cdef Tolerance tolerance  # of the last plain sums
+    cdef double* pilot  # room for one; NULL where a pilot would not pay
     cdef list keep_alive
-    cdef object checkpoint
-    cdef readonly list columns
-    cdef readonly object weights
-    cdef readonly Py_ssize_t n_regressors, n_responses, height, width
-    cdef Py_ssize_t plain_rows  # in a pack of the next plain sum; 0 once those have failed
-    cdef Tolerance tolerance  # of the last plain sum
-    cdef double* fits  # for close fits, once one is met
-    cdef double* squares
-    cdef double* work
+    cdef Py_ssize_t n_rows, width
 
     def __cinit__(
-        self, list columns, weights, checkpoint, *, Py_ssize_t n_responses, bint cross_responses
+        self, list columns, weights, *, Py_ssize_t n_responses, bint cross_responses, checkpoint,
+        together, Py_ssize_t threads,
     ):
-        cdef PackLoader* loader = &self.loader
-        self.columns, self.weights, self.keep_alive = columns, weights, []
-        self.checkpoint, loader.checkpoint = checkpoint, <PyObject*> checkpoint
-        describe(columns, &loader.columns, self.keep_alive)
-        if weights is not None:
-            describe([weights], &loader.weights, self.keep_alive)
-            if loader.weights.n_columns != 1 or loader.weights.n_rows != loader.columns.n_rows:
-                raise ValueError("expected one weight for each row")
-        if not 0 <= n_responses <= loader.columns.n_columns:
+        cdef Summation* summation = &self.summation
+        self.keep_alive = [columns, weights, checkpoint, together]
+        summation.team = Team(<PyObject*> checkpoint, <PyObject*> together, threads, 0)
+        cdef PackLoader* loader = &self.first_loader
+        open_loader(loader, columns, weights, self.keep_alive)
+        self.n_rows, self.width = loader.columns.n_rows, loader.width
+        if not 0 <= n_responses < self.width:
             raise ValueError("more responses than columns")
-        self.width = 1 + loader.columns.n_columns
-        self.n_regressors, self.n_responses = loader.columns.n_columns - n_responses, n_responses
-        self.height = self.width if cross_responses else min(self.width, self.n_regressors + 2)
-        loader.pack_rows = choose_pack_rows(self.width)
-        self.allocate()
+        cdef Py_ssize_t width = self.width, p = width - 1 - n_responses
+        self.table = &summation.products.table
+        self.table.width = self.table.stride = width
+        self.table.height = width if cross_responses else min(width, p + 2)
+        self.share_out(columns, weights)
 
-    cdef int allocate(self) except -1:
-        cdef PackLoader* loader = &self.loader
-        cdef Py_ssize_t row = round_up(self.width + MISSING, DOUBLES_PER_LINE)
-        cdef Py_ssize_t pack_size = self.width * PACK_STRIDE
-        cdef Py_ssize_t work_size = max(4 * row, cholesky_work_size(self.n_regressors, row))
-        cdef Py_ssize_t n_small_rows = 5 + 2 * LANES + MAX_STRIPS_PER_COLUMN
-        cdef Py_ssize_t size = 2 * pack_size + work_size + n_small_rows * row
-        loader.pack.values = scratch(self.keep_alive, size)
-        loader.pack.low_parts = loader.pack.values + pack_size
-        self.work = loader.pack.low_parts + pack_size
-        self.squares = self.work + work_size
-        loader.pack.bounds = self.squares + row
-        self.frame.shift = loader.pack.bounds + row
-        self.frame.zeros = self.frame.shift + row
-        self.frame.least = self.frame.zeros + row
-        self.frame.most = self.frame.least + LANES * row
-        loader.counts = <int64_t*> (self.frame.most + LANES * row)
-        loader.strips = <const char**> (loader.counts + row)
-        memset(self.frame.zeros, 0, row * sizeof(double))
-        reset_counts(loader)
+        cdef Py_ssize_t work_size = max(4 * width, cholesky_work_size(p, width))
+        # A pilot costs more than it saves with many responses, and leaves out their products.
+        cdef bint allows_pilot = n_responses <= (1 if cross_responses else 1 + p // 4)
+        cdef Py_ssize_t pilot_size = n_responses * p if allows_pilot else 0
+        cdef double* work = scratch(self.keep_alive, work_size + 3 * width + pilot_size)
+        cdef double* zeros = work + work_size
+        memset(zeros, 0, width * sizeof(double))
+        summation.zeros, summation.shift, summation.n_regressors = zeros, zeros + width, p
+        self.factor = PlainFactor(NULL, p, width - 1, squares=zeros + 2 * width, work=work)
+        self.pilot = zeros + 3 * width if pilot_size else NULL
+
+    cdef int share_out(self, list columns, weights) except -1:
+        """Open a loader for each thread that would have enough to do."""
+        cdef Summation* summation = &self.summation
+        cdef Py_ssize_t height = self.table.height, i
+        cdef Py_ssize_t count = min(summation.team.n_threads, height // MIN_PART_COLUMNS)
+        summation.n_loaders = max(1, min(count, self.n_rows * height * self.width // MIN_PART_WORK))
+        summation.loaders = &self.first_loader
+        if summation.n_loaders > 1:
+            count = summation.n_loaders * sizeof(PackLoader) // sizeof(double)
+            summation.loaders = <PackLoader*> scratch(self.keep_alive, count)
+            summation.loaders[0] = self.first_loader
+        for i in range(1, summation.n_loaders):
+            open_loader(&summation.loaders[i], columns, weights, self.keep_alive)
         return 0
 
     def sum_all(self, *, bint exact):
         """(table, exponents, counts, log_weights, factor), or the range that holds a bad value."""
-        cdef PackLoader* loader = &self.loader
-        cdef Py_ssize_t n_rows = loader.columns.n_rows, start = 0, stop, j
-        exact |= n_rows <= SMALL_JOB // (self.width * self.width) or n_rows <= self.n_regressors
-        # A short first chunk finds ill-conditioned data before much work is spent on them.
-        stop = min(n_rows, <Py_ssize_t> CHUNK_ROWS)
-        if not exact and stop >= 4 * max(<Py_ssize_t> MIN_TRIAL_ROWS, 32 * self.width):
-            stop = max(<Py_ssize_t> MIN_TRIAL_ROWS, 32 * self.width)
+        cdef Py_ssize_t n_rows = self.n_rows, width = self.width, height = self.table.height
+        cdef Py_ssize_t p = self.factor.n_regressors, chunk, j, start = 0, stop = 0
+        cdef Py_ssize_t most_rows = max(<Py_ssize_t> MIN_CHUNK_ROWS, CHUNK_VALUES // width)
+        cdef Py_ssize_t n_chunks = (n_rows + most_rows - 1) // most_rows
+        exact |= n_rows <= SMALL_JOB // (width * width) or n_rows <= p
 
-        entries, exponents = new_zeros(3, 2, self.height, self.width), new_integers(self.width)
-        counts = new_integers(MISSING + self.width)
-        factor = None if exact else new_zeros(3, 1, self.n_regressors, self.width - 1)
-        cdef DDMatrix total = table_of(entries, exponents), chunk = total
-        if stop < n_rows:
-            chunk.hi = scratch(self.keep_alive, (2 * self.height + 1) * self.width)
-            chunk.lo = chunk.hi + self.height * self.width
-            chunk.exponents = <int64_t*> (chunk.lo + self.height * self.width)
-        cdef double* factor_data = NULL if exact else doubles(factor)
+        entries, exponents = new_zeros(3, 2, height, width), new_integers(width)
+        counts = new_integers(MISSING + width)
+        factor = None if exact else new_zeros(3, 1, p, width - 1)
+        self.factor.entries = NULL if exact else doubles(factor)
+        cdef DDMatrix total = table_of(entries, exponents), later = total
+        if n_chunks > 1:
+            later.hi = scratch(self.keep_alive, (2 * height + 1) * width)
+            later.lo = later.hi + height * width
+            later.exponents = <int64_t*> (later.lo + height * width)
         cdef int64_t* total_counts = integers(counts)
         cdef double log_weights = 0
-        self.plain_rows = 0 if exact else choose_pack_rows(self.width)
+        cdef bint is_plain = False, is_valid = True
 
         with nogil:
-            while start < n_rows:
-                if not self.sum_chunk(start, stop, &chunk, factor_data):
+            for chunk in range(n_chunks):
+                start, stop = stop, stop + (n_rows - stop) // (n_chunks - chunk)
+                self.table[0] = later if chunk else total
+                if chunk:
+                    memset(later.hi, 0, (2 * height + 1) * width * sizeof(double))
+                is_plain = not exact and self.sum_plainly(start, stop)
+                is_valid = is_plain or self.sum_exactly(start, stop, not exact)
+                if not is_valid:
                     break
-                if chunk.hi != total.hi:
-                    merge_into(&total, &chunk, self.work)
-                for j in range(MISSING + self.width):
-                    total_counts[j] += loader.counts[j]
-                log_weights += loader.log_weights
-                start, stop = stop, min(stop + CHUNK_ROWS, n_rows)
-        if start < n_rows:
+                if chunk:
+                    merge_into(&total, &later, self.factor.work)
+                for j in range(MISSING + width):
+                    total_counts[j] += self.summation.loaders[0].counts[j]
+                log_weights += sum_of_log_weights(self.summation.loaders)
+        if not is_valid:
             return range(start, stop)
-        if not self.plain_rows or chunk.hi != total.hi or not self.tolerance.covers_solve:
+        if not is_plain or n_chunks > 1 or self.n_roundings() > self.tolerance.of_solved_slopes:
             factor = None
         return entries, exponents, counts, log_weights, factor
 
-    cdef int sum_chunk(
-        self, Py_ssize_t start, Py_ssize_t stop, DDMatrix* table, double* factor
-    ) except -1 nogil:
-        """Sum by the quickest way that is accurate enough. False if there is a bad value."""
-        cdef PackLoader* loader = &self.loader
-        cdef double* shift = self.frame.shift
-        cdef Py_ssize_t n_roundings
-        while self.plain_rows:
-            loader.pack_rows = self.plain_rows
-            n_roundings = roundings_with_carries(self.plain_rows)
-            memset(table.hi, 0, 2 * table.height * table.width * sizeof(double))
-            memset(table.exponents, 0, table.width * sizeof(int64_t))
-            sample_shift(loader, start, stop, shift)
-            if not plain_pass(loader, start, stop, shift, table):
+    cdef void reset_loaders(self) noexcept nogil:
+        cdef Py_ssize_t i
+        for i in range(self.summation.n_loaders):
+            reset_loader(&self.summation.loaders[i])
+
+    cdef void clear_from(self, Py_ssize_t column) noexcept nogil:
+        """Zero the table from this column on, and have the next pass sum only that part."""
+        cdef Py_ssize_t i
+        self.summation.first_column = column
+        for i in range(2 * self.table.height):
+            memset(self.table.hi + i * self.width + column, 0, (self.width - column) * 8)
+
+    # Plain sums
+
+    cdef inline Py_ssize_t n_roundings(self) noexcept nogil:
+        return count_roundings(self.summation.products.run_rows)
+
+    cdef int sum_plainly(self, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
+        """Fill a table of zeros with these rows' moments. False if plain sums will not do."""
+        cdef Summation* summation = &self.summation
+        cdef Py_ssize_t n_rows = stop - start, p = self.factor.n_regressors, n_pilots = 0
+        cdef Py_ssize_t trial_rows = max(4 * p, min(n_rows // 16, <Py_ssize_t> MAX_TRIAL_ROWS))
+        cdef Py_ssize_t done = start, target = stop
+        cdef Verdict verdict
+        summation.products.arithmetic = ADD
+        summation.pilot, summation.first_column = NULL, 0
+        summation.pack_rows = choose_pack_rows(self.width, False)
+        summation.products.run_rows = min(summation.pack_rows, <Py_ssize_t> MAX_RUN_STEPS * LANES)
+        if n_rows >= 4 * max(trial_rows, <Py_ssize_t> MAX_TRIAL_ROWS // 2):
+            target = start + round_up(trial_rows, summation.pack_rows)
+        self.sample_shift(start, stop, 0)
+        while True:
+            if not sum_products(summation, done, target):
+                return False
+            done, summation.first_column = target, 0
+            verdict = self.judge(stop - target)
+            if verdict == NEEDS_SHORTER_RUNS:
+                self.clear_from(0)
+            elif verdict == NEEDS_PILOT and self.pilot and n_pilots < MAX_PILOTS:
+                n_pilots += 1
+                self.adopt_pilot(start, stop)
+            elif target < stop and verdict <= OUT_OF_RANGE:
+                target = stop
+                continue
+            else:
                 break
-            judge_plain(
-                table, self.n_regressors, shift, n_roundings,
-                self.squares, factor, self.work, NULL, &self.tolerance,
-            )
-            if n_roundings <= self.tolerance.of_sums:
-                if n_roundings > self.tolerance.of_rss:
-                    self.mend_close_fit(start, stop, table, factor)
-                return True
-            self.plain_rows = shorter_pack(self.plain_rows, self.tolerance.of_sums)
-        self.plain_rows, loader.pack_rows = 0, choose_pack_rows(self.width)
-        return sum_exactly(loader, start, stop, &self.frame, table)
+            done = start
+            self.reset_loaders()
+        if verdict != STANDS:
+            return False
+        centre(self.table, summation.shift)
+        if summation.pilot:
+            restore_responses(self.table, p, summation.pilot, self.factor.work)
+        return True
 
-    cdef int mend_close_fit(
-        self, Py_ssize_t start, Py_ssize_t stop, DDMatrix* table, const double* factor
-    ) except -1 nogil:
-        cdef Py_ssize_t p = self.n_regressors
-        cdef double* rss = self.squares
-        if not self.fits:
-            with gil:
-                self.fits = scratch(self.keep_alive, self.n_responses * (1 + p))
-        find_fits(table, p, self.frame.shift, factor, self.fits)
-        sum_residuals(&self.loader, start, stop, self.frame.shift, p, self.fits, rss)
-        set_rss(table, p, self.fits, rss, self.work)
-        return 0
+    cdef void sample_shift(self, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t kept) noexcept nogil:
+        """Shift the columns after `kept` by the value nearest their mean in the first rows in use.
 
-    # With hundreds of columns, judging a chunk costs too much to do on every thread's share of the
-    # rows. The rest are the steps of one plain chunk, for threads to share the summing.
-
-    def part(self, rows):
-        if rows == slice(0, self.loader.columns.n_rows):
-            return self
-        return Accumulator(
-            [piece[rows] for piece in self.columns],
-            None if self.weights is None else self.weights[rows],
-            self.checkpoint,
-            n_responses=self.n_responses,
-            cross_responses=self.height == self.width,
-        )
-
-    def choose_shift(self):
-        shift = new_zeros(1, self.width)
-        sample_shift(&self.loader, 0, self.loader.columns.n_rows, doubles(shift))
-        return shift
-
-    def plain_products(self, cnp.ndarray shift, cnp.ndarray products):
-        """(products, counts, log_weights), or None if plain arithmetic will not do.
-
-        `products` is the matrix to fill, or None for a new one.
+        A value from the data, not the mean itself: constants then cancel, and integers stay whole.
         """
-        cdef Py_ssize_t size = self.height * self.width
-        if products is None:
-            products = buffer_of(size)[:size].reshape(self.height, self.width)
-        elif products.size != size:
-            raise ValueError("the matrix does not match the columns")
-        cdef DDMatrix table = DDMatrix(
-            doubles(products), NULL, NULL, self.height, self.width, self.width
-        )
-        cdef const double* offsets = doubles(shift)
-        cdef bint trusted
-        with nogil:
-            memset(table.hi, 0, size * sizeof(double))
-            trusted = plain_pass(&self.loader, 0, self.loader.columns.n_rows, offsets, &table)
-        return (products, self.copy_counts(), self.loader.log_weights) if trusted else None
+        cdef PackLoader* loader = &self.summation.loaders[0]
+        cdef double* shift = self.summation.shift
+        cdef const double* weights = loader.pack.values
+        cdef const double* column
+        cdef double total_weight = 0, mean, nearest, distance
+        cdef Py_ssize_t n_rows = 0, j, row
+        shift[0] = 0
+        memset(shift + 1 + kept, 0, (self.width - 1 - kept) * sizeof(double))
+        while start < stop and not n_rows:
+            if not load_values(&self.summation, loader, start, min(stop - start, SAMPLE_ROWS)):
+                break
+            start, n_rows = start + SAMPLE_ROWS, loader.pack.n_rows
+        for row in range(n_rows):
+            total_weight += weights[row]
+        for j in range(1 + kept, self.width if n_rows else 0):
+            column = loader.pack.values + j * PACK_STRIDE
+            mean, nearest = dot(weights, column, n_rows) / total_weight, INFINITY
+            for row in range(n_rows):
+                distance = fabs(column[row] - mean) if weights[row] > 0 else INFINITY
+                if distance < nearest:
+                    nearest, shift[j] = distance, column[row]
+        self.reset_loaders()
 
-    def judge(
-        self, cnp.ndarray entries, cnp.ndarray exponents, cnp.ndarray shift, spread,
-        *, Py_ssize_t n_parts,
-    ):
-        """Centre the summed products of `n_parts` equal parts in place, and give the `Verdict`."""
-        factor = new_zeros(3, 1, self.n_regressors, self.width - 1)
-        cdef DDMatrix table = table_of(entries, exponents)
-        cdef const double* offsets = doubles(shift)
-        cdef double* factor_data = doubles(factor)
-        cdef Py_ssize_t part_rows = self.loader.columns.n_rows // n_parts + 1
-        cdef Py_ssize_t pack_rows = min(part_rows, self.loader.pack_rows)
-        cdef Py_ssize_t n_roundings = count_roundings(pack_rows, part_rows // pack_rows + n_parts)
-        n_roundings += CENTRING_ROUNDINGS
-        with nogil:
-            judge_plain(
-                &table, self.n_regressors, offsets, n_roundings,
-                self.squares, factor_data, self.work, <PyObject*> spread, &self.tolerance,
-            )
-        cdef Verdict verdict = Verdict()
-        verdict.stands = n_roundings <= self.tolerance.of_sums
-        verdict.factor = factor if self.tolerance.covers_solve else None
-        if not verdict.stands:
-            verdict.pack_rows = shorter_pack(self.loader.pack_rows, self.tolerance.of_sums)
-            if not verdict.pack_rows:
-                return verdict
-            n_roundings = roundings_with_carries(verdict.pack_rows)
-        if n_roundings > self.tolerance.of_rss:
-            verdict.fits = new_zeros(2, self.n_responses, 1 + self.n_regressors)
-            find_fits(&table, self.n_regressors, offsets, factor_data, doubles(verdict.fits))
-        return verdict
+    cdef void adopt_pilot(self, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+        """Take the fit that was just judged as the pilot. The regressors' own sums stay valid."""
+        cdef Py_ssize_t p = self.factor.n_regressors, j
+        for j in range(p, self.width - 1):
+            regress_column(&self.factor, j, self.pilot + (j - p) * p)
+        self.summation.pilot = self.pilot
+        self.sample_shift(start, stop, p)
+        self.clear_from((1 + p) // TILE_HEIGHT * TILE_HEIGHT)
 
-    def sum_again(self, cnp.ndarray shift, *, Py_ssize_t pack_rows):
-        """(table, exponents, counts, log_weights), in packs of the length that `judge` gave."""
-        if not 0 < pack_rows <= PACK_ROWS:
-            raise ValueError("no pack has this many rows")
-        entries, exponents = new_zeros(3, 2, self.height, self.width), new_integers(self.width)
-        cdef DDMatrix table = table_of(entries, exponents)
-        cdef const double* offsets = doubles(shift)
-        self.loader.pack_rows = pack_rows
-        with nogil:
-            plain_pass(&self.loader, 0, self.loader.columns.n_rows, offsets, &table)
-            centre(&table, offsets, True)
-        return entries, exponents, self.copy_counts(), self.loader.log_weights
+    cdef bint is_in_range(self) noexcept nogil:
+        """Note the squares of the shifted columns. False if any overflowed or underflowed."""
+        cdef const PackLoader* loader = self.summation.loaders
+        cdef double* squares = self.factor.squares
+        cdef Py_ssize_t n_zeros = 0, j
+        for j in range(1, self.width):
+            squares[j - 1] = self.table.hi[square_at(self.table, j)]
+            n_zeros += squares[j - 1] == 0
+            if not is_moderate(squares[j - 1], MAX_SQUARE):
+                return False
+            if not is_moderate(self.summation.shift[j], MAX_SHIFT):
+                return False
+        for j in range(loader.n_zero_columns):
+            n_zeros -= squares[loader.zero_columns[j] - 1] == 0
+        return n_zeros == 0 and is_moderate(self.table.hi[0], MAX_TOTAL_WEIGHT)
 
-    def sum_residuals(self, cnp.ndarray shift, cnp.ndarray fits):
-        """Each response's RSS, for the fits that `judge` gave."""
-        rss = new_zeros(1, self.n_responses)
-        cdef const double* offsets = doubles(shift)
-        cdef const double* fits_data = doubles(fits)
-        cdef double* out = doubles(rss)
-        cdef Py_ssize_t n_rows = self.loader.columns.n_rows
-        with nogil:
-            sum_residuals(&self.loader, 0, n_rows, offsets, self.n_regressors, fits_data, out)
-        return rss
+    cdef Verdict judge(self, Py_ssize_t n_rows_to_come) except? NEEDS_EXACT nogil:
+        """Apply the error bound to the sums so far. Shortens the runs if that is the verdict."""
+        cdef Py_ssize_t p = self.factor.n_regressors
+        cdef Py_ssize_t n_used = self.summation.loaders[0].counts[USED]
+        cdef Py_ssize_t run_rows = self.summation.products.run_rows
+        cdef double hope = 1
+        if not self.is_in_range() or (n_rows_to_come and n_used <= 2 * p):
+            return OUT_OF_RANGE
+        if not factorise(&self.factor, self.table, True, &self.summation.team):
+            return NEEDS_EXACT
+        cdef double pilot_size = self.judge_responses()
+        set_tolerance_of_slopes(&self.tolerance, &self.factor, pilot_size, self.n_roundings())
+        if n_rows_to_come:
+            # The least eigenvalue of a sample grows as (1 - √(p / n))², by Marchenko and Pastur.
+            hope = 1 - sqrt(<double> p / (n_used + n_rows_to_come))
+            hope /= 1 - sqrt(<double> p / n_used)
+            hope = 1.5 * hope * hope * hope
+        self.summation.products.run_rows = shorten_run(run_rows, self.tolerance.of_slopes)
+        if not self.n_roundings() <= hope * self.tolerance.of_slopes:
+            return NEEDS_EXACT
+        if self.summation.products.run_rows < run_rows:
+            return NEEDS_SHORTER_RUNS
+        if not self.n_roundings() * (2 if n_rows_to_come else 1) <= self.tolerance.of_rss:
+            return NEEDS_PILOT
+        return STANDS
 
-    def set_rss(
-        self, cnp.ndarray entries, cnp.ndarray exponents, cnp.ndarray fits, cnp.ndarray rss
-    ):
-        """Make the table agree with these fits' RSS."""
-        cdef DDMatrix table = table_of(entries, exponents)
-        set_rss(&table, self.n_regressors, doubles(fits), doubles(rss), self.work)
+    cdef double judge_responses(self) noexcept nogil:
+        """Set the tolerance of the RSS, and turn the effects of residuals into those of responses.
 
-    cdef cnp.ndarray copy_counts(self):
-        counts = new_integers(MISSING + self.width)
-        memcpy(integers(counts), self.loader.counts, (MISSING + self.width) * sizeof(int64_t))
-        return counts
+        Returns the largest Σ cᵢ² dᵢ² / TSS of a pilot.
+        """
+        cdef PlainFactor* factor = &self.factor
+        cdef Py_ssize_t p = factor.n_regressors, i, j
+        cdef const double* pilot
+        cdef double weight = self.table.hi[0], largest = 0, rss, tss, offsets, tolerated
+        self.tolerance.of_rss = INFINITY
+        for j in range(p, factor.width if weight else 0):
+            rss = factor.squares[j] - self.table.hi[1 + j] * self.table.hi[1 + j] / weight
+            rss = max(rss - regress_column(factor, j, factor.work), 0)
+            if self.summation.pilot:
+                pilot, tss, offsets = self.summation.pilot + (j - p) * p, rss, 0
+                add_effects(factor, j, pilot)
+                for i in range(p):
+                    tss += factor_row(factor, i)[j] * factor_row(factor, i)[j]
+                    offsets += fabs(pilot[i] * self.summation.shift[1 + i])
+                if offsets * sqrt(weight) > MAX_PILOT_OFFSET * sqrt(tss):
+                    return INFINITY
+                if tss:
+                    largest = max(largest, scaled_square(pilot, factor.squares, p) / tss)
+                rss = max(rss, LEAST_RSS_SHARE * tss)
+            tolerated = tolerance_of_rss(factor, j, factor.work, rss)
+            if not tolerated >= self.tolerance.of_rss:
+                self.tolerance.of_rss = tolerated
+        return largest
+
+    # Compensated sums
+
+    cdef int sum_exactly(self, Py_ssize_t start, Py_ssize_t stop, bint is_dirty) except -1 nogil:
+        """Fill the table with these rows' moments. False on an infinity or a negative weight."""
+        cdef Summation* summation = &self.summation
+        summation.pack_rows = choose_pack_rows(self.width, False)
+        summation.pilot, summation.first_column = NULL, 0
+        self.reset_loaders()
+        if not survey(summation, start, stop):
+            return False
+        choose_scaling(summation.loaders, summation.n_loaders, self.table, summation.shift)
+        if is_dirty:
+            self.clear_from(0)
+        self.exact_pass(start, stop, EXACT_SPLIT if is_weighted(summation.loaders) else EXACT)
+        if shift_is_too_far(self.table, summation.shift):
+            memcpy(summation.shift, self.table.hi, self.width * sizeof(double))
+            self.clear_from(0)
+            self.exact_pass(start, stop, EXACT_SPLIT)
+        return True
+
+    cdef int exact_pass(self, Py_ssize_t start, Py_ssize_t stop, Arithmetic kind) except -1 nogil:
+        cdef Summation* summation = &self.summation
+        cdef Py_ssize_t size = self.width * PACK_STRIDE, i
+        if kind == EXACT_SPLIT and not summation.loaders[0].pack.low_parts:
+            with gil:
+                for i in range(summation.n_loaders):
+                    summation.loaders[i].pack.low_parts = scratch(self.keep_alive, size)
+        summation.products.arithmetic = kind
+        summation.products.run_rows = summation.pack_rows = choose_pack_rows(self.width, True)
+        self.reset_loaders()
+        sum_products(summation, start, stop)
+        centre(self.table, summation.shift)
+        return 0
 
 
 def merge(
@@ -320,7 +391,8 @@ def take(cnp.ndarray entries, cnp.ndarray exponents, cnp.ndarray positions):
     with nogil:
         for i in range(width):
             if i % 256 == 255:
-                check_interrupt()
+                with gil:
+                    PyErr_CheckSignals()
             for j in range(i, width):
                 if source[i] >= 0 and source[j] >= 0:
                     at = min(source[i], source[j]) * table.stride + max(source[i], source[j])

@@ -12,7 +12,8 @@ cimport numpy as cnp
 from libc.math cimport ldexp, sqrt
 from libc.string cimport memset
 
-from gramfit._core.common.arrays cimport CACHE_LINE, DOUBLES_PER_LINE, doubles, scratch
+from gramfit._core.common.arrays cimport DOUBLES_PER_LINE, doubles, scratch
+from gramfit._core.common.pack cimport Columns, describe, pack_rows
 from gramfit._core.common.vector_math cimport (
     dd, dd_add, dd_add_product, dd_div, dd_mul, dd_of, dd_sqrt, dd_sub, dd_sub_product, two_sum,
 )
@@ -23,8 +24,6 @@ from gramfit._core.many_fits.lanes cimport (
 )
 from gramfit._core.many_fits.sweep cimport LaneSolver
 from gramfit._core.vector cimport *
-
-include "common/pack.pxi"
 
 cnp.import_array()
 

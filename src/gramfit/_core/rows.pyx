@@ -11,12 +11,11 @@ from libc.string cimport memset
 from gramfit._core.common.arrays cimport (
     CACHE_LINE, DOUBLES_PER_LINE, doubles, new_zeros, round_up, scratch,
 )
+from gramfit._core.common.lookahead cimport *
+from gramfit._core.common.pack cimport Columns, describe, pack_rows
 from gramfit._core.common.vector_math cimport dd, dd_add_product, dd_of, two_sum
+from gramfit._core.one_fit.direct cimport DIRECT_ROWS, direct_output, is_direct
 from gramfit._core.vector cimport *
-
-include "common/pack.pxi"
-include "common/lookahead.pxi"
-include "one_fit/direct.pxi"
 
 cnp.import_array()
 
@@ -95,7 +94,7 @@ cdef inline void plain_tiles(
         values = rows.values + row
         for i in range(n_inputs):
             for line in range(n_lines):
-                prefetch(ahead.strips[min(i, ahead.n_strips - 1)] + 8 * row + CACHE_LINE * line)
+                prefetch(strip_at(&ahead, min(i, ahead.n_strips - 1)) + 8 * row + CACHE_LINE * line)
             for v in range(n_vectors):
                 inputs[v] = vhold(vload(values + v * LANES))
             for j in range(count):
@@ -194,7 +193,8 @@ cdef Py_ssize_t map_packed(
     cdef Py_ssize_t stride = task.pack_rows + DOUBLES_PER_LINE
     cdef double* zeros = task.pack + stride * map.n_inputs
     cdef const double* shift = <const double*> zeros if map.exact else map.centre
-    cdef Lookahead ahead = Lookahead(<const char**> (zeros + map.n_inputs), 0, 0)
+    cdef Lookahead ahead = new_lookahead(<Strip*> (zeros + map.n_inputs))
+    plan_strips(&ahead, task.inputs, task.pack_rows)
     cdef RowSlice rows = RowSlice(task.pack, stride, NULL, task.out_stride, 0)
     memset(task.pack, 0, (stride + 1) * map.n_inputs * sizeof(double))
     while start < stop:
@@ -206,9 +206,7 @@ cdef Py_ssize_t map_packed(
                 share_missing(map, task.pack, &rows)
         start += rows.n_rows
         if compute:
-            ahead.n_strips = 0
-            if start < stop:
-                plan_strips(&ahead, task.inputs, start, task.pack_rows)
+            aim_at(&ahead, start)
             map_slice(map, &rows, ahead)
     return stop
 
@@ -294,7 +292,7 @@ cdef class AffineMap:
             map, &inputs, <double*> cnp.PyArray_DATA(out), out.strides[1] // 8,
             min(choose_pack_rows(map.n_inputs), round_up(n_rows, TILE_VECTORS * LANES)), NULL,
         )
-        cdef Py_ssize_t per_input = task.pack_rows + DOUBLES_PER_LINE + 1 + MAX_STRIPS_PER_COLUMN
+        cdef Py_ssize_t per_input = task.pack_rows + DOUBLES_PER_LINE + 1 + STRIP_ROOM
         task.pack = scratch(keep_alive, per_input * map.n_inputs)
         with nogil:
             if map.n_outputs == 1 and not map.exact and n_rows >= LANES and is_direct(&inputs):

@@ -7,6 +7,7 @@ its rounding could matter. Everything here is in the table's scaled units, excep
 import numpy as np
 
 cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
 from cpython.object cimport PyObject
 from libc.math cimport NAN, fabs, ldexp, sqrt
 from libc.stdint cimport int64_t
@@ -14,25 +15,21 @@ from libc.string cimport memcpy, memset
 
 from gramfit._core.common.arrays cimport *
 from gramfit._core.common.scalar_math cimport *
-from gramfit._core.vector cimport *
-
-include "common/pack.pxi"
-include "one_fit/table.pxi"
-include "one_fit/tiles.pxi"
-include "one_fit/cholesky.pxi"
-include "one_fit/error_bound.pxi"
-include "one_fit/elimination.pxi"
-include "one_fit/refinement.pxi"
-include "one_fit/backward.pxi"
+from gramfit._core.one_fit.backward cimport Candidates, drop_weakest
+from gramfit._core.one_fit.cholesky cimport *
+from gramfit._core.one_fit.elimination cimport *
+from gramfit._core.one_fit.error_bound cimport *
+from gramfit._core.one_fit.refinement cimport refine
+from gramfit._core.one_fit.table cimport *
+from gramfit._core.one_fit.team cimport Team, count_work
 
 cnp.import_array()
 
-# A float64 factor gives the standard errors and the terms' sums of squares.
-# These limits, on what `inverse_eigenvalue` and `cancellation` return, keep 9 digits of those.
+# A float64 factor gives the standard errors. This limit keeps 9 digits of them.
 cdef double MAX_INVERSE_EIGENVALUE = 4e3
-cdef double MAX_CANCELLATION = 1e10
 # The solve may add this share to the errors that the sums are allowed; beyond it, it is refined.
 cdef double UNREFINED_SHARE = 0.125
+cdef double MAX_SOLVED_RSS_ERROR = 2e-9
 
 cdef struct Problem:
     DDMatrix matrix  # the normal equations, in the layout of a table of moments
@@ -47,7 +44,7 @@ cdef struct Problem:
     unsigned char* excluded  # NULL, or which regressors are aliased whatever their residual
     double inverse_eigenvalue  # of a float64 factor; 0 where the sums' own test covered it
     double* work
-    PyObject* spread  # as `factorise` takes it
+    Team* team
 
 
 cdef DDMatrix planes_of(cnp.ndarray array):
@@ -106,19 +103,19 @@ cdef bint is_far_from_aliasing(const Problem* problem) noexcept nogil:
     return total * MAX_INVERSE_EIGENVALUE < 0.01  # false for the NaN of a constant column
 
 
-cdef int factorise_plainly(Problem* problem, double* factor) except -1 nogil:
-    """Fill a float64 factor. False if it would not be accurate enough."""
-    cdef const DDMatrix* matrix = &problem.matrix
-    cdef Py_ssize_t p = problem.n_regressors
-    if not factorise_table(matrix, p, problem.squares, factor, problem.work, problem.spread):
-        return False
-    problem.inverse_eigenvalue = inverse_eigenvalue(
-        factor, matrix.width - 1, p, problem.squares, NULL, problem.work
+cdef inline PlainFactor plain_factor(const Problem* problem) noexcept nogil:
+    return PlainFactor(
+        problem.factor.hi, problem.n_regressors, problem.factor.width, problem.squares, problem.work
     )
-    if not problem.inverse_eigenvalue <= MAX_INVERSE_EIGENVALUE:
+
+
+cdef int factorise_plainly(Problem* problem) except -1 nogil:
+    """Fill a float64 factor. False if it would not be accurate enough."""
+    cdef PlainFactor factor = plain_factor(problem)
+    if not factorise(&factor, &problem.matrix, False, problem.team):
         return False
-    cdef Cancellation cancelled = cancellation(matrix, p, problem.squares, factor, problem.work)
-    return cancelled.of_squares <= MAX_CANCELLATION
+    problem.inverse_eigenvalue = inverse_eigenvalue(&factor, NULL, problem.work)
+    return problem.inverse_eigenvalue <= MAX_INVERSE_EIGENVALUE
 
 
 cdef inline void scale_row(double* hi, double* lo, Py_ssize_t n, dd divisor) noexcept nogil:
@@ -183,8 +180,8 @@ cdef double factorise_exactly(Problem* problem, double* zeros) except -1 nogil:
             eliminate(&of_factor, i, of_factor.start, i, 0, width)
             eliminate(&of_inverse, i, of_factor.start, i, 0, i)
             inverse_square += finish_pivot(problem, i, inverse.hi + i * p)
-        eliminate_from_others(&of_factor, of_factor.stop, p, problem.spread)
-        eliminate_from_others(&of_inverse, of_factor.stop, p, problem.spread)
+        eliminate_from_others(&of_factor, of_factor.stop, p, problem.team)
+        eliminate_from_others(&of_inverse, of_factor.stop, p, problem.team)
     return sqrt(inverse_square)
 
 
@@ -255,7 +252,7 @@ cdef cnp.ndarray only_rounding(
             fit.effects[r * count + j] = factor_entry(&trial.factor, first + j, p + r).hi
         fit.residuals[r], fit.stored[r] = max(residual.hi, 0), stored_square(moments, 1 + p + r)
     while drop_weakest(&fit):
-        check_interrupt()
+        count_work(problem.team, count * count * (m + 3))
     excluded = np.zeros(p, bool)
     excluded[negligible] = ~inverse.any(axis=1)
     return excluded if excluded.any() else None
@@ -276,7 +273,9 @@ cdef double largest_singular_value(const Problem* problem) noexcept nogil:
     return sqrt(longest)
 
 
-cdef int back_substitute_rows(const DDMatrix* factor, DDMatrix* x, Shape shape) except -1 nogil:
+cdef int back_substitute_rows(
+    const DDMatrix* factor, DDMatrix* x, Shape shape, Team* team
+) except -1 nogil:
     """x = R⁻¹x in the factor's precision, with zeros for aliased rows. `shape` describes x."""
     cdef Elimination job = Elimination(x, shape, factor, x.height, x.height, 0, 0)
     cdef Py_ssize_t i, at, n
@@ -291,7 +290,7 @@ cdef int back_substitute_rows(const DDMatrix* factor, DDMatrix* x, Shape shape) 
             else:
                 eliminate(&job, i, i + 1, job.stop, 0, x.width)
                 scale_row(x.hi + at, x.lo + at, n, factor_entry(factor, i, i))
-        eliminate_from_others(&job, 0, job.start, NULL)
+        eliminate_from_others(&job, 0, job.start, team)
     return 0
 
 
@@ -299,22 +298,23 @@ cdef int find_slopes(Problem* problem) except -1 nogil:
     cdef DDMatrix* factor = &problem.factor
     cdef DDMatrix* slopes = &problem.slopes
     cdef Py_ssize_t p = problem.n_regressors, m = problem.n_responses, i, r
+    cdef PlainFactor plain = plain_factor(problem)
     if not factor.lo:
         for r in range(m):
-            regress_column(factor.hi, factor.width, p, p + r, problem.work)
+            regress_column(&plain, p + r, problem.work)
             for i in range(p):
                 slopes.hi[i * m + r] = problem.work[i]
         return 0
     for i in range(p):
         for r in range(m):
             put(slopes, i * m + r, get(factor, i * factor.width + p + r))
-    return back_substitute_rows(factor, slopes, FULL)
+    return back_substitute_rows(factor, slopes, FULL, problem.team)
 
 
 cdef bint needs_refining(
     const Problem* problem, const DDMatrix* moments, Py_ssize_t r, double explained
 ) noexcept nogil:
-    """Apply the bounds of error_bound.pxi to the rounding of a float64 solve."""
+    """Apply the bounds of error_bound.pxd to the rounding of a float64 solve."""
     cdef Py_ssize_t p = problem.n_regressors, i
     cdef double size = problem.squares[p + r], residual = size - explained, slope
     cdef double error = solver_roundings(p) * UNIT_ROUNDOFF / UNREFINED_SHARE
@@ -325,7 +325,7 @@ cdef bint needs_refining(
     cdef double terms = sqrt(size / moments.hi[square_at(moments, 1 + p + r)])
     return (
         error * problem.inverse_eigenvalue * terms > MAX_SLOPE_ERROR
-        or error * size > MAX_RESIDUALS_ERROR * residual
+        or error * size > MAX_SOLVED_RSS_ERROR * residual
     )
 
 
@@ -336,8 +336,15 @@ cdef dd explain(Problem* problem, const DDMatrix* moments, Py_ssize_t r) noexcep
     for i in range(p):
         effect = factor_entry(&problem.factor, i, p + r)
         explained = dd_add_product(explained, effect, effect)
-    if not problem.factor.lo and needs_refining(problem, moments, r, explained.hi):
-        return refine(&problem.matrix, &problem.factor, &problem.slopes, r, problem.work)
+    if problem.factor.lo or not needs_refining(problem, moments, r, explained.hi):
+        return explained
+    cdef PlainFactor factor = plain_factor(problem)
+    explained = refine(&problem.matrix, &factor, &problem.slopes, r)
+    if problem.inverse_eigenvalue:  # the factor was made here, and its effects have the same error
+        for i in range(p):
+            problem.work[i] = problem.slopes.hi[i * problem.n_responses + r]
+            factor_row(&factor, i)[p + r] = 0
+        add_effects(&factor, p + r, problem.work)
     return explained
 
 
@@ -391,17 +398,17 @@ cdef void write_coefficients(
 
 
 def solve(
-    cnp.ndarray entries, cnp.ndarray exponents, cnp.ndarray factor, Py_ssize_t n_rows,
-    Py_ssize_t n_responses, bint intercept, double ridge, cnp.ndarray roundings,
-    cnp.ndarray excluded, spread,
+    sums, *, Py_ssize_t n_responses, bint intercept, double ridge, cnp.ndarray roundings,
+    cnp.ndarray excluded, checkpoint, together, Py_ssize_t threads,
 ):
-    """Regress the table's last columns on the others.
+    """Regress the last columns of some `Sums` on the others.
 
-    `factor`, if given, is the plain factor that accumulation left; `excluded`, a mask of regressors
-    to alias in place of those found to be only rounding; and `spread` runs steps on threads.
-    Returns (coef, slopes, squares, factor, means, condition), as
-    gramfit.estimators.solution.Solution describes them.
+    `excluded` is None, or a mask of regressors to alias in place of those found to be only
+    rounding. `checkpoint` and `together` are as one_fit/team.pxd describes. Returns (coef, slopes,
+    squares, factor, means, condition), as gramfit.estimators.solution.Solution describes them.
     """
+    cdef cnp.ndarray entries = sums.table, exponents = sums.exponents, factor = sums.factor
+    cdef Team team = Team(<PyObject*> checkpoint, <PyObject*> together, threads, 0)
     cdef DDMatrix moments = table_of(entries, exponents)
     cdef Py_ssize_t width = moments.width - 1, p = width - n_responses, r
     if not 0 <= p < full_rows(&moments) or (roundings is not None and roundings.shape[0] < p):
@@ -409,7 +416,7 @@ def solve(
     cdef Problem problem
     keep_alive = []
     problem.n_regressors, problem.n_responses = p, n_responses
-    problem.spread = NULL if spread is None else <PyObject*> spread
+    problem.team = &team
     problem.work = scratch(keep_alive, cholesky_work_size(p, width) + 4 * width)
     problem.squares = problem.work + cholesky_work_size(p, width)
     problem.tolerances = problem.squares + width
@@ -423,7 +430,7 @@ def solve(
     if excluded is None and n_responses and not ridge:  # a penalty keeps such slopes small
         negligible = negligible_columns(&problem, rounding_data)
         if negligible is not None:
-            excluded = only_rounding(&problem, &moments, negligible, n_rows - intercept)
+            excluded = only_rounding(&problem, &moments, negligible, sums.n - intercept)
     if excluded is not None and excluded.any():
         excluded = np.ascontiguousarray(excluded, bool).reshape(p)
         problem.excluded = <unsigned char*> cnp.PyArray_DATA(excluded)
@@ -434,9 +441,9 @@ def solve(
     problem.inverse_eigenvalue = 0
     if plain and (factor is None or factor.shape[1] != p or factor.shape[2] != width):
         factor = new_zeros(3, 1, p, width)
-        matrix = doubles(factor)
+        problem.factor = planes_of(factor)
         with nogil:
-            plain = factorise_plainly(&problem, matrix)
+            plain = factorise_plainly(&problem)
     if not plain:
         factor, inverse = new_zeros(3, 2, p, width), new_zeros(2, p, p)
         matrix = doubles(inverse)
@@ -459,14 +466,20 @@ def solve(
     return coef, slopes, squares, factor, means, condition
 
 
+def check_signals():
+    PyErr_CheckSignals()
+
+
 def invert(cnp.ndarray factor):
     """R⁻¹, as high and low parts, with zeros in the rows and columns of aliased regressors."""
     cdef DDMatrix triangle = planes_of(factor)
     inverse = new_zeros(3, 2, triangle.height, triangle.height)
     cdef DDMatrix x = planes_of(inverse)
+    checkpoint = check_signals
+    cdef Team team = Team(<PyObject*> checkpoint, NULL, n_threads=1, work_done=0)
     cdef Py_ssize_t i
     with nogil:
         for i in range(x.height):
             x.hi[i * x.width + i] = 1
-        back_substitute_rows(&triangle, &x, UPPER)
+        back_substitute_rows(&triangle, &x, UPPER, &team)
     return inverse

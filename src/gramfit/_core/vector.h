@@ -34,6 +34,7 @@
 #undef CYTHON_INLINE
 #define CYTHON_INLINE inline __attribute__((always_inline))
 #define PRIMITIVE static CYTHON_INLINE
+#define UNROLLED _Pragma("GCC unroll 8")
 
 typedef double vec __attribute__((vector_size(8 * LANES), aligned(8), may_alias));
 typedef int64_t vbits __attribute__((vector_size(8 * LANES), aligned(8), may_alias));
@@ -44,6 +45,7 @@ PRIMITIVE void vstore(double *p, vec v) { *(vec *)p = v; }
 PRIMITIVE double vlane(vec v, int lane) { return v[lane]; }
 PRIMITIVE vec vabs(vec v) { return (vec)((vbits)v & INT64_MAX); }
 PRIMITIVE void prefetch(const void *p) { __builtin_prefetch(p); }
+PRIMITIVE void prefetch_far(const void *p) { __builtin_prefetch(p, 0, 2); } /* into L2 */
 
 /* Keeps a loaded value in a register, where the compiler would load it again for each use. */
 #if defined(__x86_64__)
@@ -71,6 +73,7 @@ PRIMITIVE vec vsqrt(vec a) { return _mm512_sqrt_pd(a); }
 PRIMITIVE vec vmin(vec a, vec b) { return _mm512_min_pd(a, b); }
 PRIMITIVE vec vmax(vec a, vec b) { return _mm512_max_pd(a, b); }
 PRIMITIVE int vany(vec mask) { return _mm512_test_epi64_mask((__m512i)mask, (__m512i)mask) != 0; }
+PRIMITIVE int vcount(vec mask) { return __builtin_popcount(_mm512_movepi64_mask((__m512i)mask)); }
 PRIMITIVE vec vload_first(const double *p, int count) { return _mm512_maskz_loadu_pd((1 << count) - 1, p); }
 PRIMITIVE void vstore_first(double *p, vec v, int count) { _mm512_mask_storeu_pd(p, (1 << count) - 1, v); }
 #define SHUFFLE(a, b, ...) _mm512_permutex2var_pd(a, (__m512i)(vbits){__VA_ARGS__}, b)
@@ -94,9 +97,17 @@ PRIMITIVE vec vsqrt(vec a) { return _mm256_sqrt_pd(a); }
 PRIMITIVE vec vmin(vec a, vec b) { return _mm256_min_pd(a, b); }
 PRIMITIVE vec vmax(vec a, vec b) { return _mm256_max_pd(a, b); }
 PRIMITIVE int vany(vec mask) { return !_mm256_testz_si256((__m256i)mask, (__m256i)mask); }
+PRIMITIVE int vcount(vec mask) { return __builtin_popcount(_mm256_movemask_pd(mask)); }
 PRIMITIVE __m256i first_lanes(int count) { return (__m256i)((vbits){0, 1, 2, 3} < (int64_t)count); }
-PRIMITIVE vec vload_first(const double *p, int count) { return _mm256_maskload_pd(p, first_lanes(count)); }
-PRIMITIVE void vstore_first(double *p, vec v, int count) { _mm256_maskstore_pd(p, first_lanes(count), v); }
+PRIMITIVE vec vload_first(const double *p, int count) {
+    if (__builtin_constant_p(count) && count == 4) return vload(p);
+    return _mm256_maskload_pd(p, first_lanes(count));
+}
+PRIMITIVE void vstore_first(double *p, vec v, int count) { /* a masked store is slow before Zen 4 */
+    if (count >= 4) return vstore(p, v);
+    if (count >= 2) _mm_storeu_pd(p, _mm256_castpd256_pd128(v));
+    if (count & 1) p[count - 1] = count == 1 ? v[0] : v[2];
+}
 PRIMITIVE vec vfold(vec a, vec b, int step) {
     if (step == 0) return _mm256_unpacklo_pd(a, b) + _mm256_unpackhi_pd(a, b);
     return _mm256_permute2f128_pd(a, b, 0x20) + _mm256_permute2f128_pd(a, b, 0x31);
@@ -117,6 +128,7 @@ PRIMITIVE vec vsqrt(vec a) { return (vec){sqrt(a[0]), sqrt(a[1])}; }
 PRIMITIVE vec vmin(vec a, vec b) { return vselect(vless(a, b), a, b); }
 PRIMITIVE vec vmax(vec a, vec b) { return vselect(vless(b, a), a, b); }
 PRIMITIVE int vany(vec mask) { return (((vbits)mask)[0] | ((vbits)mask)[1]) != 0; }
+PRIMITIVE int vcount(vec mask) { return -(((vbits)mask)[0] + ((vbits)mask)[1]); }
 PRIMITIVE vec vload_first(const double *p, int count) { return (vec){p[0], count > 1 ? p[1] : 0}; }
 PRIMITIVE void vstore_first(double *p, vec v, int count) { if (count > 1) p[1] = v[1]; p[0] = v[0]; }
 PRIMITIVE vec vfold(vec a, vec b, int step) { return (vec){a[0], b[0]} + (vec){a[1], b[1]}; }
@@ -142,10 +154,10 @@ PRIMITIVE double vsum(vec v) {
 /* Lane i of the result is the sum of the lanes of vectors[i], for a constant count <= LANES. */
 PRIMITIVE vec vtotals(const vec *vectors, int count) {
     vec sums[LANES], zero = {0};
-    for (int i = 0; i < LANES; i++) sums[i] = i < count ? vectors[i] : zero;
-    for (int step = 0; step < __builtin_ctz(LANES); step++) {
+    UNROLLED for (int i = 0; i < LANES; i++) sums[i] = i < count ? vectors[i] : zero;
+    UNROLLED for (int step = 0; step < __builtin_ctz(LANES); step++) {
         count = (count + 1) / 2;
-        for (int i = 0; i < LANES / 2; i++)
+        UNROLLED for (int i = 0; i < LANES / 2; i++)
             sums[i] = i < count ? vfold(sums[2 * i], sums[2 * i + 1], step) : zero;
     }
     return sums[0];

@@ -17,6 +17,7 @@ cdef extern from "vector.h" nogil:
     void vstore_first(double* p, vec v, int count)
     double vlane(vec v, int lane)
     void prefetch(const void* p)
+    void prefetch_far(const void* p)
 
     vec vfma(vec a, vec b, vec c)
     vec vabs(vec v)
@@ -37,6 +38,7 @@ cdef extern from "vector.h" nogil:
     vec vnot(vec mask)
     bint vany(vec mask)
     bint vall(vec mask)
+    int vcount(vec mask)
     vec vfirst(vec v, long long count)
 
     double vsum(vec v)

@@ -15,7 +15,14 @@ from gramfit.estimators.combinations import CombinationMaps
 from gramfit.estimators.dependence import MAX_NEGLIGIBLE_SHARE, Dependence, roundings_of
 from gramfit.sums.dense import WIDE, Sums, times_power_of_two
 from gramfit.sums.responses import MANY_RESPONSES, MAX_REGRESSORS, slices_of
-from gramfit.support.parallel import count_tasks, even_slices, spread
+from gramfit.support.parallel import (
+    checkpoint,
+    count_tasks,
+    even_slices,
+    spread,
+    thread_count,
+    together,
+)
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -45,13 +52,18 @@ def solve(
         if found:
             return found
     roundings = None if dtypes is None else roundings_of(dtypes)
-    shared = partial(spread, threads=threads) if len(sums.exponents) > WIDE else None
-    n = sums.n
     parts = solver.solve(
-        sums.table, sums.exponents, sums.factor, n, n_responses, intercept, ridge, roundings,
-        excluded, shared,
-    )  # fmt: skip
-    return Solution(n, intercept, sums.exponents, *parts)
+        sums,
+        n_responses=n_responses,
+        intercept=intercept,
+        ridge=ridge,
+        roundings=roundings,
+        excluded=excluded,
+        checkpoint=checkpoint,
+        together=together,
+        threads=thread_count(threads) if len(sums.exponents) > WIDE else 1,
+    )
+    return Solution(sums.n, intercept, sums.exponents, *parts)
 
 
 def _solve_in_lanes(

@@ -17,7 +17,7 @@ from gramfit.passes.reader import Needs, Reader
 from gramfit.passes.run import BlockPlan, Settings, merged
 from gramfit.sources.protocol import Source
 from gramfit.sums.categories import SumByLevel
-from gramfit.sums.dense import Sums, accumulate, plan
+from gramfit.sums.dense import Sums, accumulate, block_rows
 from gramfit.sums.named import coded
 from gramfit.support.array_types import Floats
 
@@ -40,7 +40,7 @@ class Reweight(SecondPass):
 
     def plan(self, reader: Reader) -> BlockPlan:
         width = len(reader.numbers)
-        wanted = 192 * width if reader.is_view else plan(width, None, 1)[0]
+        wanted = 192 * width if reader.is_view else block_rows(width)
         return BlockPlan(max(reader.request.min_rows, wanted))
 
     def of_residuals(self, residuals: Residuals) -> tuple[Any, ...]:

@@ -15,7 +15,7 @@ import numpy as np
 from gramfit.estimators.solution import solve
 from gramfit.inference.residuals import Residuals, SecondPass, Tally
 from gramfit.passes.run import BlockPlan, Settings
-from gramfit.sums.dense import Sums, accumulate, plan
+from gramfit.sums.dense import Sums, accumulate, block_rows
 from gramfit.sums.groups import plan_for_groups
 from gramfit.sums.keyed import Keyed, Totals
 from gramfit.sums.stacked import products_by_cell, roots_of_products
@@ -87,7 +87,7 @@ class ScorePass(SecondPass):
         if reader.design.by:
             return plan_for_groups(reader)
         width = len(reader.design.names)
-        return BlockPlan(max(SCORES_PER_BLOCK // width, plan(width, None, 1)[0]))
+        return BlockPlan(max(SCORES_PER_BLOCK // width, block_rows(width)))
 
 
 class SumScores(ScorePass):

@@ -16,7 +16,7 @@ from gramfit.passes.counts import NOTHING_DROPPED, RowCounts
 from gramfit.passes.reader import MIN_BLOCK_ROWS, VALUES_PER_BLOCK, Needs, Reader
 from gramfit.passes.rows import Rows
 from gramfit.sources.protocol import Block, PartitionedSource, Request, Source
-from gramfit.support.parallel import thread_count
+from gramfit.support.parallel import MAX_THREADS, thread_count
 
 if TYPE_CHECKING:
     from gramfit.design.terms import Design
@@ -38,8 +38,8 @@ class Settings(NamedTuple):
 
 class BlockPlan(NamedTuple):
     min_rows: int
-    # Whether one block at a time is shared by all the threads, as `Rows.threads`.
-    is_shared: bool = False
+    # If there are so few blocks, the threads left over work within each, as `Rows.threads`.
+    most_at_once: int = MAX_THREADS
 
 
 class Reduction(ABC, Generic[State]):
@@ -83,7 +83,8 @@ def run(
         state, counts = source.reduce(work, merge, reader.request)
     else:
         plan, threads = reduction.plan(reader), settings.threads_for(source, reader.request.width)
-        across, within = (1, threads) if plan.is_shared else (threads, 1)
+        across = min(threads, plan.most_at_once)
+        within = threads // across
         of_block = partial(
             reduce_block, reader, reduction, Settings(within, settings.refuse_missing)
         )

@@ -12,7 +12,7 @@ import numpy as np
 from gramfit.errors import GramfitError, RowError
 from gramfit.sources.columns import ArrayColumn, Column
 from gramfit.sources.protocol import Block, Field, Request, Result, Source
-from gramfit.support.parallel import even_slices, ordered_map
+from gramfit.support.parallel import count_blocks, even_slices, ordered_map
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     Part = Column | NDArray[Any]
 
 MAX_TABLE_COLUMNS = 250_000
-FEW_BLOCKS = 32
 # A batch of this many values is cheaper to read alone than to copy together with others.
 LONG_BATCH_VALUES = 1 << 16
 COPIED_BLOCK_VALUES = 1 << 18
@@ -173,13 +172,7 @@ def _side_by_side(first: Any, count: int) -> NDArray[Any]:
 
 
 def _equal_blocks(start: int, stop: int, min_rows: int) -> list[slice]:
-    n_rows = stop - start
-    count = n_rows // max(min_rows, 1)
-    if count < 2:
-        return [slice(start, stop)] if n_rows else []
-    if count < FEW_BLOCKS:  # a power of two shares out evenly among most thread counts
-        count = 1 << (count.bit_length() - 1)
-    return even_slices(start, stop, count)
+    return even_slices(start, stop, count_blocks(stop - start, min_rows)) if stop > start else []
 
 
 @lru_cache(maxsize=32)

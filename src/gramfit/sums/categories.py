@@ -26,7 +26,7 @@ from gramfit.passes.counts import RowCounts
 from gramfit.passes.reader import Needs, Reader
 from gramfit.passes.run import BlockPlan, Reduction
 from gramfit.sources.levels import Levels, sorted_order
-from gramfit.sums.dense import Sums, accumulate, plan, times_power_of_two
+from gramfit.sums.dense import Sums, accumulate, block_rows, times_power_of_two
 from gramfit.sums.keyed import Keyed, Totals, as_doubles
 
 if TYPE_CHECKING:
@@ -92,7 +92,7 @@ class SumByLevel(Reduction[LevelSums]):
         return self.position[Term(term.numeric)]
 
     def plan(self, reader: Reader) -> BlockPlan:
-        return BlockPlan(max(reader.request.min_rows, plan(len(self.values), None, 1)[0]))
+        return BlockPlan(max(reader.request.min_rows, block_rows(len(self.values))))
 
     def of_rows(self, rows: Rows) -> LevelSums:
         values = [as_doubles(rows.product(value)) for value in self.values[1:]]

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gramfit._core import gram
 from gramfit.errors import BadRow
-from gramfit.support.parallel import checkpoint, count_tasks, even_slices, ordered_map, spread
+from gramfit.support.parallel import checkpoint, count_tasks, together
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -19,12 +17,8 @@ if TYPE_CHECKING:
     from gramfit.support.array_types import Floats, Integers
 
 
-# From this many columns on, threads share one block instead of taking a block each.
+# From this many columns on, threads share the solve.
 WIDE = 256
-# Multiply-adds in one thread's slice of a wide block.
-MAX_SLICE_WORK = 1.2e10
-# A wide block of fewer rows is not cut into slices.
-MIN_SLICED_ROWS = 1024
 # Rows × columns², from which a second thread gains more than it costs to wake.
 MIN_SHARED_WORK = 3e7
 
@@ -206,26 +200,26 @@ def merged(parts: Iterable[Sums]) -> Sums | None:
     return total
 
 
-def plan(n_columns: int, n_viewed_rows: int | None, threads: int) -> tuple[int, int, int]:
-    """(rows to ask for in a block, threads across blocks, threads for `accumulate`).
+def block_rows(n_columns: int, n_viewed_rows: int | None = None, n_responses: int = 0) -> int:
+    """The fewest rows to ask for in a block.
 
     `n_viewed_rows` is the length of data whose blocks cost no copy, or None for any others.
+    `n_responses` counts the columns whose products with each other are left out.
     """
     if n_viewed_rows is None:  # several rows a column, or no block would be well-conditioned
-        return min(8 * n_columns, 2 * n_columns + 4096), threads, 1
-    if n_columns >= WIDE:
-        return 65536, 1, threads
-    n_rows = max(n_viewed_rows // count_tasks(n_viewed_rows * n_columns), 192 * n_columns)
-    if n_viewed_rows * n_columns**2 >= MIN_SHARED_WORK:
-        n_rows = min(n_rows, max(n_viewed_rows // 2, 8 * n_columns))
-    return n_rows, threads, 1
+        return min(8 * n_columns, 2 * n_columns + 4096)
+    # Each block is factorised and merged, which must cost little beside summing it.
+    height = n_columns - n_responses + 1
+    n_rows = max(n_viewed_rows // count_tasks(n_viewed_rows * n_columns), 192 * height)
+    if n_viewed_rows * n_columns * height >= MIN_SHARED_WORK:
+        n_rows = min(n_rows, max(n_viewed_rows // 2, 16 * height))
+    return n_rows
 
 
 def is_one_task(n_rows: int, n_columns: int, n_regressors: int) -> bool:
-    """Whether arrays are so small that `plan` and `accumulate` would give threads no share."""
-    if n_columns >= WIDE:
-        return n_rows < MIN_SLICED_ROWS and n_regressors < WIDE
-    return n_rows * n_columns < 2**19 and n_rows * n_columns * n_columns < MIN_SHARED_WORK
+    """Whether arrays are so small that threads would have no share in summing or solving."""
+    n_values = n_rows * n_columns
+    return n_values < 2**19 and n_values * n_regressors < MIN_SHARED_WORK and n_regressors < WIDE
 
 
 def accumulate(
@@ -238,73 +232,19 @@ def accumulate(
 ) -> Sums:
     """The sums of 1-D and 2-D arrays side by side, regressors first, less the rows with NaN.
 
-    The responses' products with each other are left out unless `cross_responses` is set.
+    The responses' products with each other are left out unless `cross_responses` is set. `threads`
+    share out the columns, if there are enough.
     """
     accumulator = gram.Accumulator(
-        columns, weights, checkpoint, n_responses=n_responses, cross_responses=cross_responses
+        columns,
+        weights,
+        n_responses=n_responses,
+        cross_responses=cross_responses,
+        checkpoint=checkpoint,
+        together=together,
+        threads=threads,
     )
-    if accumulator.width > WIDE:
-        return _accumulate_wide(accumulator, exact, threads)
-    return _checked(accumulator, exact)
-
-
-def _checked(accumulator: gram.Accumulator, exact: bool, first_row: int = 0) -> Sums:
     result = accumulator.sum_all(exact=exact)
     if isinstance(result, range):
-        fault = BadValue.within(result, accumulator.columns, accumulator.weights)
-        raise BadValue(first_row + fault.row, fault.column, fault.value)
+        raise BadValue.within(result, columns, weights)
     return Sums(*result)
-
-
-def _accumulate_wide(whole: gram.Accumulator, exact: bool, threads: int) -> Sums:
-    """Sum slices of the rows on threads, and judge their total once."""
-    sums = None if exact or len(whole.columns[0]) < whole.height else _plain_total(whole, threads)
-    if sums is None:
-        slices = _slices(whole, MAX_SLICE_WORK / 3)
-        sums = merged(
-            ordered_map(lambda rows: _checked(whole.part(rows), True, rows.start), slices, threads)
-        )
-    assert sums is not None
-    return sums
-
-
-def _slices(whole: gram.Accumulator, most_work: float) -> list[slice]:
-    """An even number of runs of rows, each long enough to pay for a table of its own."""
-    n_rows = len(whole.columns[0])
-    most_rows = min(max(4096, 3 * whole.height), 2 * most_work / (whole.height * whole.width))
-    count = 2 * math.ceil(n_rows / (2 * max(most_rows, 512))) if n_rows >= MIN_SLICED_ROWS else 1
-    return even_slices(0, n_rows, count)
-
-
-def _plain_total(whole: gram.Accumulator, threads: int) -> Sums | None:
-    shift = whole.choose_shift()
-    counts = np.zeros(2 + whole.width, np.int64)
-    sums = Sums(np.zeros((2, whole.height, whole.width)), np.zeros_like(counts[2:]), counts, 0.0)
-
-    def sum_slice(rows: slice) -> tuple[Floats, Integers, float] | None:
-        return whole.part(rows).plain_products(shift, None if rows.start else sums.table[0])
-
-    slices = _slices(whole, MAX_SLICE_WORK)
-    for index, part in enumerate(ordered_map(sum_slice, slices, threads)):
-        if part is None:
-            return None
-        if index:  # the first slice was summed in place
-            with np.errstate(over="ignore", invalid="ignore"):
-                sums.table[0] += part[0]
-        sums.counts += part[1]
-        sums.log_weights += part[2]
-    del part
-    shared = partial(spread, threads=threads)
-    verdict = whole.judge(sums.table, sums.exponents, shift, shared, n_parts=len(slices))
-    sums.factor, fits = verdict.factor, verdict.fits
-
-    def sum_again(rows: slice) -> Sums:
-        return Sums(*whole.part(rows).sum_again(shift, pack_rows=verdict.pack_rows))
-
-    total: Sums | None = sums
-    if not verdict.stands:
-        total = merged(ordered_map(sum_again, slices, threads)) if verdict.pack_rows else None
-    if total is not None and fits is not None:
-        rss = ordered_map(lambda rows: whole.part(rows).sum_residuals(shift, fits), slices, threads)
-        whole.set_rss(total.table, total.exponents, fits, np.sum(list(rss), axis=0))
-    return total

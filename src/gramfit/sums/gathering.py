@@ -10,10 +10,11 @@ from gramfit.passes.rows import Rows
 from gramfit.passes.run import BlockPlan, Reduction, Settings, run
 from gramfit.sources.protocol import Source
 from gramfit.sums.categories import SumByLevel
-from gramfit.sums.dense import WIDE, Sums, accumulate, plan
+from gramfit.sums.dense import Sums, accumulate, block_rows
 from gramfit.sums.named import NamedSums
 from gramfit.sums.responses import accumulate_responses, suits_lanes
 from gramfit.sums.small import counts_of
+from gramfit.support.parallel import count_blocks
 
 
 def gather(source: Source, design: Design, settings: Settings, cross_responses: bool) -> NamedSums:
@@ -37,9 +38,13 @@ class SumDense(Reduction[Sums]):
 
     def plan(self, reader: Reader) -> BlockPlan:
         width = len(reader.design.terms) + len(reader.responses)
-        if reader.is_view and reader.source.n_rows is not None:
-            return BlockPlan(plan(width, reader.source.n_rows, 1)[0], is_shared=width >= WIDE)
-        return BlockPlan(max(plan(width, None, 1)[0], reader.request.min_rows))
+        if not reader.is_view or (n_rows := reader.source.n_rows) is None:
+            return BlockPlan(max(block_rows(width), reader.request.min_rows))
+        n_responses = 0 if self.cross_responses else len(reader.responses)
+        if suits_lanes(n_rows, len(reader.design.terms), n_responses):  # threads share those
+            return BlockPlan(n_rows, most_at_once=1)
+        min_rows = block_rows(width, n_rows, n_responses)
+        return BlockPlan(min_rows, most_at_once=count_blocks(n_rows, min_rows))
 
     def of_rows(self, rows: Rows) -> Sums:
         reader = rows.reader

@@ -27,6 +27,7 @@ Result = TypeVar("Result")
 
 MAX_THREADS = 1024
 TASKS_AHEAD_PER_THREAD = 2
+FEW_BLOCKS = 32
 
 
 def thread_count(threads: int | None = None) -> int:
@@ -89,6 +90,12 @@ def count_tasks(n_values: int) -> int:
     """
     per_task = min(max(math.isqrt(n_values << 17), 2**18), 2**23)
     return 1 << max(0, (n_values // per_task).bit_length() - 1)
+
+
+def count_blocks(n_rows: int, min_rows: int) -> int:
+    """A few blocks come in a power of two, which shares out evenly among most thread counts."""
+    count = max(1, n_rows // max(min_rows, 1))
+    return 1 << (count.bit_length() - 1) if count < FEW_BLOCKS else count
 
 
 def even_slices(start: int, stop: int, count: int) -> list[slice]:
@@ -158,6 +165,11 @@ def spread(work: Callable[[Task], object], tasks: Iterable[Task], threads: int |
     """Run tasks that write their own results."""
     for _ in ordered_map(work, tasks, thread_count(threads)):
         pass
+
+
+def together(work: Callable[[], None], threads: int) -> None:
+    """Call `work` on each of some threads at once. The calls share out their tasks themselves."""
+    spread(lambda _: work(), range(threads), threads)
 
 
 class _Job:

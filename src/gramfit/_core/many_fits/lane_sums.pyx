@@ -32,7 +32,7 @@ cdef int open_summer(Summer* summer, const Stager* stager, list keep_alive) exce
 cdef void shift_rows(Summer* summer, Py_ssize_t n_rows, vec* record) noexcept nogil:
     """Turn unweighted rows into [1, x - shift], count them, and bound their norms.
 
-    As in exact_pass.pxi, a column is shifted to mid-range only where that subtraction is exact.
+    As in scaling.pxd, a column is shifted to mid-range only where that subtraction is exact.
     """
     cdef Py_ssize_t size = summer.stride, i, j
     cdef vec* values = summer.values

@@ -7,13 +7,12 @@
 
 from libc.stdint cimport int32_t
 
+from gramfit._core.common.pack cimport Columns
 from gramfit._core.common.vector_math cimport dd
 from gramfit._core.vector cimport *
 
 cdef enum:
     TILE_ROWS = 256  # staged at a time, by those who take rows in their order
-
-cdef struct Columns
 
 cdef struct Stager:
     Columns* columns

@@ -6,11 +6,10 @@ from libc.stdint cimport int32_t
 from libc.string cimport memset
 
 from gramfit._core.common.arrays cimport CACHE_LINE, DOUBLES_PER_LINE, round_up, scratch
+from gramfit._core.common.pack cimport Columns, describe, pack_rows
 from gramfit._core.common.vector_math cimport dd
 from gramfit._core.many_fits.lanes cimport column_at, has_moderate_size
 from gramfit._core.vector cimport *
-
-include "common/pack.pxi"
 
 cnp.import_array()
 

@@ -1,6 +1,12 @@
 # The table of moments, as gramfit.sums.dense.Sums describes it: centring one, and merging two.
 
+cimport numpy as cnp
 from libc.math cimport ldexp
+from libc.stdint cimport int64_t
+
+from gramfit._core.common.arrays cimport doubles, integers
+from gramfit._core.common.scalar_math cimport *
+from gramfit._core.vector cimport HAS_FMA, vec, vfma, vproduct_error
 
 cdef struct DDMatrix:  # a row-major matrix in double-double
     double* hi
@@ -11,7 +17,7 @@ cdef struct DDMatrix:  # a row-major matrix in double-double
     Py_ssize_t stride
 
 
-cdef DDMatrix table_of(cnp.ndarray entries, cnp.ndarray exponents):
+cdef inline DDMatrix table_of(cnp.ndarray entries, cnp.ndarray exponents):
     cdef DDMatrix table
     if entries.ndim != 3 or entries.shape[0] != 2 or exponents.shape[0] != entries.shape[2]:
         raise ValueError("the table and its exponents do not match")
@@ -53,7 +59,19 @@ cdef inline vec add_exactly(vec* total, vec term) noexcept nogil:
     return (before - (total[0] - share)) + (term - share)
 
 
-cdef void subtract_multiple(
+cdef inline vec add_product_exactly(vec* total, vec a, vec b) noexcept nogil:
+    """total += a * b; returns what rounding left out. The total must stay within a factor of two.
+
+    The size of the step is then exact, and one more FMA gives what the step missed of the product.
+    """
+    cdef vec before = total[0], product = a * b
+    total[0] = vfma(a, b, before)
+    if HAS_FMA:
+        return vfma(a, b, before - total[0])
+    return (product + (before - total[0])) + vproduct_error(a, b, product)
+
+
+cdef inline void subtract_multiple(
     double* hi, double* lo, dd factor, const double* other_hi, const double* other_lo, Py_ssize_t n
 ) noexcept nogil:
     """(hi, lo) -= factor * other, over n entries."""
@@ -72,23 +90,31 @@ cdef inline void subtract_plain_multiple(
         values[j] -= factor * other[j]
 
 
-cdef void subtract_outer(
+cdef inline void carry(DDMatrix* table, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    """In these entries, move all that the high parts can hold out of the low parts, exactly."""
+    cdef double* hi = table.hi
+    cdef double* lo = table.lo
+    cdef Py_ssize_t at
+    cdef dd entry
+    for at in range(start, stop):
+        entry = two_sum(hi[at], lo[at])
+        hi[at], lo[at] = entry.hi, entry.lo
+
+
+cdef inline void subtract_outer(
     DDMatrix* table, dd weight, const double* hi, const double* lo
 ) noexcept nogil:
-    """Subtract weight * v[i] * v[j] from the entries below row 0; in float64 if v has no `lo`."""
+    """Subtract weight * v[i] * v[j] from the entries below row 0."""
     cdef Py_ssize_t i, at, n
     for i in range(1, table.width):
         at = square_at(table, i)
         n = table.width - i if i < full_rows(table) else 1
-        if lo:
-            subtract_multiple(
-                table.hi + at, table.lo + at, dd_mul(weight, dd_of(hi[i], lo[i])), hi + i, lo + i, n
-            )
-        else:
-            subtract_plain_multiple(table.hi + at, weight.hi * hi[i], hi + i, n)
+        subtract_multiple(
+            table.hi + at, table.lo + at, dd_mul(weight, dd_of(hi[i], lo[i])), hi + i, lo + i, n
+        )
 
 
-cdef void centre(DDMatrix* table, const double* shift, bint exactly) noexcept nogil:
+cdef inline void centre(DDMatrix* table, const double* shift) noexcept nogil:
     """Turn the cross-products of [1, x - shift] into means and centred cross-products."""
     cdef dd weight = get(table, 0)
     cdef Py_ssize_t j
@@ -96,7 +122,7 @@ cdef void centre(DDMatrix* table, const double* shift, bint exactly) noexcept no
         return
     for j in range(1, table.width):
         put(table, j, dd_div(get(table, j), weight))
-    subtract_outer(table, weight, table.hi, table.lo if exactly else NULL)
+    subtract_outer(table, weight, table.hi, table.lo)
     for j in range(1, table.width):
         put(table, j, dd_add(get(table, j), dd_of(shift[j], 0)))
 
@@ -109,7 +135,7 @@ cdef inline double scale_down(int64_t exponent, int64_t common) noexcept nogil:
     return 1.0 if exponent >= common else ldexp(1, max(exponent - common, -2000))
 
 
-cdef void merge_into(DDMatrix* total, const DDMatrix* part, double* work) noexcept nogil:
+cdef inline void merge_into(DDMatrix* total, const DDMatrix* part, double* work) noexcept nogil:
     """Add the rows behind `part` to `total`, by Chan's update. `work` holds 4 * width doubles."""
     cdef Py_ssize_t width = total.width, i, j, start, stop, at
     cdef double* total_scale = work

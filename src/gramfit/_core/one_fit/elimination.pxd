@@ -1,12 +1,21 @@
 # Subtracting multiples of finished rows from the other rows of a table: the step that the exact
-# factorisation and back-substitution share. Needs table.pxi and cholesky.pxi.
+# factorisation and back-substitution share.
 #
 # Rows are finished a few at a time, and those few then serve every other row while they are in the
 # cache. Each entry takes its terms in a fixed order, however the rows are shared among threads.
 
+from libc.stdint cimport int64_t
+
+from gramfit._core.common.scalar_math cimport *
+from gramfit._core.one_fit.table cimport *
+from gramfit._core.one_fit.team cimport Stages, Team, count_work, run_stages
+from gramfit._core.one_fit.tiles cimport BAND_COLUMNS, count_bands
+from gramfit._core.vector cimport *
+
 cdef enum:
     FINISHED_ROWS = 32
     SEGMENT_COLUMNS = 256  # this much of the finished rows stays in L2
+    EXACT_STEP_COST = 10  # in plain multiply-adds
     HELD_VECTORS = 4  # and this much of the row that they serve, in registers
 
 cdef enum Shape:  # where the rows have entries
@@ -70,7 +79,7 @@ cdef inline void eliminate_held(
         vstore(rows.hi + at + v * LANES, hi[v])
 
 
-cdef void eliminate(
+cdef inline void eliminate(
     const Elimination* job, Py_ssize_t row, Py_ssize_t start, Py_ssize_t stop,
     Py_ssize_t left, Py_ssize_t right,
 ) noexcept nogil:
@@ -99,24 +108,26 @@ cdef void eliminate(
             subtract_plain_multiple(rows.hi + at, multiple.hi, rows.hi + source, right - left)
 
 
-cdef void eliminate_band(void* context, Py_ssize_t band) noexcept nogil:
-    """Bands count up from the last row, so that the longest rows of a triangle come last."""
+cdef inline int eliminate_band(
+    void* context, Py_ssize_t _stage, Py_ssize_t band, Team* team
+) except -1 nogil:
     cdef const Elimination* job = <const Elimination*> context
-    cdef Py_ssize_t stop = job.others_stop - band * BAND_COLUMNS, row
-    cdef Py_ssize_t start = max(stop - BAND_COLUMNS, job.others_start)
+    cdef Py_ssize_t start = job.others_start + band * BAND_COLUMNS, row
+    cdef Py_ssize_t stop = min(start + BAND_COLUMNS, job.others_stop)
     cdef Py_ssize_t left = max(start, job.start) if job.shape == UPPER else 0
     cdef Py_ssize_t end = job.stop if job.shape == LOWER else job.rows.width
+    cdef int64_t work = EXACT_STEP_COST * (stop - start) * (job.stop - job.start) * (end - left)
     while left < end:
         for row in range(start, stop):
             eliminate(job, row, job.start, job.stop, left, min(left + SEGMENT_COLUMNS, end))
         left += SEGMENT_COLUMNS
+    count_work(team, work)
+    return True
 
 
-cdef int eliminate_from_others(
-    Elimination* job, Py_ssize_t start, Py_ssize_t stop, PyObject* spread
+cdef inline int eliminate_from_others(
+    Elimination* job, Py_ssize_t start, Py_ssize_t stop, Team* team
 ) except -1 nogil:
     job.others_start, job.others_stop = start, stop
-    for_each_band(eliminate_band, job, stop - start, spread)
-    if stop - start > BAND_COLUMNS:
-        check_interrupt()
-    return 0
+    cdef Py_ssize_t n_bands = count_bands(stop - start)
+    return run_stages(team, Stages(eliminate_band, job, 1, n_bands, most_threads=n_bands // 2))

@@ -2,7 +2,14 @@
 #
 # With the candidates last, let T be their block of R⁻¹ and z their effects. Leaving out candidate j
 # adds (Tⱼ·z)² / ‖Tⱼ‖² to the residual sum of squares, and takes the direction Tⱼ out of the other
-# rows of T. Needs cholesky.pxi and rules.pxi.
+# rows of T.
+
+from libc.math cimport INFINITY, sqrt
+from libc.string cimport memset
+
+from gramfit._core.common.scalar_math cimport clear_gain
+from gramfit._core.one_fit.cholesky cimport dot
+from gramfit._core.one_fit.table cimport subtract_plain_multiple
 
 cdef struct Candidates:
     Py_ssize_t count
@@ -20,7 +27,7 @@ cdef inline double gain(const Candidates* fit, const double* row, Py_ssize_t r) 
     return dot(row, fit.effects + r * fit.count, fit.count) ** 2
 
 
-cdef double clarity(const Candidates* fit, const double* row) noexcept nogil:
+cdef inline double clarity(const Candidates* fit, const double* row) noexcept nogil:
     """A candidate's gain over the gain that is clear, for the response where that is most."""
     cdef double most = 0, needed
     cdef Py_ssize_t r
@@ -34,7 +41,7 @@ cdef double clarity(const Candidates* fit, const double* row) noexcept nogil:
     return most
 
 
-cdef bint normalise(double* row, Py_ssize_t n) noexcept nogil:
+cdef inline bint normalise(double* row, Py_ssize_t n) noexcept nogil:
     """Scale to length 1. False for a row of zeros."""
     cdef double length = sqrt(dot(row, row, n))
     cdef Py_ssize_t i
@@ -43,7 +50,7 @@ cdef bint normalise(double* row, Py_ssize_t n) noexcept nogil:
     return length != 0
 
 
-cdef bint drop_weakest(Candidates* fit) noexcept nogil:
+cdef inline bint drop_weakest(Candidates* fit) noexcept nogil:
     """False if there is none to drop."""
     cdef Py_ssize_t n = fit.count, j, r
     cdef double* weakest = NULL

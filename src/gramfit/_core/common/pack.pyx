@@ -1,34 +1,21 @@
-# Copying a few hundred rows of the caller's arrays into a pack: float64, one column after another,
-# minus a shift. Whatever the input's dtype, order or stride, later loops see only this layout and
-# run their vectors along the rows.
+"""Packing arrays of any dtype and layout, as pack.pxd describes."""
 
+cimport numpy as cnp
 from libc.math cimport INFINITY, ldexp
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
-from libc.stdlib cimport llabs
 from libc.string cimport memcpy
+
+from gramfit._core.common.arrays cimport CACHE_LINE, DOUBLES_PER_LINE, scratch
+from gramfit._core.vector cimport *
+
+cnp.import_array()
 
 cdef enum:
     STAGED_ROWS = 32  # row-major input of another dtype becomes float64 this many rows at a time
     REALIGNED_ITEMS = 128
-    COLUMN_PREFETCH = 768  # how many doubles ahead of the copy to ask for memory
-    ROW_PREFETCH = 1024
-
-cdef struct Piece:  # one array, 1-D or 2-D
-    const char* data
-    Py_ssize_t n_columns
-    Py_ssize_t row_stride  # in bytes
-    Py_ssize_t column_stride
-    int item_size
-    char kind  # NumPy's letter: b, i, u or f
-    bint is_aligned
-    bint is_swapped
-
-cdef struct Columns:  # arrays of equal length, side by side
-    Piece* pieces
-    Py_ssize_t n_pieces
-    Py_ssize_t n_columns
-    Py_ssize_t n_rows
-    double* staging
+    # While a column is copied, its own later rows are prefetched; with many, the next column's.
+    COLUMN_PREFETCH = 768  # doubles
+    MANY_COLUMNS = 32
 
 ctypedef fused number:
     int8_t
@@ -74,16 +61,6 @@ cdef int describe(list arrays, Columns* columns, list keep_alive) except -1:
         columns.n_columns += piece.n_columns
     columns.staging = scratch(keep_alive, STAGED_ROWS * widest_staged) if widest_staged else NULL
     return 0
-
-
-cdef inline bint is_row_major(const Piece* piece) noexcept nogil:
-    return piece.n_columns > 1 and llabs(piece.column_stride) < llabs(piece.row_stride)
-
-
-cdef inline bint is_packable(const Piece* piece, Py_ssize_t stride) noexcept nogil:
-    """Whether items `stride` bytes apart can be loaded as vectors, as they are."""
-    return (stride == 8 and piece.kind == b"f" and piece.item_size == 8
-            and piece.is_aligned and not piece.is_swapped)
 
 
 cdef inline void widen(
@@ -170,14 +147,14 @@ cdef void convert(
 
 
 cdef inline vec pack_column(
-    const double* values, Py_ssize_t n_rows, double shift, double* out
+    const double* values, Py_ssize_t n_rows, double shift, double* out, const double* upcoming
 ) noexcept nogil:
     cdef vec centre = vsplat(shift), total = vsplat(0), other_total = vsplat(0), first, second
     cdef Py_ssize_t row = 0
     while row + 2 * LANES <= n_rows:
-        prefetch(values + row + COLUMN_PREFETCH)
+        prefetch(upcoming + row)
         if LANES == DOUBLES_PER_LINE:
-            prefetch(values + row + COLUMN_PREFETCH + LANES)
+            prefetch(upcoming + row + LANES)
         first = vload(values + row) - centre
         second = vload(values + row + LANES) - centre
         vstore(out + row, first)
@@ -290,6 +267,7 @@ cdef bint pack_rows(
     cdef const Piece* piece
     cdef const char* rows
     cdef const char* column
+    cdef const char* upcoming
     cdef vec total = vsplat(0)
     cdef Py_ssize_t i, j
     for i in range(columns.n_pieces):
@@ -298,10 +276,16 @@ cdef bint pack_rows(
         if not is_row_major(piece):
             for j in range(piece.n_columns):
                 column = rows + j * piece.column_stride
+                upcoming = column + COLUMN_PREFETCH * piece.row_stride
+                if piece.n_columns > MANY_COLUMNS:
+                    upcoming = column + piece.column_stride
                 if not is_packable(piece, piece.row_stride):
                     convert(piece, column, piece.row_stride, n_rows, out + j * stride)
                     column = <const char*> (out + j * stride)
-                total += pack_column(<const double*> column, n_rows, shift[j], out + j * stride)
+                total += pack_column(
+                    <const double*> column, n_rows, shift[j], out + j * stride,
+                    <const double*> upcoming,
+                )
         elif is_packable(piece, piece.column_stride):
             total += pack_row_major(
                 <const double*> rows, piece.row_stride // 8, n_rows, piece.n_columns,

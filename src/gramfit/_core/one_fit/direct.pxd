@@ -1,5 +1,10 @@
 # One output of an affine map, straight from float64 arrays. With a single use for each value,
-# packing it would take longer than reading it. Needs pack.pxi.
+# packing it would take longer than reading it.
+
+from libc.string cimport memset
+
+from gramfit._core.common.pack cimport ROW_PREFETCH, Columns, Piece, is_packable, is_row_major
+from gramfit._core.vector cimport *
 
 cdef enum:
     DIRECT_ROWS = 4096  # the output of these rows stays in L1
@@ -7,7 +12,7 @@ cdef enum:
     DIRECT_PREFETCH = 128  # doubles ahead
 
 
-cdef bint is_direct(const Columns* columns) noexcept nogil:
+cdef inline bint is_direct(const Columns* columns) noexcept nogil:
     cdef const Piece* piece
     cdef Py_ssize_t i
     for i in range(columns.n_pieces):
@@ -37,7 +42,7 @@ cdef inline void add_columns(
         row += LANES
 
 
-cdef void add_column_group(
+cdef inline void add_column_group(
     int count, const double** columns, const double* centre, const double* weights,
     Py_ssize_t n_rows, double* sums,
 ) noexcept nogil:
@@ -48,42 +53,42 @@ cdef void add_column_group(
     elif count == 5: add_columns(5, columns, centre, weights, n_rows, sums)
 
 
-cdef void add_rows(
+cdef inline void add_rows(
     const double* rows, Py_ssize_t row_stride, Py_ssize_t n_columns,
     const double* centre, const double* weights, Py_ssize_t n_rows, double* sums,
 ) noexcept nogil:
     """As add_columns, with the vectors along each row."""
     cdef Py_ssize_t distance = max(<Py_ssize_t> ROW_PREFETCH, LANES * row_stride), row = 0, j
     cdef vec[<int> LANES] totals
-    cdef vec offset, factor, values
+    cdef vec mean, factor, values
     cdef int i, n_last = n_columns % LANES
     while row < n_rows:
         for i in range(LANES):
             totals[i] = vsplat(0)
         j = 0
         while j + LANES <= n_columns:
-            offset, factor = vload(centre + j), vload(weights + j)
+            mean, factor = vload(centre + j), vload(weights + j)
             for i in range(LANES):
                 prefetch(rows + distance + j * LANES + i * LANES)
-                totals[i] = vfma(factor, vload(rows + i * row_stride + j) - offset, totals[i])
+                totals[i] = vfma(factor, vload(rows + i * row_stride + j) - mean, totals[i])
             j += LANES
         if n_last:
-            offset, factor = vload_first(centre + j, n_last), vload_first(weights + j, n_last)
+            mean, factor = vload_first(centre + j, n_last), vload_first(weights + j, n_last)
             for i in range(LANES):
                 if i < n_last:
                     prefetch(rows + distance + j * LANES + i * LANES)
                 values = vload_first(rows + i * row_stride + j, n_last)
-                totals[i] = vfma(factor, values - offset, totals[i])
+                totals[i] = vfma(factor, values - mean, totals[i])
         vstore(sums + row, vload(sums + row) + vtotals(totals, LANES))
         rows += LANES * row_stride
         row += LANES
 
 
-cdef bint direct_output(
+cdef inline bint direct_output(
     const Columns* columns, Py_ssize_t first_row, Py_ssize_t n_rows,
-    const double* centre, const double* weights, double level, double* out,
+    const double* centre, const double* weights, double offset, double* out,
 ) noexcept nogil:
-    """out = level + (x - centre) @ weights, for whole vectors of rows. True if all are finite."""
+    """out = offset + (x - centre) @ weights, for whole vectors of rows. True if all are finite."""
     cdef double[<int> DIRECT_ROWS] sums
     cdef (const double*)[<int> DIRECT_COLUMNS] group
     cdef const Piece* piece
@@ -112,7 +117,7 @@ cdef bint direct_output(
                 done, n_grouped = done + n_grouped, 0
     add_column_group(n_grouped, group, centre + done, weights + done, n_rows, sums)
     for i in range(n_rows // LANES):
-        result = vload(sums + i * LANES) + vsplat(level)
+        result = vload(sums + i * LANES) + vsplat(offset)
         vstore(out + i * LANES, result)
         check = vor(check, result - result)
     return vall(vequal(check, vsplat(0)))

@@ -1,0 +1,173 @@
+# Loading one pack of [weight, columns...] with the unusable rows zeroed, and counting those rows.
+
+from libc.math cimport INFINITY, M_LN2, log
+from libc.stdint cimport int64_t
+from libc.string cimport memset
+
+from gramfit._core.common.arrays cimport DOUBLES_PER_LINE, round_up, scratch
+from gramfit._core.common.lookahead cimport STRIP_ROOM, Strip
+from gramfit._core.common.pack cimport Columns, describe, pack_rows
+from gramfit._core.one_fit.tiles cimport PACK_ROWS, PACK_STRIDE, Pack, packed
+from gramfit._core.vector cimport *
+
+cdef enum:
+    # Positions in the counts. The missing values of the weights, then of each column, follow.
+    USED = 0
+    DROPPED = 1
+    MISSING = 2
+
+cdef struct PackLoader:  # fills one pack after another from the arrays
+    Columns columns
+    Columns weights  # has no piece when there are no weights
+    Pack pack  # column 0 holds the weights, and 0 for a row that is not used
+    Py_ssize_t width
+    Py_ssize_t n_ones  # how much of column 0 already holds ones
+    Strip* strips  # room for a Lookahead
+    # The rest describe the rows loaded since `reset_loader`.
+    int64_t* counts
+    vec weight_exponents  # the product of the positive weights, in each lane
+    vec weight_mantissas
+    int64_t* zero_columns  # in plain sums, those that have held only zeros
+    Py_ssize_t n_zero_columns
+    vec* least  # in a survey, each column's range in each lane
+    vec* most
+
+
+cdef inline int open_loader(PackLoader* loader, list columns, weights, list keep_alive) except -1:
+    describe(columns, &loader.columns, keep_alive)
+    loader.weights.n_pieces = loader.n_ones = 0
+    if weights is not None:
+        describe([weights], &loader.weights, keep_alive)
+        if loader.weights.n_columns != 1 or loader.weights.n_rows != loader.columns.n_rows:
+            raise ValueError("expected one weight for each row")
+    loader.width = 1 + loader.columns.n_columns
+    cdef Py_ssize_t row = round_up(loader.width + MISSING, DOUBLES_PER_LINE)
+    cdef Py_ssize_t n_small_rows = 3 + 2 * LANES + STRIP_ROOM
+    loader.pack.values = scratch(keep_alive, loader.width * PACK_STRIDE + n_small_rows * row)
+    loader.pack.low_parts = NULL
+    loader.pack.bounds = loader.pack.values + loader.width * PACK_STRIDE
+    loader.least = <vec*> (loader.pack.bounds + row)
+    loader.most = loader.least + row
+    loader.counts = <int64_t*> (loader.most + row)
+    loader.zero_columns = loader.counts + row
+    loader.strips = <Strip*> (loader.zero_columns + row)
+    return 0
+
+
+cdef inline void reset_loader(PackLoader* loader) noexcept nogil:
+    cdef Py_ssize_t j
+    memset(loader.counts, 0, (MISSING + loader.width) * sizeof(int64_t))
+    loader.weight_exponents, loader.weight_mantissas = vsplat(0), vsplat(1)
+    loader.n_zero_columns = loader.width - 1
+    for j in range(1, loader.width):
+        loader.zero_columns[j - 1] = j
+
+
+cdef inline bint is_weighted(const PackLoader* loader) noexcept nogil:
+    return loader.weights.n_pieces > 0
+
+
+cdef inline bint drop_missing(PackLoader* loader) noexcept nogil:
+    """Zero the rows that hold a NaN. False if there is an infinity."""
+    cdef Pack* pack = &loader.pack
+    cdef Py_ssize_t n_lines = pack.n_rows // DOUBLES_PER_LINE, n_doubtful = 0, i, j, v
+    cdef double[<int> PACK_ROWS] row_totals
+    cdef int[<int> PACK_ROWS] doubtful
+    cdef vec* totals = <vec*> row_totals
+    cdef vec largest = vsplat(0), value, is_nan, dropped
+    # A row's total is finite if its values are, so only a few vectors need a closer look.
+    for v in range(pack.n_rows // LANES):
+        totals[v] = packed(pack, 0)[v]
+    for j in range(1, loader.width):
+        for i in range(n_lines):
+            for v in range(i * (DOUBLES_PER_LINE // LANES), (i + 1) * (DOUBLES_PER_LINE // LANES)):
+                totals[v] += packed(pack, j)[v]
+    for v in range(pack.n_rows // LANES):
+        doubtful[n_doubtful] = v
+        n_doubtful += not vall(vless(vabs(totals[v]), vsplat(INFINITY)))
+    for i in range(n_doubtful):
+        v, dropped = doubtful[i], vsplat(0)
+        for j in range(loader.width):
+            value = packed(pack, j)[v]
+            is_nan = vnot(vequal(value, value))
+            dropped, largest = vor(dropped, is_nan), vmax(vabs(value), largest)
+            loader.counts[MISSING + j] += vcount(is_nan)
+        loader.counts[DROPPED] += vcount(dropped)
+        for j in range(loader.width):
+            packed(pack, j)[v] = vand(packed(pack, j)[v], vnot(dropped))
+    return vall(vless(largest, vsplat(INFINITY)))
+
+
+cdef inline bint has_negative_weight(const Pack* pack) noexcept nogil:
+    cdef vec is_negative = vsplat(0)
+    cdef Py_ssize_t v
+    for v in range(pack.n_rows // LANES):
+        is_negative = vor(is_negative, vless(packed(pack, 0)[v], vsplat(0)))
+    return vany(is_negative)
+
+
+cdef inline Py_ssize_t count_weights(PackLoader* loader) noexcept nogil:
+    """Count the positive weights and multiply them up, so that one `log` serves them all."""
+    cdef vec exponents = loader.weight_exponents, mantissas = loader.weight_mantissas
+    cdef vec one = vsplat(1), weight, is_used, lift
+    cdef Py_ssize_t n_used = 0, v
+    for v in range(loader.pack.n_rows // LANES):
+        weight = packed(&loader.pack, 0)[v]
+        is_used = vless(vsplat(0), weight)
+        n_used += vcount(is_used)
+        lift = vselect(vless(weight, one), vsplat(2.0 ** 64), one)  # makes a subnormal normal
+        weight = vselect(is_used, weight, one) * lift
+        exponents += vexponent(weight) - vexponent(lift)
+        mantissas *= vmantissa(weight)  # stays below 2 ** PACK_ROWS
+    loader.weight_exponents = exponents + vexponent(mantissas)
+    loader.weight_mantissas = vmantissa(mantissas)
+    return n_used
+
+
+cdef inline double sum_of_log_weights(const PackLoader* loader) noexcept nogil:
+    cdef double product = 1
+    cdef int lane
+    if not is_weighted(loader):
+        return 0
+    for lane in range(LANES):
+        product *= vlane(loader.weight_mantissas, lane)
+    return log(product) + M_LN2 * vsum(loader.weight_exponents)
+
+
+cdef inline bint load_pack(
+    PackLoader* loader, Py_ssize_t first_row, Py_ssize_t n_rows, const double* shift
+) noexcept nogil:
+    """Pack the rows, minus `shift`. False if one holds an infinity or a negative weight.
+
+    The pack is left empty if no row is used.
+    """
+    cdef Pack* pack = &loader.pack
+    cdef double no_shift = 0
+    cdef int64_t dropped_before = loader.counts[DROPPED]
+    cdef Py_ssize_t j, v
+    cdef bint finite = pack_rows(
+        &loader.columns, first_row, n_rows, shift + 1, pack.values + PACK_STRIDE, PACK_STRIDE
+    )
+    pack.n_rows = round_up(n_rows, DOUBLES_PER_LINE)
+    for v in range(round_up(n_rows, LANES) // LANES, pack.n_rows // LANES):
+        for j in range(loader.width):
+            packed(pack, j)[v] = vsplat(0)
+    if is_weighted(loader):
+        finite &= pack_rows(&loader.weights, first_row, n_rows, &no_shift, pack.values, PACK_STRIDE)
+        if has_negative_weight(pack):
+            return False
+    elif loader.n_ones != n_rows:
+        for v in range(pack.n_rows // LANES):
+            packed(pack, 0)[v] = vfirst(vsplat(1), n_rows - v * LANES)
+        loader.n_ones = n_rows
+    if not finite:
+        loader.n_ones = 0
+        if not drop_missing(loader):
+            return False
+    n_rows -= loader.counts[DROPPED] - dropped_before
+    if is_weighted(loader):
+        n_rows = count_weights(loader)
+    loader.counts[USED] += n_rows
+    if not n_rows:
+        pack.n_rows = 0
+    return True
