@@ -148,9 +148,51 @@ def peak_bytes(call):
 @pytest.mark.parametrize(
     "job",
     [
-        lambda x, y: gramfit.fit(x, y, se="HC1"),
+        lambda x, y: gramfit.fit(x, y, se="HC1", threads=2),
+        lambda x, y: gramfit.fit_rolling(x, y, window=10, threads=2),
+        lambda x, y: gramfit.fit_by(x, y, by=np.arange(24) % 2, threads=2),
+        lambda x, y: gramfit.fit_by(x, y, by=np.arange(24) % 2, se="HC3", threads=2),
     ],
 )
 def test_memory_does_not_grow_with_the_square_of_the_responses(job):
     x, y = many(24, 3000)
     assert peak_bytes(lambda: job(x, y)) < 8 * 3000**2
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("window", [20, None])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_windows_leave_out_the_rows_that_any_response_lacks(window, weighted):
+    x, y = many(300, 70)
+    weights = RNG(1).random(300) if weighted else None
+    y[[50, 290], [0, 69]] = np.nan
+    with pytest.warns(GramfitWarning, match="dropped 2 rows"):
+        fits = gramfit.fit_rolling(x, y, window=window, weights=weights)
+    for end in 30, 55, 299:
+        rows = np.setdiff1d(np.arange(end + 1)[-(window or 300) :], [50, 290])
+        one = gramfit.fit(x[rows], y[rows], weights=weights[rows] if weighted else None)
+        assert fits.n[end] == one.n
+        for name in "coef", "stderr", "r2", "sigma":
+            assert_allclose(getattr(fits, name)[end], getattr(one, name), 1e-8)
+    y[[7, 9], [69, 0]] = np.inf
+    with pytest.raises(GramfitError, match=r"row 7.*y69"):
+        gramfit.fit_rolling(x, y, window=window, weights=weights)
+
+
+def test_windows_keep_a_tiny_column_that_explains_one_response():
+    x, y = many(60, 70)
+    tiny = RNG(1).normal(size=60)
+    y[:, 69] += 1000 * tiny
+    x = np.column_stack([x, 1e-13 * tiny])
+    fits = gramfit.fit_rolling(x, y, window=40)
+    assert_allclose(fits.coef[-1], gramfit.fit(x[-40:], y[-40:]).coef, 1e-9)
+
+
+def test_groups_are_fitted_and_saved(tmp_path):
+    (x, y), keys = many(), np.arange(40) % 2
+    fits = gramfit.fit_by(x, y, by=keys, se="HC1")
+    fits.save(tmp_path / "fits.json")
+    one = gramfit.fit(x[1::2], y[1::2], se="HC1")
+    for copy in fits, gramfit.load(tmp_path / "fits.json"):
+        assert_allclose(copy.stderr[1], one.stderr, 1e-9)
+        assert_allclose(copy[1].coef, one.coef, 1e-9)

@@ -337,3 +337,45 @@ def test_a_saved_count_is_not_trusted(keyed_frame, tmp_path, count):
     fits.save(tmp_path / "fits.json")
     with pytest.raises(GramfitError, match="damaged"):
         gramfit.load(tmp_path / "fits.json")
+
+
+@pytest.mark.parametrize("n_keys", [1, 2])
+@pytest.mark.parametrize("n_columns", [3, 110])
+def test_groups_too_many_to_sum_at_once(monkeypatch, n_keys, n_columns):
+    rng, n_groups = np.random.default_rng(0), 600 // n_columns
+    n_rows = 8 * n_groups * n_columns
+    x, y, weights = (
+        rng.normal(size=(n_rows, n_columns)),
+        rng.normal(size=n_rows),
+        rng.random(n_rows),
+    )
+    keys = rng.permutation(n_rows) % n_groups * 1.0
+    x[5, 1] = weights[6] = keys[7] = np.nan
+    options = {"by": [keys // 2, keys % 2] if n_keys == 2 else keys, "weights": weights}
+
+    def fitted(threads):
+        with pytest.warns(gramfit.GramfitWarning, match="dropped 3 rows"):
+            return gramfit.fit_by(x, y, threads=threads, **options)
+
+    usual = fitted(1)
+    for name, value in [("MAX_PART_BYTES", 5000), ("RUN_BYTES", 3000), ("MAX_BLOCK_ROWS", 500)]:
+        monkeypatch.setattr(f"gramfit.sums.groups.{name}", value)
+    monkeypatch.setattr("gramfit.sums.stacked.LARGE_VALUES", 16)
+    held = fitted(1)
+    assert (held.keys, held.n.tolist(), held.missing) == (
+        usual.keys,
+        usual.n.tolist(),
+        usual.missing,
+    )
+    np.testing.assert_allclose(held.coef, usual.coef, 1e-9)
+    np.testing.assert_array_equal(held.coef, fitted(3).coef)
+    x[900, 2] = np.inf
+    with pytest.raises(gramfit.GramfitError, match=r"row 900.*x2"):
+        gramfit.fit_by(x, y, **options)
+
+
+def test_too_many_wide_groups_are_refused_before_any_is_summed(monkeypatch):
+    monkeypatch.delattr("gramfit.sums.groups.sum_by_code")
+    x = np.broadcast_to(np.arange(100.0), (200_000, 100))
+    with pytest.raises(gramfit.GramfitError, match=r"more than 102,\d+ groups"):
+        gramfit.fit_by(x, x[:, 0], by=np.arange(200_000))

@@ -3,9 +3,12 @@
 No lane depends on its neighbours, so the numbering of the groups changes no bit of any result.
 """
 
+import numpy as np
+
 cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int64_t
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from gramfit._core.common.arrays cimport DOUBLES_PER_LINE, doubles, integers, new_zeros, scratch
 from gramfit._core.common.vector_math cimport FLOAT64_ROUNDING, dd, dd_sub
@@ -147,6 +150,34 @@ def merge(
             merge_records(total, part, width, <dd*> (part + size))
             scatter(total, size, total_lanes, n_lanes)
             first += n_lanes
+
+
+def permute(cnp.ndarray records, cnp.ndarray order):
+    """records[:len(order)] = records[order] without a copy, by following the cycles."""
+    cdef Py_ssize_t count = order.size, size = records.shape[1], start, at, n_moved = 0
+    if count > records.shape[0] or (np.sort(order) != np.arange(count)).any():
+        raise ValueError("expected a permutation of the first records")
+    order = order.astype(np.int64)  # a copy, in which a record that is in place points to itself
+    cdef int64_t* sources = integers(order)
+    cdef double* data = doubles(records)
+    keep_alive = []
+    cdef double* first = scratch(keep_alive, size)
+    with nogil:
+        for start in range(count):
+            if sources[start] == start:
+                continue
+            memcpy(first, data + start * size, size * sizeof(double))
+            at = start
+            while sources[at] != start:
+                memcpy(data + at * size, data + sources[at] * size, size * sizeof(double))
+                sources[at], at = at, sources[at]
+                n_moved += size
+                if n_moved > CHECKPOINT_VALUES:
+                    n_moved = 0
+                    with gil:
+                        PyErr_CheckSignals()
+            memcpy(data + at * size, first, size * sizeof(double))
+            sources[at] = at
 
 
 cdef inline void store_lanes(

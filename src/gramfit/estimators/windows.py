@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gramfit._core import windows
 from gramfit.estimators.stacked import StackedSolution, empty_values
+from gramfit.passes.rows import split
 from gramfit.sums.dense import BadValue, Sums, accumulate
-from gramfit.sums.stacked import TABLE, SumsStack, sliced, sum_runs, width_of
-from gramfit.support.parallel import ordered_map
+from gramfit.sums.stacked import MAX_LANE_WIDTH, TABLE, SumsStack, sliced, sum_runs, width_of
+from gramfit.support.parallel import even_slices, ordered_map
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from gramfit.estimators.dependence import Dtypes
+    from gramfit.support.array_types import Pieces
 
 # A step keeps a table for each of its rows in cache, but each step costs a few merges.
 MAX_STEP = 128
@@ -23,6 +26,7 @@ MAX_WIDE_STEP = 64
 # Multiply-adds in one task, roughly. Its steps are a multiple of the most lanes that a kernel has.
 TASK_WORK = 1 << 24
 MOST_LANES = 8
+MIN_RESPONSES_TOGETHER = 16
 
 
 def solve_windows(
@@ -73,6 +77,58 @@ class Windows:
         self.core_steps = self.window // self.step - 1 if self.window else self.n_steps - 1
 
     def fit(self, threads: int) -> None:
+        # A table holds the products of its responses with each other, which no fit needs.
+        p = self.solution.n_regressors
+        together = min(max(p, MIN_RESPONSES_TOGETHER), MAX_LANE_WIDTH - 1 - p)
+        together = together if together > 0 else p
+        if self.solution.n_responses <= together:
+            self._fit_together(threads)
+        else:
+            self._fit_in_slices(-(-self.solution.n_responses // together), threads)
+
+    def _fit_in_slices(self, count: int, threads: int) -> None:
+        """A slice of the responses at a time, each without the rows that any response lacks."""
+        whole, p, m = self.solution, self.solution.n_regressors, self.solution.n_responses
+        x, y = split(self.columns, p)
+        is_missing = np.logical_or.reduce([np.isnan(c).reshape(len(c), -1).any(axis=1) for c in y])
+        weights = self.weights
+        if is_missing.any():
+            given = np.ones(self.n_rows) if weights is None else weights
+            weights = np.where(is_missing & (given > 0) & np.isfinite(given), 0, given)
+        by_response = whole.values[1:].reshape(-1, m, self.n_rows)
+        across, within = (threads, 1) if count >= threads else (1, threads)
+
+        def fit_slice(task: tuple[slice, Pieces]) -> StackedSolution:
+            part, own = task
+            part_size = part.stop - part.start
+            values = empty_values(self.n_rows, 1 + p + part_size, part_size, whole.intercept)
+            found = StackedSolution(values, part_size, whole.intercept, whole.ridge, whole.dtypes)
+            limits = self.window, self.first_fitted, self.min_rows
+            Windows(x + own, weights, found, *limits).fit(within)
+            by_response[:, part] = values[1:].reshape(-1, part_size, self.n_rows)
+            return found
+
+        def tasks(rest: Pieces) -> Iterator[tuple[slice, Pieces]]:
+            for part in even_slices(0, m, count):
+                own, rest = split(rest, part.stop - part.start)
+                yield part, own
+
+        whole.may_be_aliased, disputed, first = False, np.zeros(self.n_rows, bool), None
+        try:
+            for found in ordered_map(fit_slice, tasks(y), across):
+                whole.values[0] = found.values[0]
+                whole.condition = max(whole.condition, found.condition)
+                whole.may_be_aliased |= found.may_be_aliased
+                first = found.kept if first is None else first
+                disputed |= (found.kept != first).any(axis=1)
+        except BadValue:
+            raise self._first_bad_value() from None
+        # Whether a tiny column is only rounding must be judged on all the responses together.
+        for row in np.flatnonzero(disputed).tolist():
+            rows = self._rows(row + 1 - self.window if self.window else 0, row + 1)
+            whole.fill(row, accumulate(*rows, n_responses=m), self.min_rows)
+
+    def _fit_together(self, threads: int) -> None:
         cores = _trailing(self._sum_steps(threads), self.core_steps) if self.core_steps else None
         left = self._fit_lanes(cores, threads)
 

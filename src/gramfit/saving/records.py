@@ -22,7 +22,7 @@ from gramfit.sources.levels import Level, level_of
 from gramfit.sums.dense import Sums
 from gramfit.sums.groups import Drops, GroupedSums
 from gramfit.sums.named import NamedSums
-from gramfit.sums.stacked import N_USED, SumsStack, record_size
+from gramfit.sums.stacked import MAX_LANE_WIDTH, N_USED, SumsStack, record_size
 from gramfit.support.frozen import json_ready
 from gramfit.support.spelling import level_name
 
@@ -235,7 +235,8 @@ def _encode_groups(sums: Any) -> Json:
 
 def _decode_groups(saved: Json, design: Design, counts: RowCounts, p: int) -> GroupedSums:
     count, m = len(design.groups or ()), len(design.responses)
-    unpacked = {int(at): _decode_sums(part, p, m, square=True) for at, part in saved["unpacked"]}
+    is_square = design.keeps_every_cell or bool(design.categories) or 1 + p + m <= MAX_LANE_WIDTH
+    unpacked = {int(at): _decode_sums(part, p, m, is_square) for at, part in saved["unpacked"]}
     require(all(0 <= at < count for at in unpacked), "a group is unknown")
     records = decode_array(saved["records"], (count, record_size(1 + p + m)))
     n_used = records[:, N_USED]

@@ -24,6 +24,8 @@ MAX_LANE_WIDTH = 104
 MANY_VALUES = 1 << 15
 # Gigabytes of records are copied or merged this many values at a time, so that Ctrl-C is heard.
 RUN_VALUES = 1 << 22
+# A stack of this many values grows and is reordered in place, as there may be no room for a copy.
+LARGE_VALUES = 1 << 23
 
 # Positions in a record, as in _core/many_fits/lanes.pxd.
 N_USED, LOG_WEIGHTS, TABLE = range(3)
@@ -33,11 +35,16 @@ class SumsStack:
     """A sequence of `Sums`, which do not count missing values.
 
     Most are rows of `records`, packed for the lanes. Moments that need scaling, or are too wide,
-    are kept in `unpacked`; the rows of a fit may be divided between the two.
+    are kept in `unpacked`; the rows of a fit may be divided between the two. Those that are too
+    wide may lack the responses' products with each other.
     """
 
     def __init__(self, width: int, records: Floats, unpacked: dict[int, Sums]) -> None:
         self.width, self.records, self.unpacked = width, records, unpacked
+        self._memory: Any = None  # behind `records`, once `reserve` has made it large
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SumsStack, (self.width, self.records, self.unpacked)
 
     @classmethod
     def zeros(cls, width: int, count: int) -> SumsStack:
@@ -49,6 +56,8 @@ class SumsStack:
 
     def __getitem__(self, at: int) -> Sums:
         record, width = self.records[at], self.width
+        if width > MAX_LANE_WIDTH and at in self.unpacked:
+            return self.unpacked[at].copy()
         table, counts = np.zeros((2, width, width)), np.zeros(2 + width, np.int64)
         if width <= MAX_LANE_WIDTH:
             places = _packed_places(width)
@@ -81,6 +90,14 @@ class SumsStack:
             self.records.take(positions[run], axis=0, out=records[run], mode="clip")
         unpacked = {at: self.unpacked[old] for at, old in self._find_unpacked(positions)}
         return SumsStack(self.width, records, unpacked)
+
+    def in_order(self, order: NDArray[np.intp]) -> SumsStack:
+        """`take` for a permutation of the sums in use, which uses this stack up."""
+        if self._memory is None:
+            return self.take(order)
+        groups.permute(self.records, order)
+        unpacked = {at: self.unpacked[old] for at, old in self._find_unpacked(order)}
+        return SumsStack(self.width, self.records[: len(order)], unpacked)
 
     def select(self, columns: Sequence[int]) -> SumsStack:
         """`Sums.select` for every fit."""
@@ -116,12 +133,23 @@ class SumsStack:
             )
 
     def reserve(self, count: int) -> None:
-        """Grow to at least this length, with room to spare."""
-        if count > len(self):
-            records = _aligned_zeros(max(count, 2 * len(self)), self.records.shape[1])
+        """Grow to at least this length, with room to spare. Nobody else may hold the records."""
+        if count <= len(self):
+            return
+        size = self.records.shape[1]
+        if self._memory is None:
+            count = max(count, 2 * len(self))
+            records = _aligned_zeros(count, size)
+            if records.size >= LARGE_VALUES:
+                self._memory = records.base
             for run in self._runs(len(self)):
                 records[run] = self.records[run]
-            self.records = records
+        else:
+            count = max(count, len(self) + len(self) // 16)
+            skip = (self.records.ctypes.data - self._memory.ctypes.data) // 8
+            self._memory.resize(skip + count * size, refcheck=False)
+            records = self._memory[skip:].reshape(count, size)
+        self.records = records
 
     def _runs(self, count: int) -> Iterator[slice]:
         step = RUN_VALUES // self.records.shape[1]
@@ -139,6 +167,12 @@ def record_size(width: int) -> int:
     return groups.size_of_record(width if width <= MAX_LANE_WIDTH else 0)
 
 
+def bytes_per_fit(width: int, n_responses: int | None) -> int:
+    """Of the sums that `sum_by_code` gives."""
+    height = width if n_responses is None else width - n_responses + 1
+    return 8 * (record_size(width) if width <= MAX_LANE_WIDTH else (2 * height + 2) * width)
+
+
 def width_of(columns: list[NDArray[Any]]) -> int:
     return 1 + sum(piece.shape[1] if piece.ndim == 2 else 1 for piece in columns)
 
@@ -148,10 +182,12 @@ def sum_by_code(
     weights: NDArray[Any] | None,
     codes: Codes,
     space: list[Floats],
+    n_responses: int | None = None,
 ) -> tuple[Integers, SumsStack, bool]:
     """The codes that occur other than -1, the sums of each, and whether any value is missing.
 
     `space` starts empty, and keeps working memory from one of a thread's calls to the next.
+    Given `n_responses`, sums too wide for lanes leave out their products with each other.
     """
     width = width_of(columns)
     many_rows = 1 if width > MAX_LANE_WIDTH else MANY_VALUES // width
@@ -167,11 +203,13 @@ def sum_by_code(
         stack = SumsStack.zeros(width, len(found))
         if len(records):
             stack.records[: len(records)] = records
+    is_square = n_responses is None or width <= MAX_LANE_WIDTH
     for at in left:
         checkpoint()
         own = rows[edges[at] : edges[at + 1]]
         own_weights = np.abs(own[:, 0]) if has_missing or weights is not None else None
-        stack.put(at, accumulate([own[:, 1:width]], own_weights, cross_responses=True))
+        judged = 1 if is_square else n_responses or 0
+        stack.put(at, accumulate([own[:, 1:width]], own_weights, judged, cross_responses=is_square))
     return found, stack, has_missing
 
 
