@@ -7,8 +7,6 @@ import numpy as np
 from bench.harness import Call, Case, Faster, Memory, Table, Within
 from bench.problems import shape_name
 
-LEVEL = 1.05  # the noise between two runs of the same call
-
 
 def responses(rows, columns, count, dtype=float):
     """x, and `count` responses of which a third depend on it."""
@@ -145,7 +143,7 @@ def of_rank(rows, columns, rank):
         our_lstsq,
         {"NumPy": numpy_lstsq},
         lambda data: np.linalg.lstsq(*data, rcond=None)[0],
-        [Within(LEVEL, "NumPy")],
+        [Faster(1)],
     )
 
 
