@@ -17,7 +17,7 @@ from gramfit.estimators.near_square import MIN_SQUARE_COLUMNS, solve_near_square
 from gramfit.estimators.solution import solve
 from gramfit.estimators.stacked import solve_stack
 from gramfit.sums.dense import BadValue, Sums, accumulate, block_rows, merged
-from gramfit.sums.responses import MANY_RESPONSES, accumulate_responses, suits_lanes
+from gramfit.sums.responses import MANY_RESPONSES, accumulate_responses
 from gramfit.sums.stacked import MANY_VALUES, MAX_LANE_WIDTH, SumsStack, sum_runs
 from gramfit.support.parallel import count_blocks, even_slices, ordered_map, thread_count
 
@@ -200,7 +200,7 @@ def _by_svd(
 
 
 def _sum_blocks(a: Array, b: Array) -> Sums:
-    if suits_lanes(len(a), a.shape[1], b.shape[1]):
+    if b.shape[1] >= MANY_RESPONSES:
         return accumulate_responses([a], b, None, thread_count())
     count = count_blocks(len(a), block_rows(a.shape[1] + b.shape[1], len(a), b.shape[1]))
     across = min(count, threads := thread_count())

@@ -16,7 +16,7 @@ from gramfit import GramfitError, GramfitWarning
 RNG = np.random.default_rng
 
 
-def many(n_rows=40, n_responses=301, seed=0):
+def many(n_rows=40, n_responses=531, seed=0):
     rng = RNG(seed)
     x = rng.normal(size=(n_rows, 3))
     return x, x @ rng.normal(size=(3, n_responses)) + rng.normal(size=(n_rows, n_responses))
@@ -33,14 +33,14 @@ def assert_as_alone(model, x, y, responses, **options):
 @pytest.mark.kernel
 @pytest.mark.parametrize("seed", range(24))
 def test_every_response_keeps_the_promise(seed):
-    x, first, weights = hard_problem(seed, [12, 40, 67, 300][seed % 4], 1 + seed % 5)
+    x, first, weights = hard_problem(seed, [12, 40, 67, 250][seed % 4], 1 + seed % 5)
     intercept, rng = seed % 3 > 0, RNG(seed)
     if not intercept:
         x -= x.mean(axis=0)
-    noise = rng.normal(size=(len(x), 290)) * first.std() * np.logspace(-8, 3, 290)
+    noise = rng.normal(size=(len(x), 590)) * first.std() * np.logspace(-8, 3, 590)
     y = np.array(first[:, None] + noise + 1e6 * first.std() * (seed % 2), order="CF"[seed // 12])
     model = gramfit.fit(x, y, weights=weights, intercept=intercept)
-    for at in 0, 65, 289:
+    for at in 0, 65, 589:
         exact = ExactFit(x, y[:, at], weights, intercept)
         assert_allclose(model.coef[:, at], exact.coef, 1e-11)
         assert_allclose(model.stderr[:, at], exact.stderr, 1e-8)
@@ -53,7 +53,7 @@ def test_every_response_keeps_the_promise(seed):
 def test_each_is_fitted_as_it_would_be_alone(dtype, options):
     x, y = many()
     y = (100 * y).astype(dtype)
-    assert_as_alone(gramfit.fit(x, y, **options), x, y, [0, 7, 300], **options)
+    assert_as_alone(gramfit.fit(x, y, **options), x, y, [0, 7, 530], **options)
 
 
 @pytest.mark.kernel
@@ -196,3 +196,9 @@ def test_groups_are_fitted_and_saved(tmp_path):
     for copy in fits, gramfit.load(tmp_path / "fits.json"):
         assert_allclose(copy.stderr[1], one.stderr, 1e-9)
         assert_allclose(copy[1].coef, one.coef, 1e-9)
+
+
+@pytest.mark.parametrize(("n_rows", "n_regressors", "n_responses"), [(60, 50, 600), (700, 2, 9000)])
+def test_wider_and_longer_data(n_rows, n_regressors, n_responses):
+    x, y = RNG(0).normal(size=(n_rows, n_regressors)), RNG(1).normal(size=(n_rows, n_responses))
+    assert_as_alone(gramfit.fit(x, y), x, y, [0, n_responses - 1])

@@ -12,7 +12,7 @@ from gramfit.sources.protocol import Source
 from gramfit.sums.categories import SumByLevel
 from gramfit.sums.dense import Sums, accumulate, block_rows
 from gramfit.sums.named import NamedSums
-from gramfit.sums.responses import accumulate_responses, suits_lanes
+from gramfit.sums.responses import MANY_RESPONSES, accumulate_responses, suits_lanes
 from gramfit.sums.small import counts_of
 from gramfit.support.parallel import count_blocks
 
@@ -50,7 +50,7 @@ class SumDense(Reduction[Sums]):
         reader = rows.reader
         # Any column of moments may later be a regressor, so all must pass that stricter test.
         n_responses = 0 if self.cross_responses else len(reader.responses)
-        if len(rows.y) == 1 and suits_lanes(rows.n_rows, len(reader.design.terms), n_responses):
+        if len(rows.y) == 1 and n_responses >= MANY_RESPONSES:
             sums = accumulate_responses(rows.dense, rows.y[0], rows.weights, rows.threads)
         else:
             sums = accumulate(

@@ -15,20 +15,18 @@ if TYPE_CHECKING:
 
     from gramfit.support.array_types import Pieces
 
-# From this many responses on, each takes a lane of a vector.
-MANY_RESPONSES = 256
-# Beyond these, the main kernel's vectors along the rows are quicker.
-MAX_ROWS, MAX_REGRESSORS = 2048, 32
-# The main kernel keeps a few kilobytes for each column that it is given at once.
-MAX_RESPONSES_AT_ONCE = 4096
+# From this many responses on, each may take a lane of a vector.
+MANY_RESPONSES = 512
+MAX_REGRESSORS = 128
+# With more rows, the main kernel's vectors along the rows are quicker. But it keeps a few kilobytes
+# for each column that it is given at once, so with more responses than that lanes take more rows.
+MAX_ROWS, MAX_RESPONSES_AT_ONCE, MAX_ROWS_OF_MORE = 256, 8192, 2048
 
 
 def suits_lanes(n_rows: int, n_regressors: int, n_responses: int) -> bool:
-    return (
-        n_responses >= MANY_RESPONSES
-        and 0 < n_regressors <= MAX_REGRESSORS
-        and (0 < n_rows <= MAX_ROWS)
-    )
+    most_rows = MAX_ROWS if n_responses <= MAX_RESPONSES_AT_ONCE else MAX_ROWS_OF_MORE
+    is_small = 0 < n_rows <= most_rows and 0 < n_regressors <= MAX_REGRESSORS
+    return is_small and n_responses >= MANY_RESPONSES
 
 
 def slices_of(n_responses: int, values_in_each: int) -> list[slice]:
@@ -40,7 +38,9 @@ def slices_of(n_responses: int, values_in_each: int) -> list[slice]:
 def accumulate_responses(
     x: Pieces, y: NDArray[Any], weights: NDArray[Any] | None, threads: int
 ) -> Sums:
-    """`accumulate`, for a shape that `suits_lanes`."""
+    """`accumulate`, for an array of many responses."""
+    if not suits_lanes(len(y), sum(piece[:1].size for piece in x), y.shape[1]):
+        return accumulate([*x, y], weights, y.shape[1], threads=threads)
     try:
         own = accumulate(x, weights, n_responses=0, exact=True)
     except BadValue:

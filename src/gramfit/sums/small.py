@@ -8,8 +8,11 @@ from gramfit.design.terms import Design
 from gramfit.errors import BadRow
 from gramfit.passes.counts import NOTHING_DROPPED, RowCounts
 from gramfit.sums.dense import Sums, accumulate, is_one_task
-from gramfit.sums.responses import MANY_RESPONSES, accumulate_responses, suits_lanes
+from gramfit.sums.responses import MANY_RESPONSES, accumulate_responses
 from gramfit.support.parallel import thread_count
+
+# Arrays of many responses are one block up to here, and naming their columns would take long.
+MAX_ROWS_OF_MANY = 1 << 16
 
 
 def sum_small_arrays(
@@ -22,8 +25,8 @@ def sum_small_arrays(
     if threads is not None:
         threads = thread_count(threads)
     p, m = len(design.terms), len(design.responses)
-    in_lanes = m >= MANY_RESPONSES and not cross_responses and suits_lanes(len(x), p, m)
-    if not in_lanes and not is_one_task(len(x), p + m, p + m * cross_responses):
+    is_many = m >= MANY_RESPONSES and not cross_responses and len(x) <= MAX_ROWS_OF_MANY
+    if not is_many and not is_one_task(len(x), p + m, p + m * cross_responses):
         return None
     columns = [x, y] if m else [x]
     if design.dtypes or cross_responses:  # the design takes every coarse column to be rounded
@@ -32,7 +35,7 @@ def sum_small_arrays(
         if not all(rounded_columns(part).all() for part in coarse):
             return None
     try:
-        if in_lanes:
+        if is_many:
             sums = accumulate_responses([x], y, weights, thread_count(threads))
         else:  # as in `gather`, any column of moments may later be a regressor
             sums = accumulate(
