@@ -24,8 +24,8 @@ MAX_LANE_WIDTH = 104
 MANY_VALUES = 1 << 15
 # Gigabytes of records are copied or merged this many values at a time, so that Ctrl-C is heard.
 RUN_VALUES = 1 << 22
-# A stack of this many values grows and is reordered in place, as there may be no room for a copy.
-LARGE_VALUES = 1 << 23
+# A stack of this many values grows and is reordered in place. That is slower, but needs no copy.
+LARGE_VALUES = 1 << 27
 
 # Positions in a record, as in _core/many_fits/lanes.pxd.
 N_USED, LOG_WEIGHTS, TABLE = range(3)
