@@ -9,7 +9,7 @@ from gramfit.errors import warn
 from gramfit.inference.record import check_ridge, solved
 from gramfit.inference.remarks import MAX_CONDITION, cautions_of_model
 from gramfit.results.model import Model
-from gramfit.sums.small import sum_small_arrays
+from gramfit.sums.arrays import sum_arrays
 
 if TYPE_CHECKING:  # the package loads these on first use: a fit of small arrays needs none
     import gramfit.pipeline
@@ -57,7 +57,7 @@ def fit(
     if is_usual and se == "classic" and missing in ("drop", "raise"):
         if type(ridge) is not float or ridge:
             ridge = check_ridge(ridge)
-        small = sum_small_arrays(data, y, weights, bool(intercept), False, threads)
+        small = sum_arrays(data, y, weights, bool(intercept), False, threads)
         if small and (missing == "drop" or not small[1].n_dropped):
             design, sums, counts = small
             record = solved(design, sums, ridge, counts, threads)

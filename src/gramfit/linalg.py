@@ -16,10 +16,10 @@ from gramfit.estimators.dependence import roundings_of
 from gramfit.estimators.near_square import MIN_SQUARE_COLUMNS, solve_near_square
 from gramfit.estimators.solution import solve
 from gramfit.estimators.stacked import solve_stack
-from gramfit.sums.dense import BadValue, Sums, accumulate, block_rows, merged
+from gramfit.sums.dense import BadValue, Sums, accumulate_whole
 from gramfit.sums.responses import MANY_RESPONSES, accumulate_responses
 from gramfit.sums.stacked import MANY_VALUES, MAX_LANE_WIDTH, SumsStack, sum_runs
-from gramfit.support.parallel import count_blocks, even_slices, ordered_map, thread_count
+from gramfit.support.parallel import ordered_map, thread_count
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
@@ -145,7 +145,7 @@ def _solve_one(a: Array, b: Array, rcond: float | None) -> Answer:
             return attempt.x, attempt.rss, np.int32(attempt.rank), attempt.singular_values
         s = attempt.singular_values
     try:
-        sums = accumulate([a, b], None, k) if m * (n + k) <= BLOCK_VALUES else _sum_blocks(a, b)
+        sums = _sum_rows(a, b)
     except BadValue:
         raise _not_finite(a, b) from None
     if sums.n_dropped:
@@ -199,19 +199,10 @@ def _by_svd(
     return answer if rcond is not None or answer[2] > np.count_nonzero(factor.diagonal()) else None
 
 
-def _sum_blocks(a: Array, b: Array) -> Sums:
-    if b.shape[1] >= MANY_RESPONSES:
+def _sum_rows(a: Array, b: Array) -> Sums:
+    if b.shape[1] >= MANY_RESPONSES and a.size + b.size > BLOCK_VALUES:
         return accumulate_responses([a], b, None, thread_count())
-    count = count_blocks(len(a), block_rows(a.shape[1] + b.shape[1], len(a), b.shape[1]))
-    across = min(count, threads := thread_count())
-    blocks = even_slices(0, len(a), count)
-
-    def sum_block(rows: slice) -> Sums:
-        return accumulate([a[rows], b[rows]], n_responses=b.shape[1], threads=threads // across)
-
-    sums = merged(ordered_map(sum_block, blocks, across))
-    assert sums is not None
-    return sums
+    return accumulate_whole(a, b, None, cross_responses=False, threads=None)
 
 
 def _solve_stack(a: Array, b: Array, rcond: float | None) -> Answer:

@@ -21,10 +21,10 @@ from gramfit.results.model import Model
 from gramfit.results.moments import GroupedMoments, Moments
 from gramfit.results.rolling import RollingFit
 from gramfit.sources.spool import Spool
+from gramfit.sums.arrays import sum_arrays
 from gramfit.sums.gathering import gather
 from gramfit.sums.groups import GroupedSums, gather_groups
 from gramfit.sums.named import NamedSums, coded
-from gramfit.sums.small import sum_small_arrays
 
 
 class Options(NamedTuple):
@@ -132,9 +132,7 @@ def fit(data: Any, y: Any, x: Any, options: Options) -> Model:
 def moments(data: Any, y: Any, x: Any, options: Options, by: Any) -> Moments | GroupedMoments:
     is_usual = x is by is None and options.where is None
     if is_usual and options.missing in ("drop", "raise"):
-        small = sum_small_arrays(
-            data, y, options.weights, bool(options.intercept), True, options.threads
-        )
+        small = sum_arrays(data, y, options.weights, bool(options.intercept), True, options.threads)
         if small and not small[1].n_dropped:
             return Moments(NamedSums(*small))
     with Task(data, y, x, options, by) as task:

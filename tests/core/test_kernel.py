@@ -1,5 +1,7 @@
 """The core's loops at their edges: every dtype and layout, ragged tiles, wide tables."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -88,7 +90,7 @@ def test_several_responses_with_weights_and_missing_values(p, m, exact):
     used = ~np.isin(np.arange(len(x)), [7, 4_000, 9_000]) & (weights != 0)
     coef, rss = reference(x[used], y[used], weights[used])
 
-    sums = accumulate([x, y], weights, m, exact)
+    sums = accumulate([x, y], weights, m, exact=exact)
     solution = solve(sums, m)
     assert (sums.n, sums.n_dropped) == (used.sum(), 3)
     assert sums.missing.tolist() == [1, 1, *[0] * (p + m - 2), 2]
@@ -99,13 +101,14 @@ def test_several_responses_with_weights_and_missing_values(p, m, exact):
 
 
 @pytest.mark.parametrize("kind", ["plain", "close", "exact"])
-@pytest.mark.parametrize("m", [1, 9])
-def test_threads_that_share_a_table_change_no_bit(kind, m):
+@pytest.mark.parametrize(("m", "n_blocks"), [(1, 1), (9, 1), (1, 3)])
+def test_threads_that_share_a_table_change_no_bit(kind, m, n_blocks):
     x, y = integer_problem(2_503, 333, m)
     x, weights = x / 7, np.random.default_rng(0).random(len(x))
     y = x[:, -m:] / 3 if kind == "close" else y
     x[1_700, 300] = np.nan
-    one, *others = (accumulate([x, y], weights, m, kind == "exact", count) for count in (1, 2, 5))
+    sum_up = partial(accumulate, [x, y], weights, m, exact=kind == "exact", n_blocks=n_blocks)
+    one, *others = (sum_up(threads=count) for count in (1, 2, 7))
     for other in others:
         np.testing.assert_array_equal(other.table, one.table)
         assert other.counts.tolist() == one.counts.tolist()

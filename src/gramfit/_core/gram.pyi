@@ -7,22 +7,18 @@ from numpy.typing import NDArray
 _Floats = NDArray[np.float64]
 _Integers = NDArray[np.int64]
 
-class Accumulator:
-    def __init__(
-        self,
-        columns: list[NDArray[Any]],
-        weights: NDArray[Any] | None,
-        *,
-        n_responses: int,
-        cross_responses: bool,
-        checkpoint: Callable[[], None],
-        together: Callable[[Callable[[], None], int], None],
-        threads: int,
-    ) -> None: ...
-    def sum_all(
-        self, *, exact: bool
-    ) -> tuple[_Floats, _Integers, _Integers, float, _Floats | None] | range: ...
-
+def sum_rows(
+    columns: list[NDArray[Any]],
+    weights: NDArray[Any] | None,
+    *,
+    n_responses: int,
+    cross_responses: bool,
+    exact: bool,
+    n_blocks: int,
+    checkpoint: Callable[[], None],
+    together: Callable[[Callable[[], None], int], None],
+    threads: int,
+) -> tuple[_Floats, _Integers, _Integers, float, _Floats | None] | range: ...
 def merge(
     entries: _Floats, exponents: _Integers, other: _Floats, other_exponents: _Integers
 ) -> None: ...

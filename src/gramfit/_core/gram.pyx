@@ -21,7 +21,7 @@ from gramfit._core.one_fit.pilot cimport restore_responses
 from gramfit._core.one_fit.products cimport *
 from gramfit._core.one_fit.scaling cimport choose_scaling, shift_is_too_far
 from gramfit._core.one_fit.table cimport *
-from gramfit._core.one_fit.team cimport Team
+from gramfit._core.one_fit.team cimport Stages, Team, run_stages
 from gramfit._core.one_fit.tiles cimport *
 from gramfit._core.vector cimport *
 
@@ -30,6 +30,7 @@ cnp.import_array()
 cdef enum:
     MIN_CHUNK_ROWS = 65536  # the most that are summed in vain, unless they are narrow
     CHUNK_VALUES = 1 << 19
+    ROUND_VALUES = 1 << 19  # in the tables that wait to be merged, unless the threads need more
     SMALL_JOB = 200_000  # rows × columns²: so little work that it may as well be exact
     LONG_PACK_COLUMNS = 250
     MIN_PART_COLUMNS = 64  # for each thread; with fewer, its packing would take most of its time
@@ -46,6 +47,18 @@ cdef double MAX_SQUARE = ldexp(1, 400)
 cdef double LEAST_RSS_SHARE = 1e-22
 # Residuals are taken from unshifted values, whose terms may be this many times as large as y.
 cdef double MAX_PILOT_OFFSET = 1e10
+
+cdef struct Chunk:  # some rows, and what they add up to
+    Py_ssize_t start
+    Py_ssize_t stop
+    DDMatrix table
+    int64_t* counts
+    double log_weights
+    bint is_valid  # false if the rows hold an infinity or a negative weight
+
+cdef struct Round:  # chunks that are summed at the same time
+    Chunk* chunks
+    PyObject** summers  # a ChunkSummer for each thread
 
 cdef enum Verdict:
     STANDS
@@ -68,39 +81,37 @@ cdef inline bint is_moderate(double value, double limit) noexcept nogil:
 
 
 @cython.final
-cdef class Accumulator:
-    """Sums the rows of some arrays, once.
+@cython.internal
+cdef class ChunkSummer:
+    """One thread's working space, in which it sums one chunk after another.
 
     Column 0 of a table stands for the ones; the arrays' columns follow, regressors first.
-    `checkpoint` and `together` are as one_fit/team.pxd describes.
     """
 
     cdef Summation summation
     cdef PackLoader first_loader
     cdef DDMatrix* table  # of the chunk in hand
-    cdef PlainFactor factor
+    cdef PlainFactor factor  # has no entries if all sums are to be compensated
     cdef Tolerance tolerance  # of the last plain sums
     cdef double* pilot  # room for one; NULL where a pilot would not pay
     cdef list keep_alive
+    cdef bint has_factor  # whether the last chunk left one that the solver can use
     cdef Py_ssize_t n_rows, width
 
-    def __cinit__(
-        self, list columns, weights, *, Py_ssize_t n_responses, bint cross_responses, checkpoint,
-        together, Py_ssize_t threads,
-    ):
+    cdef int open(
+        self, list columns, weights, Py_ssize_t n_responses, bint cross_responses, bint exact
+    ) except -1:
         cdef Summation* summation = &self.summation
-        self.keep_alive = [columns, weights, checkpoint, together]
-        summation.team = Team(<PyObject*> checkpoint, <PyObject*> together, threads, 0)
-        cdef PackLoader* loader = &self.first_loader
-        open_loader(loader, columns, weights, self.keep_alive)
-        self.n_rows, self.width = loader.columns.n_rows, loader.width
+        self.keep_alive = []
+        open_loader(&self.first_loader, columns, weights, self.keep_alive)
+        summation.loaders, summation.n_loaders = &self.first_loader, 1
+        self.n_rows, self.width = self.first_loader.columns.n_rows, self.first_loader.width
         if not 0 <= n_responses < self.width:
             raise ValueError("more responses than columns")
         cdef Py_ssize_t width = self.width, p = width - 1 - n_responses
         self.table = &summation.products.table
         self.table.width = self.table.stride = width
         self.table.height = width if cross_responses else min(width, p + 2)
-        self.share_out(columns, weights)
 
         cdef Py_ssize_t work_size = max(4 * width, cholesky_work_size(p, width))
         # A pilot costs more than it saves with many responses, and leaves out their products.
@@ -112,14 +123,17 @@ cdef class Accumulator:
         summation.zeros, summation.shift, summation.n_regressors = zeros, zeros + width, p
         self.factor = PlainFactor(NULL, p, width - 1, squares=zeros + 2 * width, work=work)
         self.pilot = zeros + 3 * width if pilot_size else NULL
+        if not exact and self.n_rows > max(p, SMALL_JOB // (width * width)):
+            self.factor.entries = scratch(self.keep_alive, p * (width - 1))
+        return 0
 
-    cdef int share_out(self, list columns, weights) except -1:
-        """Open a loader for each thread that would have enough to do."""
+    cdef int share_columns(self, list columns, weights, Team team) except -1:
+        """Open a loader for each of the team's threads that would have enough to do."""
         cdef Summation* summation = &self.summation
         cdef Py_ssize_t height = self.table.height, i
-        cdef Py_ssize_t count = min(summation.team.n_threads, height // MIN_PART_COLUMNS)
+        cdef Py_ssize_t count = min(team.n_threads, height // MIN_PART_COLUMNS)
+        summation.team = team
         summation.n_loaders = max(1, min(count, self.n_rows * height * self.width // MIN_PART_WORK))
-        summation.loaders = &self.first_loader
         if summation.n_loaders > 1:
             count = summation.n_loaders * sizeof(PackLoader) // sizeof(double)
             summation.loaders = <PackLoader*> scratch(self.keep_alive, count)
@@ -128,59 +142,25 @@ cdef class Accumulator:
             open_loader(&summation.loaders[i], columns, weights, self.keep_alive)
         return 0
 
-    def sum_all(self, *, bint exact):
-        """(table, exponents, counts, log_weights, factor), or the range that holds a bad value."""
-        cdef Py_ssize_t n_rows = self.n_rows, width = self.width, height = self.table.height
-        cdef Py_ssize_t p = self.factor.n_regressors, chunk, j, start = 0, stop = 0
-        cdef Py_ssize_t most_rows = max(<Py_ssize_t> MIN_CHUNK_ROWS, CHUNK_VALUES // width)
-        cdef Py_ssize_t n_chunks = (n_rows + most_rows - 1) // most_rows
-        exact |= n_rows <= SMALL_JOB // (width * width) or n_rows <= p
+    cdef int sum_chunk(self, Chunk* chunk) except -1 nogil:
+        """Fill the chunk's table, by the quickest way that is accurate enough."""
+        cdef const PackLoader* loader = self.summation.loaders
+        self.table[0] = chunk.table
+        memset(self.table.exponents, 0, self.width * sizeof(int64_t))
+        cdef bint tries_plain = self.factor.entries != NULL
+        cdef bint is_plain = tries_plain and self.sum_plainly(chunk.start, chunk.stop)
+        self.has_factor = is_plain and self.n_roundings() <= self.tolerance.of_solved_slopes
+        chunk.is_valid = is_plain or self.sum_exactly(chunk.start, chunk.stop)
+        memcpy(chunk.counts, loader.counts, (MISSING + self.width) * sizeof(int64_t))
+        chunk.log_weights = sum_of_log_weights(loader)
+        return 0
 
-        entries, exponents = new_zeros(3, 2, height, width), new_integers(width)
-        counts = new_integers(MISSING + width)
-        factor = None if exact else new_zeros(3, 1, p, width - 1)
-        self.factor.entries = NULL if exact else doubles(factor)
-        cdef DDMatrix total = table_of(entries, exponents), later = total
-        if n_chunks > 1:
-            later.hi = scratch(self.keep_alive, (2 * height + 1) * width)
-            later.lo = later.hi + height * width
-            later.exponents = <int64_t*> (later.lo + height * width)
-        cdef int64_t* total_counts = integers(counts)
-        cdef double log_weights = 0
-        cdef bint is_plain = False, is_valid = True
-
-        with nogil:
-            for chunk in range(n_chunks):
-                start, stop = stop, stop + (n_rows - stop) // (n_chunks - chunk)
-                self.table[0] = later if chunk else total
-                if chunk:
-                    memset(later.hi, 0, (2 * height + 1) * width * sizeof(double))
-                is_plain = not exact and self.sum_plainly(start, stop)
-                is_valid = is_plain or self.sum_exactly(start, stop, not exact)
-                if not is_valid:
-                    break
-                if chunk:
-                    merge_into(&total, &later, self.factor.work)
-                for j in range(MISSING + width):
-                    total_counts[j] += self.summation.loaders[0].counts[j]
-                log_weights += sum_of_log_weights(self.summation.loaders)
-        if not is_valid:
-            return range(start, stop)
-        if not is_plain or n_chunks > 1 or self.n_roundings() > self.tolerance.of_solved_slopes:
-            factor = None
-        return entries, exponents, counts, log_weights, factor
-
-    cdef void reset_loaders(self) noexcept nogil:
+    cdef void restart_from(self, Py_ssize_t column) noexcept nogil:
+        """Have the next pass sum the table afresh, from this column on."""
         cdef Py_ssize_t i
+        self.summation.first_column, self.summation.starts_afresh = column, True
         for i in range(self.summation.n_loaders):
             reset_loader(&self.summation.loaders[i])
-
-    cdef void clear_from(self, Py_ssize_t column) noexcept nogil:
-        """Zero the table from this column on, and have the next pass sum only that part."""
-        cdef Py_ssize_t i
-        self.summation.first_column = column
-        for i in range(2 * self.table.height):
-            memset(self.table.hi + i * self.width + column, 0, (self.width - column) * 8)
 
     # Plain sums
 
@@ -188,26 +168,27 @@ cdef class Accumulator:
         return count_roundings(self.summation.products.run_rows)
 
     cdef int sum_plainly(self, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
-        """Fill a table of zeros with these rows' moments. False if plain sums will not do."""
+        """Fill the table with these rows' moments. False if plain sums will not do."""
         cdef Summation* summation = &self.summation
         cdef Py_ssize_t n_rows = stop - start, p = self.factor.n_regressors, n_pilots = 0
         cdef Py_ssize_t trial_rows = max(4 * p, min(n_rows // 16, <Py_ssize_t> MAX_TRIAL_ROWS))
         cdef Py_ssize_t done = start, target = stop
         cdef Verdict verdict
         summation.products.arithmetic = ADD
-        summation.pilot, summation.first_column = NULL, 0
+        summation.pilot = NULL
         summation.pack_rows = choose_pack_rows(self.width, False)
         summation.products.run_rows = min(summation.pack_rows, <Py_ssize_t> MAX_RUN_STEPS * LANES)
         if n_rows >= 4 * max(trial_rows, <Py_ssize_t> MAX_TRIAL_ROWS // 2):
             target = start + round_up(trial_rows, summation.pack_rows)
         self.sample_shift(start, stop, 0)
+        self.restart_from(0)
         while True:
             if not sum_products(summation, done, target):
                 return False
-            done, summation.first_column = target, 0
+            done, summation.first_column, summation.starts_afresh = target, 0, False
             verdict = self.judge(stop - target)
             if verdict == NEEDS_SHORTER_RUNS:
-                self.clear_from(0)
+                self.restart_from(0)
             elif verdict == NEEDS_PILOT and self.pilot and n_pilots < MAX_PILOTS:
                 n_pilots += 1
                 self.adopt_pilot(start, stop)
@@ -217,7 +198,6 @@ cdef class Accumulator:
             else:
                 break
             done = start
-            self.reset_loaders()
         if verdict != STANDS:
             return False
         centre(self.table, summation.shift)
@@ -251,7 +231,6 @@ cdef class Accumulator:
                 distance = fabs(column[row] - mean) if weights[row] > 0 else INFINITY
                 if distance < nearest:
                     nearest, shift[j] = distance, column[row]
-        self.reset_loaders()
 
     cdef void adopt_pilot(self, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
         """Take the fit that was just judged as the pilot. The regressors' own sums stay valid."""
@@ -260,7 +239,7 @@ cdef class Accumulator:
             regress_column(&self.factor, j, self.pilot + (j - p) * p)
         self.summation.pilot = self.pilot
         self.sample_shift(start, stop, p)
-        self.clear_from((1 + p) // TILE_HEIGHT * TILE_HEIGHT)
+        self.restart_from((1 + p) // TILE_HEIGHT * TILE_HEIGHT)
 
     cdef bint is_in_range(self) noexcept nogil:
         """Note the squares of the shifted columns. False if any overflowed or underflowed."""
@@ -335,21 +314,17 @@ cdef class Accumulator:
 
     # Compensated sums
 
-    cdef int sum_exactly(self, Py_ssize_t start, Py_ssize_t stop, bint is_dirty) except -1 nogil:
+    cdef int sum_exactly(self, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
         """Fill the table with these rows' moments. False on an infinity or a negative weight."""
         cdef Summation* summation = &self.summation
         summation.pack_rows = choose_pack_rows(self.width, False)
-        summation.pilot, summation.first_column = NULL, 0
-        self.reset_loaders()
+        summation.pilot = NULL
         if not survey(summation, start, stop):
             return False
         choose_scaling(summation.loaders, summation.n_loaders, self.table, summation.shift)
-        if is_dirty:
-            self.clear_from(0)
         self.exact_pass(start, stop, EXACT_SPLIT if is_weighted(summation.loaders) else EXACT)
         if shift_is_too_far(self.table, summation.shift):
             memcpy(summation.shift, self.table.hi, self.width * sizeof(double))
-            self.clear_from(0)
             self.exact_pass(start, stop, EXACT_SPLIT)
         return True
 
@@ -362,10 +337,107 @@ cdef class Accumulator:
                     summation.loaders[i].pack.low_parts = scratch(self.keep_alive, size)
         summation.products.arithmetic = kind
         summation.products.run_rows = summation.pack_rows = choose_pack_rows(self.width, True)
-        self.reset_loaders()
+        self.restart_from(0)
         sum_products(summation, start, stop)
         centre(self.table, summation.shift)
         return 0
+
+
+cdef int sum_chunk(void* context, Py_ssize_t _stage, Py_ssize_t task, Team* team) except -1 nogil:
+    cdef const Round* round = <const Round*> context
+    (<ChunkSummer> round.summers[team.member]).sum_chunk(&round.chunks[task])
+    return True
+
+
+cdef Chunk* new_chunks(Py_ssize_t count, const Chunk* total, list keep_alive) except NULL:
+    """`count` chunks with tables like the total's, of which the first is the total."""
+    cdef Py_ssize_t width = total.table.width, plane = total.table.height * width, i
+    cdef Chunk* chunks = <Chunk*> scratch(keep_alive, count * sizeof(Chunk) // sizeof(double))
+    chunks[0] = total[0]
+    for i in range(1, count):
+        chunks[i].table = total.table
+        chunks[i].table.hi = scratch(keep_alive, 2 * plane + 2 * width + MISSING)
+        chunks[i].table.lo = chunks[i].table.hi + plane
+        chunks[i].table.exponents = <int64_t*> (chunks[i].table.lo + plane)
+        chunks[i].counts = chunks[i].table.exponents + width
+    return chunks
+
+
+cdef object sum_chunks(Chunk* total, Py_ssize_t n_chunks, list summers, Team team):
+    """Sum equal chunks on threads, and merge them in order. Returns a bad value's range, if any."""
+    cdef ChunkSummer first = summers[0]
+    cdef Py_ssize_t n_rows = total.stop, width = first.width, done = 0, row = 0, i, j
+    cdef Py_ssize_t count = ROUND_VALUES // (2 * first.table.height * width * team.n_threads)
+    count = min(max(count, 1) * team.n_threads, n_chunks)
+    keep_alive = []
+    cdef Chunk* chunks = new_chunks(count + (count < n_chunks), total, keep_alive)
+    cdef Round round = Round(chunks, <PyObject**> scratch(keep_alive, len(summers)))
+    cdef Chunk* chunk
+    for i in range(len(summers)):
+        round.summers[i] = <PyObject*> summers[i]
+    with nogil:
+        while done < n_chunks:
+            round.chunks, count = chunks + (done > 0), min(count, n_chunks - done)
+            for i in range(count):
+                round.chunks[i].start = row
+                row += (n_rows - row) // (n_chunks - done - i)
+                round.chunks[i].stop = row
+            run_stages(&team, Stages(sum_chunk, &round, 1, count, most_threads=count))
+            for i in range(count):
+                chunk = &round.chunks[i]
+                if not chunk.is_valid:
+                    with gil:
+                        return range(chunk.start, chunk.stop)
+                if chunk != chunks:
+                    merge_into(&total.table, &chunk.table, first.factor.work)
+                    for j in range(MISSING + width):
+                        total.counts[j] += chunk.counts[j]
+                total.log_weights += chunk.log_weights
+            done += count
+    return None
+
+
+def sum_rows(
+    list columns, weights, *, Py_ssize_t n_responses, bint cross_responses, bint exact,
+    Py_ssize_t n_blocks, checkpoint, together, Py_ssize_t threads,
+):
+    """(table, exponents, counts, log_weights, factor), or the range of rows with a bad value.
+
+    The rows are cut into a multiple of `n_blocks` chunks, and threads left over share the columns
+    of each. `checkpoint` and `together` are as one_fit/team.pxd describes.
+    """
+    cdef ChunkSummer first = ChunkSummer(), summer
+    first.open(columns, weights, n_responses, cross_responses, exact)
+    cdef Py_ssize_t most_rows = max(<Py_ssize_t> MIN_CHUNK_ROWS, CHUNK_VALUES // first.width)
+    cdef Py_ssize_t n_chunks = n_blocks * (first.n_rows // (n_blocks * most_rows) + 1)
+    cdef Team team = Team(<PyObject*> checkpoint, <PyObject*> together, threads, 0, 0)
+    cdef Team within = team
+    team.n_threads = min(threads, n_chunks)
+    within.n_threads = threads // team.n_threads
+    summers = [first]
+    while len(summers) < team.n_threads:
+        summer = ChunkSummer()
+        summer.open(columns, weights, n_responses, cross_responses, exact)
+        summers.append(summer)
+    for summer in summers:
+        summer.share_columns(columns, weights, within)
+
+    entries, factor = new_planes(2, first.table.height, first.width), None
+    exponents, counts = new_integers(first.width), new_integers(MISSING + first.width)
+    cdef Chunk total = Chunk(
+        0, first.n_rows, table_of(entries, exponents), integers(counts), 0, is_valid=True
+    )
+    if n_chunks > 1:
+        bad_rows = sum_chunks(&total, n_chunks, summers, team)
+    else:
+        if first.factor.entries:  # the solver may be able to use it
+            factor = new_planes(1, first.factor.n_regressors, first.factor.width)
+            first.factor.entries = doubles(factor)
+        with nogil:
+            first.sum_chunk(&total)
+        bad_rows = None if total.is_valid else range(first.n_rows)
+    factor = factor if first.has_factor else None
+    return bad_rows or (entries, exponents, counts, total.log_weights, factor)
 
 
 def merge(

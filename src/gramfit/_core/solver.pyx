@@ -408,7 +408,7 @@ def solve(
     squares, factor, means, condition), as gramfit.estimators.solution.Solution describes them.
     """
     cdef cnp.ndarray entries = sums.table, exponents = sums.exponents, factor = sums.factor
-    cdef Team team = Team(<PyObject*> checkpoint, <PyObject*> together, threads, 0)
+    cdef Team team = Team(<PyObject*> checkpoint, <PyObject*> together, threads, 0, 0)
     cdef DDMatrix moments = table_of(entries, exponents)
     cdef Py_ssize_t width = moments.width - 1, p = width - n_responses, r
     if not 0 <= p < full_rows(&moments) or (roundings is not None and roundings.shape[0] < p):
@@ -440,7 +440,7 @@ def solve(
     cdef double* matrix = NULL
     problem.inverse_eigenvalue = 0
     if plain and (factor is None or factor.shape[1] != p or factor.shape[2] != width):
-        factor = new_zeros(3, 1, p, width)
+        factor = new_planes(1, p, width)
         problem.factor = planes_of(factor)
         with nogil:
             plain = factorise_plainly(&problem)
@@ -476,7 +476,7 @@ def invert(cnp.ndarray factor):
     inverse = new_zeros(3, 2, triangle.height, triangle.height)
     cdef DDMatrix x = planes_of(inverse)
     checkpoint = check_signals
-    cdef Team team = Team(<PyObject*> checkpoint, NULL, n_threads=1, work_done=0)
+    cdef Team team = Team(<PyObject*> checkpoint, NULL, n_threads=1, member=0, work_done=0)
     cdef Py_ssize_t i
     with nogil:
         for i in range(x.height):

@@ -10,7 +10,7 @@
 
 #if defined(__AVX512F__) /* 32 registers; from 32 KB of L1 and 1 MB of L2 */
 enum { TILE_HEIGHT = 5, TILE_WIDTH = 5, EXACT_TILE = 3, PACK_ROWS = 512, HELD_TILES = 1 };
-enum { BAND_COLUMNS = 120, SHORT_PACK_COLUMNS = 32 };
+enum { BAND_COLUMNS = 90, SHORT_PACK_COLUMNS = 32 };
 #elif defined(__aarch64__) /* 32 registers; from 64 KB of L1 and 512 KB of L2 */
 enum { TILE_HEIGHT = 4, TILE_WIDTH = 6, EXACT_TILE = 3, PACK_ROWS = 256, HELD_TILES = 3 };
 enum { BAND_COLUMNS = 120, SHORT_PACK_COLUMNS = 48 };

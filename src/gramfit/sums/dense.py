@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gramfit._core import gram
 from gramfit.errors import BadRow
-from gramfit.support.parallel import checkpoint, count_tasks, together
+from gramfit.support.parallel import checkpoint, count_blocks, count_tasks, thread_count, together
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 WIDE = 256
 # Rows × columns², from which a second thread gains more than it costs to wake.
 MIN_SHARED_WORK = 3e7
+MIN_SHARED_VALUES = 2**19
 
 
 class BadValue(BadRow):
@@ -189,17 +191,6 @@ def times_power_of_two(values: Floats, exponents: Any) -> Floats:
         return np.ldexp(values, exponents)
 
 
-def merged(parts: Iterable[Sums]) -> Sums | None:
-    """The total of parts that nobody else holds; None if there are none."""
-    total = None
-    for part in parts:
-        if total is None:
-            total = part
-        else:
-            total.merge(part)
-    return total
-
-
 def block_rows(n_columns: int, n_viewed_rows: int | None = None, n_responses: int = 0) -> int:
     """The fewest rows to ask for in a block.
 
@@ -216,35 +207,58 @@ def block_rows(n_columns: int, n_viewed_rows: int | None = None, n_responses: in
     return n_rows
 
 
-def is_one_task(n_rows: int, n_columns: int, n_regressors: int) -> bool:
-    """Whether arrays are so small that threads would have no share in summing or solving."""
-    n_values = n_rows * n_columns
-    return n_values < 2**19 and n_values * n_regressors < MIN_SHARED_WORK and n_regressors < WIDE
-
-
 def accumulate(
     columns: list[NDArray[Any]],
     weights: NDArray[Any] | None = None,
     n_responses: int = 1,
+    *,
     exact: bool = False,
-    threads: int = 1,
     cross_responses: bool = False,
+    threads: int = 1,
+    n_blocks: int = 1,
 ) -> Sums:
     """The sums of 1-D and 2-D arrays side by side, regressors first, less the rows with NaN.
 
     The responses' products with each other are left out unless `cross_responses` is set. `threads`
-    share out the columns, if there are enough.
+    share out at least `n_blocks` runs of rows, and the columns if there are enough.
     """
-    accumulator = gram.Accumulator(
+    result = gram.sum_rows(
         columns,
         weights,
         n_responses=n_responses,
         cross_responses=cross_responses,
+        exact=exact,
+        n_blocks=n_blocks,
         checkpoint=checkpoint,
         together=together,
         threads=threads,
     )
-    result = accumulator.sum_all(exact=exact)
     if isinstance(result, range):
         raise BadValue.within(result, columns, weights)
     return Sums(*result)
+
+
+def accumulate_whole(
+    x: NDArray[Any],
+    y: NDArray[Any] | None,
+    weights: NDArray[Any] | None,
+    cross_responses: bool,
+    threads: int | None,
+) -> Sums:
+    """`accumulate` for all the rows of a fit, which the core cuts into blocks itself.
+
+    With `cross_responses` any column may later be a regressor, so all pass that stricter test.
+    """
+    n_rows, n_values = len(x), x.size if y is None else x.size + y.size
+    width = n_values // max(n_rows, 1)
+    m = 0 if y is None or cross_responses else math.prod(y.shape[1:])
+    n_blocks = 1
+    if n_values < MIN_SHARED_VALUES and n_values * (width - m) < MIN_SHARED_WORK:
+        threads = 1  # counting the usable CPUs would outlast a small fit
+    else:
+        threads = thread_count(threads)
+        n_blocks = count_blocks(n_rows, block_rows(width, n_rows, m))
+    columns = [x] if y is None else [x, y]
+    return accumulate(
+        columns, weights, m, cross_responses=cross_responses, threads=threads, n_blocks=n_blocks
+    )

@@ -9,11 +9,11 @@ from gramfit.passes.reader import Needs, Reader
 from gramfit.passes.rows import Rows
 from gramfit.passes.run import BlockPlan, Reduction, Settings, run
 from gramfit.sources.protocol import Source
+from gramfit.sums.arrays import counts_of
 from gramfit.sums.categories import SumByLevel
 from gramfit.sums.dense import Sums, accumulate, block_rows
 from gramfit.sums.named import NamedSums
 from gramfit.sums.responses import MANY_RESPONSES, accumulate_responses, suits_lanes
-from gramfit.sums.small import counts_of
 from gramfit.support.parallel import count_blocks
 
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gramfit._core.responses import ResponseSummer
-from gramfit.sums.dense import BadValue, Sums, accumulate
-from gramfit.support.parallel import count_tasks, even_slices, ordered_map
+from gramfit.sums.dense import BadValue, Sums, accumulate, block_rows
+from gramfit.support.parallel import count_blocks, count_tasks, even_slices, ordered_map
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -39,8 +39,10 @@ def accumulate_responses(
     x: Pieces, y: NDArray[Any], weights: NDArray[Any] | None, threads: int
 ) -> Sums:
     """`accumulate`, for an array of many responses."""
-    if not suits_lanes(len(y), sum(piece[:1].size for piece in x), y.shape[1]):
-        return accumulate([*x, y], weights, y.shape[1], threads=threads)
+    (n_rows, m), p = y.shape, sum(piece[:1].size for piece in x)
+    if not suits_lanes(n_rows, p, m):
+        n_blocks = count_blocks(n_rows, block_rows(p + m, n_rows, m))
+        return accumulate([*x, y], weights, m, threads=threads, n_blocks=n_blocks)
     try:
         own = accumulate(x, weights, n_responses=0, exact=True)
     except BadValue:

@@ -16,6 +16,12 @@ cdef inline Py_ssize_t round_up(Py_ssize_t value, Py_ssize_t multiple) noexcept 
     return (value + multiple - 1) // multiple * multiple
 
 
+cdef inline cnp.ndarray new_planes(Py_ssize_t count, Py_ssize_t height, Py_ssize_t width):
+    """Uninitialised. To read a page of fresh zeros and then write to it would stall every core."""
+    cdef cnp.npy_intp[3] shape = [count, height, width]
+    return cnp.PyArray_EMPTY(3, shape, cnp.NPY_FLOAT64, False)
+
+
 cdef inline double* doubles(cnp.ndarray array) except NULL:
     """The memory of a C-ordered float64 array."""
     if cnp.PyArray_TYPE(array) != cnp.NPY_FLOAT64 or not cnp.PyArray_ISCARRAY_RO(array):

@@ -123,6 +123,7 @@ cdef void copy_band(const Factorisation* job, Py_ssize_t band) noexcept nogil:
         row, source = factor_row(job.factor, i), table.hi + square_at(table, i + 1) - i
         if job.needs_centring and table.hi[0]:
             mean = sums[i] / table.hi[0]
+        memset(row, 0, i * sizeof(double))
         for j in range(i, width):
             row[j] = source[j] - mean * sums[j]
         if job.factor.squares[i] == 0:

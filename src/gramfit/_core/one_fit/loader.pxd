@@ -51,6 +51,7 @@ cdef inline int open_loader(PackLoader* loader, list columns, weights, list keep
     loader.counts = <int64_t*> (loader.most + row)
     loader.zero_columns = loader.counts + row
     loader.strips = <Strip*> (loader.zero_columns + row)
+    reset_loader(loader)
     return 0
 
 

@@ -8,6 +8,7 @@ cdef struct Summation:
     Products products  # plain sums go to the table's low parts, and are carried from there
     Py_ssize_t pack_rows
     Py_ssize_t first_column  # of the table; those before it are left as they are
+    bint starts_afresh  # whether the next pass first zeroes the rest
     double* shift  # an entry for each column of the table
     const double* zeros  # as many
     Py_ssize_t n_regressors

@@ -5,6 +5,7 @@ reading packs from another core's cache. An entry has the same bits whichever th
 """
 
 from libc.stdint cimport int64_t
+from libc.string cimport memset
 
 from gramfit._core.common.lookahead cimport Lookahead, aim_at, new_lookahead, plan_strips
 from gramfit._core.one_fit.error_bound cimport runs_per_carry
@@ -106,6 +107,15 @@ cdef inline void carry_band(DDMatrix* table, const TableBlock* band) noexcept no
         carry(table, i * table.stride + max(i, band.left), i * table.stride + band.right)
 
 
+cdef inline void clear_columns(DDMatrix* table, Py_ssize_t left, Py_ssize_t right) noexcept nogil:
+    cdef Py_ssize_t i
+    if right - left == table.width:
+        memset(table.hi, 0, 2 * table.height * table.width * sizeof(double))
+        return
+    for i in range(2 * table.height):  # the low parts follow the high ones
+        memset(table.hi + i * table.stride + left, 0, (right - left) * sizeof(double))
+
+
 cdef inline Py_ssize_t entries_before(const DDMatrix* table, Py_ssize_t column) noexcept nogil:
     cdef Py_ssize_t n_full = min(full_rows(table), column)
     return n_full * (2 * column - n_full) // 2
@@ -139,6 +149,8 @@ cdef int sum_part(void* context, Py_ssize_t _stage, Py_ssize_t part, Team* team)
     cdef Lookahead ahead = new_lookahead(loader.strips)
     cdef Products products = summation.products
     cdef TableBlock band
+    if summation.starts_afresh:
+        clear_columns(table, left, right)
     if is_plain:
         products.table.hi = table.lo
     plan_strips(&ahead, &loader.columns, summation.pack_rows)

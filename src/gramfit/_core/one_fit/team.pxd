@@ -13,6 +13,7 @@ cdef struct Team:
     PyObject* checkpoint  # a function that raises if the work should stop
     PyObject* together  # together(work, count) calls work() on that many threads at once
     Py_ssize_t n_threads
+    Py_ssize_t member  # which of them this is, from 0
     int64_t work_done  # by this thread, since the last checkpoint
 
 # Does one task, and tells `count_work` of it. False ends the work.

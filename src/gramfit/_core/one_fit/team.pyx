@@ -26,7 +26,7 @@ cdef class SharedStages:
 
     cdef Team team
     cdef Stages stages
-    cdef int64_t n_claimed, n_finished, n_failed
+    cdef int64_t n_members, n_claimed, n_finished, n_failed
 
     def __call__(self):
         try:
@@ -40,6 +40,7 @@ cdef class SharedStages:
         cdef Team own = self.team
         cdef Stages stages = self.stages
         cdef int64_t ticket, stage
+        own.member = fetch_add(&self.n_members, 1, IN_ORDER)
         while True:
             ticket = fetch_add(&self.n_claimed, 1, IN_ORDER)
             stage = ticket // stages.n_tasks

@@ -164,11 +164,11 @@ cdef inline void add_tiles(
                 tile.left = max(tile.top, block.left) + offset
                 tile.out_row, tile.n_out_rows = tile.top, block.bottom - tile.top
                 tile.strip = tile.other_strip = <const char*> packed(pack, tile.top)
-                if ahead.n_strips:
-                    take_strip(ahead, &tile.strip)
+                take_strip(ahead, &tile.strip)
+                if block.right <= BAND_COLUMNS or upcoming == last + HELD_TILES * height:
                     take_strip(ahead, &tile.other_strip)
-                elif upcoming < last + HELD_TILES * height:  # the pack has outgrown L2
-                    tile.strip = <const char*> packed(pack, upcoming)
+                else:  # the pack has outgrown L2, so fetch the columns that will be held next
+                    tile.other_strip = <const char*> packed(pack, upcoming)
                     upcoming += 1
                 # Each width is compiled on its own, so that a ragged edge costs only its columns.
                 n_left = block.right - tile.left

@@ -1,4 +1,4 @@
-"""The short way for arrays with few rows, which needs no source and no pass."""
+"""The short way for NumPy arrays, which needs no source and no pass."""
 
 from typing import Any
 
@@ -7,15 +7,16 @@ from gramfit.design.arrays import design_of_arrays
 from gramfit.design.terms import Design
 from gramfit.errors import BadRow
 from gramfit.passes.counts import NOTHING_DROPPED, RowCounts
-from gramfit.sums.dense import Sums, accumulate, is_one_task
+from gramfit.sums.dense import Sums, accumulate_whole
 from gramfit.sums.responses import MANY_RESPONSES, accumulate_responses
 from gramfit.support.parallel import thread_count
 
 # Arrays of many responses are one block up to here, and naming their columns would take long.
 MAX_ROWS_OF_MANY = 1 << 16
+PROBED_ROWS = 4096
 
 
-def sum_small_arrays(
+def sum_arrays(
     x: Any, y: Any, weights: Any, intercept: bool, cross_responses: bool, threads: int | None
 ) -> tuple[Design, Sums, RowCounts] | None:
     """None leaves anything else to the general path to explain."""
@@ -24,23 +25,19 @@ def sum_small_arrays(
         return None
     if threads is not None:
         threads = thread_count(threads)
-    p, m = len(design.terms), len(design.responses)
+    m = len(design.responses)
     is_many = m >= MANY_RESPONSES and not cross_responses and len(x) <= MAX_ROWS_OF_MANY
-    if not is_many and not is_one_task(len(x), p + m, p + m * cross_responses):
-        return None
     columns = [x, y] if m else [x]
     if design.dtypes or cross_responses:  # the design takes every coarse column to be rounded
         judged = columns if cross_responses else [x]
         coarse = [part for part in judged if part.itemsize < 8 and part.dtype.kind == "f"]
-        if not all(rounded_columns(part).all() for part in coarse):
+        if not all(rounded_columns(part[:PROBED_ROWS]).all() for part in coarse):
             return None
     try:
         if is_many:
             sums = accumulate_responses([x], y, weights, thread_count(threads))
-        else:  # as in `gather`, any column of moments may later be a regressor
-            sums = accumulate(
-                columns, weights, m * (not cross_responses), False, 1, cross_responses
-            )
+        else:
+            sums = accumulate_whole(x, y if m else None, weights, cross_responses, threads)
     except BadRow:
         return None
     if not sums.n_dropped:
