@@ -291,12 +291,27 @@ def test_text_that_is_left_out_gets_a_warning(coef):
         coef(pd.DataFrame({"k": list("aab"), "x": [1, 2, 4], "y": [1, 3, 2]}), "y")
 
 
-def test_two_cluster_columns_are_not_joined_or_dropped(command):
-    frame = pd.DataFrame(RANDOM.integers(0, 9, (50, 4)), columns=["y", "x", "firm", "year"])
-    with pytest.raises(GramfitError, match="joining the columns into one would understate"):
-        gramfit.fit(frame, "y", "x", cluster=["firm", "year"])
-    frame.to_csv("t.csv", index=False)
-    assert command("fit", "t.csv", "-y", "y", "--cluster", "firm", "--cluster", "year")[0] == 2
+def test_two_cluster_columns_are_not_joined_or_dropped(shared, command):
+    path = shared / "panel/petersen.csv"
+    flags = "--cluster", "firm", "--cluster", "year", "--json"
+    stderr = json.loads(command("fit", path, "-y", "y", "-x", "x", *flags)[1])["stderr"]
+    assert stderr == gramfit.fit(path, "y", "x", cluster=["firm", "year"]).stderr.tolist()
+    assert stderr[1] == pytest.approx(0.0553, rel=1e-3)
+
+
+@every_way
+@pytest.mark.filterwarnings("ignore:.*without a coefficient")
+def test_the_base_of_an_event_study(shared, coef):
+    frame = pd.read_csv(shared / "panel/base_did.csv")
+    absorbed = gramfit.fit(frame, "y ~ C(period, ref=5):treat | id + period")
+    found = coef(frame, "y ~ C(period, ref=5):treat + C(period) + C(id)")
+    assert absorbed.reference_levels == {"C(period, ref=5)": 5}
+    assert_allclose(found[-9:], absorbed.coef, rtol=1e-9)
+
+
+def test_a_reference_stays_in_an_interaction_that_needs_it():
+    data = {"g": list("aabb"), "x": [1, 2, 1, 2], "y": [1, 3, 0, 5]}
+    assert_allclose(gramfit.fit(data, "y ~ C(g, ref='b') / x").coef, [-5, 4, 2, 5])
 
 
 def test_load_needs_a_file():

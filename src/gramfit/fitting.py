@@ -25,6 +25,7 @@ def fit(
     *,
     weights: Any = None,
     intercept: bool = True,
+    absorb: Any = None,
     ridge: float = 0.0,
     se: str = "classic",
     cluster: Any = None,
@@ -44,16 +45,20 @@ def fit(
             categorical.
         weights: A column's name or an array. Weights are precisions; zero removes a row.
         intercept: Whether to fit a constant term.
+        absorb: Factors whose effects are fitted without a coefficient for each level: names, as in
+            ["firm", "industry^year"], or arrays. A formula has them after a bar, and instruments
+            last: "y ~ x | firm + year | price ~ tariff".
         ridge: The penalty on the sum of squared slopes (scikit-learn's alpha).
         se: The standard errors: "classic"; "HC0" to "HC3", for unequal variances; or "HAC" (Newey
             and West's), for serial correlation too. All but the first take a second pass.
-        cluster: A column's name or an array, for errors that allow correlation within its groups.
+        cluster: A column's name or an array, for errors that allow correlation within its groups;
+            or a list of them, to cluster in several dimensions.
         lags: How many lags "HAC" allows for; by default 4 (n / 100) ** (2 / 9).
         where: A condition that rows must meet, such as "year >= 2015 & country == 'KR'".
         missing: "drop" leaves out rows with missing values, with a warning; "raise" refuses them.
         threads: How many threads to use; by default OMP_NUM_THREADS, or every usable CPU.
     """
-    is_usual = x is cluster is lags is None and where is None and y is not None
+    is_usual = x is cluster is absorb is lags is None and where is None and y is not None
     if is_usual and se == "classic" and missing in ("drop", "raise"):
         if type(ridge) is not float or ridge:
             ridge = check_ridge(ridge)
@@ -67,7 +72,7 @@ def fit(
                 for caution in (*counts.cautions, *cautions_of_model(record)):
                     warn(caution)
             return Model(record)
-    options = weights, intercept, where, missing, threads, ridge, se, cluster, lags
+    options = weights, intercept, where, missing, threads, ridge, se, cluster, lags, absorb
     return gramfit.pipeline.fit(data, y, x, gramfit.pipeline.Options(*options))
 
 
@@ -108,6 +113,7 @@ def fit_by(
     by: Any,
     weights: Any = None,
     intercept: bool = True,
+    absorb: Any = None,
     ridge: float = 0.0,
     se: str = "classic",
     cluster: Any = None,
@@ -124,7 +130,7 @@ def fit_by(
 
     The other arguments are those of `fit`.
     """
-    options = weights, intercept, where, missing, threads, ridge, se, cluster, lags
+    options = weights, intercept, where, missing, threads, ridge, se, cluster, lags, absorb
     return gramfit.pipeline.fit_by(data, y, x, gramfit.pipeline.Options(*options), by)
 
 
@@ -137,6 +143,7 @@ def fit_rolling(
     min_rows: int | None = None,
     weights: Any = None,
     intercept: bool = True,
+    absorb: Any = None,
     ridge: float = 0.0,
     se: str = "classic",
     cluster: Any = None,
@@ -155,6 +162,6 @@ def fit_rolling(
 
     The other arguments are those of `fit`, but the errors can only be classical.
     """
-    given = weights, intercept, where, missing, threads, ridge, se, cluster, lags
+    given = weights, intercept, where, missing, threads, ridge, se, cluster, lags, absorb
     options = gramfit.pipeline.Options(*given)
     return gramfit.pipeline.fit_rolling(data, y, x, options, window, min_rows)

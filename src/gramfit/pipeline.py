@@ -10,10 +10,13 @@ from gramfit.design.names import counted
 from gramfit.design.terms import Design
 from gramfit.errors import GramfitError, warn
 from gramfit.estimators.rolling import Window, fit_windows
-from gramfit.inference.record import FitRecord, check_not_empty, check_ridge, no_usable_rows, solved
+from gramfit.estimators.solution import Solution
+from gramfit.inference.estimation import Problem, absorbed
+from gramfit.inference.instruments import cautions_of_instruments
+from gramfit.inference.record import FitRecord, check_not_empty, check_ridge, no_usable_rows
 from gramfit.inference.remarks import cautions_of_levels, cautions_of_model
 from gramfit.inference.robust import kind_of_errors, with_robust_errors
-from gramfit.inference.stacked import record_of_groups, record_of_windows
+from gramfit.inference.stacked import record_of_windows
 from gramfit.passes.counts import RowCounts
 from gramfit.passes.run import Settings
 from gramfit.results.grouped import GroupedFit
@@ -39,6 +42,7 @@ class Options(NamedTuple):
     se: str = "classic"
     cluster: Any = None
     lags: int | None = None
+    absorb: Any = None
 
 
 class Task:
@@ -62,8 +66,13 @@ class Task:
             intercept=options.intercept,
             by=by,
             cluster=options.cluster,
+            absorb=options.absorb,
             where=options.where,
         )
+        if self.ridge and self.design.n_endogenous:
+            raise GramfitError(
+                "a ridge penalty would undo what instruments are for: it biases the fit"
+            )
         self._spool: Spool | None = None
         if self.se != "classic":
             self._expect_second_pass()
@@ -94,39 +103,67 @@ class Task:
         return counts._replace(notes=notes) if notes else counts
 
     def design_with_levels(self, may_be_empty: bool = False) -> Design:
-        """Many fits must all have the same columns, so a pass finds their levels beforehand."""
-        if not self.design.categories:
-            return self.design
+        """A pass finds the levels beforehand, for a fit that needs its columns from the start."""
+        return self._of_all_rows(may_be_empty).design if self.design.categories else self.design
+
+    def design_of_windows(self) -> Design:
+        if not self.design.possible_bases:
+            return self.design_with_levels()
+        return self._of_all_rows(False).estimate(0.0, self.settings.threads).design
+
+    def _of_all_rows(self, may_be_empty: bool) -> Problem:
         self._expect_second_pass()
-        design, sums, counts = gather(self.source, self.design, self.settings, False)
-        if not sums.n and not may_be_empty:
-            raise no_usable_rows(design, counts)
-        return design
+        problem = self.problem_of_one_fit()
+        if not problem.sums.n and not may_be_empty:
+            raise no_usable_rows(problem.design, problem.counts)
+        return problem
+
+    def problem_of_one_fit(self) -> Problem:
+        needs_all_products = bool(self.design.n_endogenous)
+        design, sums, counts = gather(self.source, self.design, self.settings, needs_all_products)
+        return Problem(design, coded(sums, design, design) if sums.n else sums, counts)
 
     def sums_by_group(self, design: Design) -> GroupedSums:
         sums = gather_groups(self.source, design, self.settings)
         return sums._replace(counts=self.noted(sums.counts))
 
+    def estimate(self) -> FitRecord:
+        if self.design.absorbed:
+            design = self.design_with_levels()
+            problem = absorbed(self.source, design, self.settings)
+        elif self.design.by:
+            design = self.design_with_levels()  # first, because it may spool the source
+            sums = gather_groups(self.source, design, self.settings)
+            problem = Problem(sums.design, sums, sums.counts)
+        else:
+            problem = self.problem_of_one_fit()
+        problem = problem._replace(counts=self.noted(problem.counts))
+        return problem.estimate(self.ridge, self.settings.threads)
+
+    def require_plain_design(self, reason: str) -> None:
+        if self.design.absorbed or self.design.n_endogenous:
+            raise GramfitError(f"absorbed effects and instruments need fit or fit_by: {reason}")
+
     def warn_of_data(self, design: Design, counts: RowCounts) -> None:
         for caution in (*self._cautions, *cautions_of_levels(design), *counts.cautions):
             warn(caution)
 
-    def finished(self, record: FitRecord, cautions: list[str]) -> FitRecord:
+    def finished(self, record: FitRecord) -> FitRecord:
         """Give the fit its errors, and warn of all that was found."""
         if self.se != "classic":
             record = with_robust_errors(record, self.se, self.lags, self.source, self.settings)
+        if record.instrumented:
+            record = record._replace(cautions=record.cautions + cautions_of_instruments(record))
         self.warn_of_data(record.design, record.counts)
-        for caution in (*cautions, *record.cautions):
+        is_single = isinstance(record.solution, Solution)
+        for caution in (*(cautions_of_model(record) if is_single else ()), *record.cautions):
             warn(caution)
         return record
 
 
 def fit(data: Any, y: Any, x: Any, options: Options) -> Model:
     with Task.to_fit(data, y, x, options) as task:
-        design, sums, counts = gather(task.source, task.design, task.settings, False)
-        sums = coded(sums, design, design) if sums.n else sums
-        record = solved(design, sums, task.ridge, task.noted(counts), options.threads)
-        return Model(task.finished(record, cautions_of_model(record)))
+        return Model(task.finished(task.estimate()))
 
 
 def moments(data: Any, y: Any, x: Any, options: Options, by: Any) -> Moments | GroupedMoments:
@@ -138,6 +175,7 @@ def moments(data: Any, y: Any, x: Any, options: Options, by: Any) -> Moments | G
     with Task(data, y, x, options, by) as task:
         if not task.design.terms and not task.design.responses:
             raise GramfitError("there are no columns to sum")
+        task.require_plain_design("moments hold only the columns' sums")
         sums: Any
         if by is None:
             sums = gather(task.source, task.design, task.settings, cross_responses=True)
@@ -153,8 +191,7 @@ def fit_by(data: Any, y: Any, x: Any, options: Options, by: Any) -> GroupedFit:
     if by is None:
         raise GramfitError("by must name one or more columns, or hold each row's key")
     with Task.to_fit(data, y, x, options, by) as task:
-        sums = task.sums_by_group(task.design_with_levels())
-        return GroupedFit(task.finished(record_of_groups(sums, task.ridge, options.threads), []))
+        return GroupedFit(task.finished(task.estimate()))
 
 
 def fit_rolling(
@@ -169,7 +206,8 @@ def fit_rolling(
             "window that holds it; for robust ones, fit one window's rows, chosen with where="
         )
     with Task.to_fit(data, y, x, options) as task:
-        design = task.design_with_levels()
+        task.require_plain_design("each window would have effects and first stages of its own")
+        design = task.design_of_windows()
         n_terms = len(design.names)
         if length and not min_rows and not task.ridge and length < n_terms:
             raise GramfitError(
@@ -180,7 +218,7 @@ def fit_rolling(
         window = Window(length, first, min_rows or min(n_terms, length or n_terms))
         fits, rows, counts = fit_windows(task.source, design, window, task.ridge, task.settings)
         record = record_of_windows(design, fits, task.noted(counts), window)
-        return RollingFit(task.finished(record, []), length, rows)
+        return RollingFit(task.finished(record), length, rows)
 
 
 def _count(value: Any, name: str) -> int | None:

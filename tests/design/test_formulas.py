@@ -159,7 +159,7 @@ def test_a_row_of_weight_zero_need_not_be_defined():
         ("y ~ (x - x) / z", "has no terms"),
         ("y ~ (x", "in the formula"),
         ("y ~ `x", "in the formula"),
-        ("y ~ x | a", "in the formula"),
+        ("y ~ (x | a)", "in the formula"),
         ("y ~ x ~ z", "in the formula"),
         ("y ~ xx", "no column 'xx'; nearest: 'x'"),
         ("y ~ y + x", "both a response and a regressor"),

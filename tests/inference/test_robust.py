@@ -357,7 +357,7 @@ def test_a_file_that_changes_between_passes(old, new, tmp_path, monkeypatch):
         ({"se": "HAC", "lags": 1.5}, "whole number"),
         ({"se": "HAC", "lags": 240}, "below the 240 rows"),
         ({"se": "HC3", "cluster": "g"}, "do not go with"),
-        ({"cluster": ["g", "c"]}, "one column"),
+        ({"cluster": ["g", "G"]}, "different columns"),
         ({"cluster": "nothing"}, "no column 'nothing'"),
         ({"cluster": np.zeros(240)}, "at least two clusters"),
         ({"se": "HC1", "ridge": 1}, "ridge"),

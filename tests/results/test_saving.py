@@ -76,6 +76,7 @@ KEPT_FITS = {
     "by-huge": lambda: gramfit.fit_by(DATED, "y ~ I(k * 1e100)", by="구"),
 }
 KEPT_SINCE_2 = {
+    "absorbed": lambda: gramfit.fit(DATED, "y ~ 1 | 구 + day | w ~ k", cluster=["구", "day"]),
     "by-robust": lambda: gramfit.fit_by(DATED, "y", "k", by="구", se="HC1", where="w > 0.5"),
     "by-moments": lambda: gramfit.moments(DATED, "y ~ k + 구", by="day"),
 }

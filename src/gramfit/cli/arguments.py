@@ -83,6 +83,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     add("-x", **_COLUMNS, help="the regressors (default: every other numeric column)")
     add("-f", "--formula", help='in place of -y and -x, such as "rent ~ size * district"')
     add("--no-intercept", dest="intercept", action="store_false", help="fit no constant term")
+    add("--absorb", **_COLUMNS, help="fit the effects of these factors; a^b joins two")
     add("--ridge", type=float, metavar="ALPHA", help="the penalty on the squared slopes")
     _add_rows(add)
 
@@ -106,6 +107,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     add("--plot", metavar="IMAGE", help="draw to a .png, .svg or .pdf file")
     add("--kind", choices=PLOT_KINDS, metavar="KIND", help=f"what to draw: {', '.join(PLOT_KINDS)}")
     add("--response", metavar="COL", help="which to draw, if there are several")
+    add("--terms", nargs="+", action="extend", metavar="TERM", help="the coefficients to draw")
     add("--explain", **_SWITCH, help="add the derivation, in these data's numbers")
     add("--descend", **_SWITCH, help="add a gradient descent, which --plot then draws")
     add("--step", type=float, metavar="SIZE", help="the descent's step (default: a safe one)")

@@ -26,11 +26,13 @@ _EXCLUDES = {
     "by": ("window", *_ADDITIONS),
     "window": (*_ADDITIONS, "plot", "save"),
     "descend": ("ridge",),
+    "absorb": ("compare", "descend"),
 }
 # ...or without one of these.
 _NEEDS = {
     "kind": ("plot",),
     "response": ("plot",),
+    "terms": ("kind",),
     "step": ("descend",),
     "max_steps": ("descend",),
     "min_rows": ("window",),
@@ -50,7 +52,7 @@ def fit(arguments: Namespace) -> list[str]:
         if arguments.plot and arguments.descend and not arguments.kind:
             files.write_image(extras["descent"].plot(), arguments.plot)
         elif arguments.plot:
-            options = given(arguments, "kind", "level", "response", "threads")
+            options = given(arguments, "kind", "level", "response", "terms", "threads")
             files.write_image(fitted.plot(source, **options), arguments.plot)
     if arguments.save:
         fitted.save(arguments.save)
@@ -62,7 +64,7 @@ def _fitted(arguments: Namespace, source: Source) -> tuple[Any, Any]:
     """The model or the many fits, and the moments if --compare or --descend needs them."""
     data = {"data": source, "y": arguments.formula or _one_or_list(arguments.y)}
     data |= given(arguments, "x", "weights", "intercept", "where", "missing", "threads")
-    options = given(arguments, "ridge", "by", "min_rows", *_ERRORS)
+    options = given(arguments, "absorb", "ridge", "by", "min_rows", *_ERRORS)
     if arguments.window is not None:
         window = None if arguments.window == EXPANDING else arguments.window
         return gramfit.fit_rolling(**data, window=window, **options), None

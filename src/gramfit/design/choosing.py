@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import chain
 from numbers import Integral
 from typing import Any, NamedTuple
 
 from gramfit.design.arrays import design_of_arrays
 from gramfit.design.expressions import columns_of, renamed
-from gramfit.design.formula import parse
+from gramfit.design.formula import parse, split
 from gramfit.design.names import Names, listed
 from gramfit.design.terms import Design, Factor, Term, check_size, check_width, variables_of
 from gramfit.errors import GramfitError
@@ -30,6 +31,8 @@ from gramfit.support.spelling import unused_name
 _NO_NAME = re.compile(r"\s*|Unnamed: \d+|__index_level_\d+__|__null_dask_index__")
 _KINDS_LEFT_OUT = {"text": "text", "date": "dates", "empty": "no values", "other": "not numbers"}
 
+# Each combination of the dimensions has its own sums.
+MAX_CLUSTERINGS = 6
 # Small fits often repeat, and a design caches what it works out, so the latest are used again.
 MAX_TERMS_KEPT = 200
 _kept_design = lru_cache(maxsize=16)(Design)
@@ -52,10 +55,12 @@ def choose(
     intercept: bool,
     by: Any = None,
     cluster: Any = None,
+    absorb: Any = None,
     where: str | None = None,
 ) -> Chosen:
     """The columns of the weights and keys are not taken as regressors unless they are asked for."""
-    keys = {"by": as_keys(by, data), "cluster": as_keys(cluster, data)}
+    given = {"by": by, "cluster": cluster, "absorb": absorb}
+    keys = {role: as_keys(key, data) for role, key in given.items() if key is not None}
     if x is None:  # columns of the data must not turn up again among the regressors
         y = own_columns(data, y) or y
     y_has_values = y is not None and not holds_names(y, data)
@@ -66,11 +71,15 @@ def choose(
     if isinstance(data, str) and "~" in data and y_has_values:
         raise GramfitError(f"the data come first and the formula second: fit(data, {data!r})")
     source = open_with(data, {"y": y, "weights": weights, **keys})
-    is_usual = x is by is cluster is where is None
+    is_usual = x is where is None and not keys
     if is_usual and (known := design_of_arrays(data, y, weights, bool(intercept))):
         return Chosen(source, known, [], [])
     chooser = _Chooser(source)
-    reserved = [at for role, given in keys.items() for at in chooser.positions(role, given)]
+    is_formula = isinstance(y, str) and "~" in y and y not in chooser.names
+    parts = split(y) if is_formula and "|" in y else None
+    factors = chooser.absorbed(keys.get("absorb"), parts.absorbed if parts else [])
+    key_positions = {role: chooser.positions(role, keys.get(role)) for role in ("by", "cluster")}
+    reserved = [*chain(*key_positions.values(), *factors)]
     weight_name = None
     if weights is not None:
         positions = chooser.positions("weights", weights)
@@ -81,12 +90,21 @@ def choose(
     if x is None and not y_has_values:
         reserved += chooser.positions("x", own_columns(data, weights))
 
-    if isinstance(y, str) and "~" in y and y not in chooser.names:
+    endogenous: list[Term] = []
+    instruments: list[Term] = []
+    if is_formula:
         if x is not None:
             raise GramfitError("give a formula or x, not both")
-        responses, terms, has_intercept = chooser.formula(y, reserved)
+        if parts and parts.endogenous and parts.instruments:
+            endogenous, instruments = chooser.instrumented(parts.endogenous, parts.instruments)
+            reserved += map(chooser.find, variables_of(chain(*endogenous, *instruments)))
+        responses, terms, has_intercept = chooser.formula(parts.main if parts else y, reserved)
         intercept, flat = intercept and has_intercept, len(responses) == 1
-        terms = chooser.with_booleans_coded(terms, intercept)
+        terms = chooser.with_booleans_coded(terms, intercept or bool(factors))
+        instruments = [term for term in instruments if term not in terms]
+        if endogenous and not instruments:
+            raise GramfitError("there are too few instruments: each is also a regressor")
+        terms += instruments + endogenous
     else:
         positions = chooser.positions("y", y)
         if y is not None and not positions:
@@ -97,19 +115,26 @@ def choose(
 
     check_size(terms, {}, len(responses))
     check_distinct(terms, responses)
-    groups, clusters = (column_names(source, role, given) for role, given in keys.items())
-    if by is not None and (not groups or len(set(groups)) < len(groups)):
-        raise GramfitError("by must name one or more different columns, or hold each row's key")
-    if cluster is not None and len(clusters) != 1:
-        raise GramfitError(
-            f"cluster must be one column, not {len(clusters)}: errors clustered in several "
-            "dimensions are not available, and joining the columns into one would understate them"
-        )
+    groups, clusters = (tuple(map(chooser.name_of, at)) for at in key_positions.values())
+    for role, names in [("by", groups), ("cluster", clusters)]:
+        if role in keys and (not names or len(set(names)) < len(names)):
+            raise GramfitError(
+                f"{role} must name one or more different columns, or hold each row's key"
+            )
+    if len(clusters) > MAX_CLUSTERINGS:
+        raise GramfitError(f"errors can be clustered in at most {MAX_CLUSTERINGS} dimensions")
     width = None if source.named else source.n_own
-    model = tuple(terms), tuple(responses), bool(intercept), weight_name, flat, width
-    cluster_name = clusters[0] if clusters else None
+    intercept = bool(intercept) and not factors
     make = _kept_design if len(terms) + len(responses) <= MAX_TERMS_KEPT else Design
-    design = make(*model, by=groups, cluster=cluster_name, where=where)
+    design = make(
+        *(tuple(terms), tuple(responses), intercept, weight_name, flat, width),
+        by=groups,
+        clusters=clusters,
+        absorbed=tuple(tuple(map(chooser.name_of, factor)) for factor in factors),
+        n_endogenous=len(endogenous),
+        n_instruments=len(instruments),
+        where=where,
+    )
     cautions = [chooser.text_left_out] if chooser.text_left_out and responses else []
     return Chosen(source, chooser.described(design), chooser.notes, cautions)
 
@@ -166,6 +191,31 @@ class _Chooser:
         if role in self.source.extra_fields:
             return list(self.source.extra_fields[role])
         return [] if given is None else [self.find(name) for name in as_names(given, role)]
+
+    def absorbed(self, given: Any, in_formula: list[list[str]]) -> list[tuple[int, ...]]:
+        """The positions of each factor's columns."""
+        if given is not None and in_formula:
+            raise GramfitError("give the absorbed factors in the formula or in absorb, not both")
+        if "absorb" in self.source.extra_fields:
+            return [(at,) for at in self.source.extra_fields["absorb"]]
+        factors: list[list[Any]] = list(in_formula)
+        for name in () if given is None else as_names(given, "absorb"):
+            is_joined = isinstance(name, str) and name not in self.names
+            factors.append([part.strip() for part in name.split("^")] if is_joined else [name])
+        found = [tuple(dict.fromkeys(map(self.find, names))) for names in factors]
+        return list({frozenset(factor): factor for factor in found}.values())
+
+    def instrumented(self, endogenous: str, instruments: str) -> tuple[list[Term], list[Term]]:
+        regressors, moving = (self.formula(text, [])[1] for text in (endogenous, instruments))
+        if not regressors or not moving:
+            raise GramfitError('instruments are written as in "y ~ x | price ~ tariff"')
+        for term in regressors:
+            if term.categories:
+                raise GramfitError(
+                    f"the endogenous term {term.name!r} must be numeric; give each of its levels "
+                    "a column of 0 and 1"
+                )
+        return regressors, moving
 
     def factor(self, position: int) -> Factor:
         self.source.look_for_values([position])

@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from gramfit.design.arithmetic import QUOTED_OR_CARET, QUOTING, Arithmetic, dotted, is_literal
@@ -19,6 +20,9 @@ MAX_EXPANSION = 100_000
 
 _LONE_DOT = re.compile(r"(?<![\w.])\.(?![\w.])")
 
+_QUOTED_OR_MARK = re.compile(r"""`[^`]*`|"[^"]*"|'[^']*'|[()|~+^]""")
+_BARE_NAME = re.compile(r"((?:C|factor)\()?(?:`(?P<quoted>[^`]+)`|(?P<plain>[\w.]+))(?(1)\))")
+
 _CATEGORICAL = {"C", "factor"}
 _TREATMENT = {"Treatment", "contr.treatment"}
 
@@ -29,6 +33,50 @@ class Formula(NamedTuple):
     responses: tuple[Factor, ...]
     terms: tuple[Term, ...]
     intercept: bool
+
+
+class FormulaParts(NamedTuple):
+    """What the bars of "y ~ x | firm + year | price ~ tariff" divide."""
+
+    main: str
+    # The columns of each absorbed factor.
+    absorbed: list[list[str]]
+    # As formulas of their own, with the same response; None without instruments.
+    endogenous: str | None
+    instruments: str | None
+
+
+def split(text: str) -> FormulaParts:
+    main, *others = _divided(text[: MAX_LENGTH + 1], "|")
+    absorbed, endogenous, instruments = [], None, None
+    if others and len(sides := _divided(others[-1], "~")) == 2:
+        endogenous, instruments = (f"{_divided(main, '~')[0]}~ {side}" for side in sides)
+        others.pop()
+    if len(others) > 1 or any(len(_divided(part, "~")) > 1 for part in others):
+        raise GramfitError(
+            f"in the formula {text!r:.200}: write the parts in the order "
+            '"y ~ x | absorbed factors | endogenous ~ instruments"'
+        )
+    for factor in _divided(others[0], "+") if others and others[0].strip() != "0" else ():
+        names = [_BARE_NAME.fullmatch(name.strip()) for name in _divided(factor, "^")]
+        if not all(names):
+            raise GramfitError(
+                f"in the formula {text!r:.200}: {factor.strip()!r} cannot be absorbed; name "
+                f"columns, as in | firm + year or | firm^year, and {QUOTING}"
+            )
+        absorbed.append([name["quoted"] or name["plain"] for name in names if name])
+    return FormulaParts(
+        main if absorbed or others or endogenous else text, absorbed, endogenous, instruments
+    )
+
+
+def _divided(text: str, mark: str) -> list[str]:
+    """At each mark that is outside quotes and brackets."""
+    edges, depth = [-1], 0
+    for match in _QUOTED_OR_MARK.finditer(text):
+        depth += (match[0] == "(") - (match[0] == ")")
+        edges += [match.start()] * (match[0] == mark and not depth)
+    return [text[start + 1 : stop] for start, stop in pairwise([*edges, len(text)])]
 
 
 def parse(text: str, others: Callable[[Sequence[Factor]], list[str]]) -> Formula:

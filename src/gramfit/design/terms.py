@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from functools import cached_property
-from itertools import accumulate, pairwise, product
+from functools import cached_property, reduce
+from itertools import accumulate, chain, pairwise, product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from gramfit.sources.keys import KeyIndex
-    from gramfit.sources.levels import Level
+    from gramfit.sources.levels import Level, Levels
 
 MAX_LEVELS = 5_000
 MAX_COLUMNS = 10_000
@@ -96,7 +96,17 @@ class DesignFields(NamedTuple):
     # The key columns of a fit for each group, and its keys once the data have been read.
     by: tuple[str, ...] = ()
     groups: KeyIndex | None = None
-    cluster: str | None = None
+    clusters: tuple[str, ...] = ()
+    # The columns of each absorbed factor and, once the data have been read, their dictionaries.
+    absorbed: tuple[tuple[str, ...], ...] = ()
+    dictionaries: Mapping[str, Levels] = {}
+    # With absorbed effects, the relative rounding of what they leave of each column.
+    roundings: tuple[float, ...] | None = None
+    # The last terms are endogenous, and those just before them are their instruments.
+    n_endogenous: int = 0
+    n_instruments: int = 0
+    # The interactions that lose the level that `ref=` names, although R's rules would keep it.
+    based: tuple[str, ...] = ()
     # The condition that rows must meet, and columns outside the model that they must have.
     where: str | None = None
     required: tuple[str, ...] = ()
@@ -114,6 +124,53 @@ class Design(DesignFields):
     def variables(self) -> list[str]:
         """The data columns that the terms read."""
         return variables_of(factor for term in self.terms for factor in term)
+
+    @cached_property
+    def key_columns(self) -> list[str]:
+        """Those of the groups, then of the absorbed factors, then of the clusters."""
+        return list(dict.fromkeys([*self.by, *chain(*self.absorbed), *self.clusters]))
+
+    @property
+    def absorbed_names(self) -> list[str]:
+        return ["^".join(factor) for factor in self.absorbed]
+
+    @property
+    def has_constant(self) -> bool:
+        return self.intercept or bool(self.absorbed)
+
+    @property
+    def instrument_columns(self) -> slice:
+        first = len(self.terms) - self.n_endogenous - self.n_instruments
+        return slice(self.spans[first].start, len(self.columns) - self.n_endogenous)
+
+    @property
+    def structural(self) -> Design:
+        """Without the instruments."""
+        endogenous = len(self.terms) - self.n_endogenous
+        terms = self.terms[: endogenous - self.n_instruments] + self.terms[endogenous:]
+        return self.with_terms(terms)._replace(n_instruments=0)
+
+    def first_stage(self, at: int) -> Design:
+        """One endogenous term on the exogenous terms and the instruments."""
+        term = self.terms[at - self.n_endogenous]
+        expression = reduce(lambda left, right: ("*", left, right), (f.expression for f in term))
+        response = Factor(term.name, expression, dtype=coarsest(f.dtype for f in term))
+        design = self.with_terms(self.terms[: -self.n_endogenous])
+        return design._replace(responses=(response,), flat=True, n_endogenous=0, n_instruments=0)
+
+    def with_terms(self, terms: tuple[Term, ...]) -> Design:
+        names = {name for term in terms for name in term.categories}
+        levels = {name: found for name, found in self.levels.items() if name in names}
+        return self._replace(terms=terms, levels=levels)
+
+    @cached_property
+    def possible_bases(self) -> list[str]:
+        """The interactions that keep a level which `ref=` names."""
+        return [
+            term.name
+            for term, contrasts in zip(self.terms, self.contrasts, strict=True)
+            if len(term) > 1 and any(f.reference is not None and f not in contrasts for f in term)
+        ]
 
     def rounded_to(self, dtypes: Mapping[str, np.dtype[Any]]) -> Design:
         """With the precision that a pass found: these data columns hold rounded values."""
@@ -179,7 +236,7 @@ class Design(DesignFields):
 
     def names_of(self, marks: NDArray[np.bool_]) -> list[str]:
         """The names of the coefficients that are marked, along the last axis, anywhere."""
-        marked = np.flatnonzero(marks.reshape(-1, len(self.names)).any(axis=0))
+        marked = np.flatnonzero(marks.any(axis=tuple(range(marks.ndim - 1))))
         return [self.names[at] for at in marked]
 
     @cached_property
@@ -208,8 +265,10 @@ class Design(DesignFields):
         }
 
     @cached_property
-    def dtypes(self) -> list[np.dtype[Any]] | None:
+    def dtypes(self) -> list[Any] | None:
         """How finely each of `columns` was stored; None if all were float64 or exact."""
+        if self.roundings:
+            return list(self.roundings)
         if all(factor.dtype == FLOAT64 for term in self.terms for factor in term):
             return None
         dtypes = {term: coarsest(factor.dtype for factor in term) for term in self.terms}
@@ -220,7 +279,7 @@ class Design(DesignFields):
                 dtypes.update({term: FLOAT64 for term in inputs if inputs[term] == [name]})
         return [dtypes[column.term] for column in self.columns]
 
-    def dtypes_in(self, order: Sequence[int]) -> list[np.dtype[Any]] | None:
+    def dtypes_in(self, order: Sequence[int]) -> list[Any] | None:
         """`dtypes` for the columns in another order, if one is given."""
         return [self.dtypes[at] for at in order] if self.dtypes and order else self.dtypes
 
@@ -252,7 +311,7 @@ class Design(DesignFields):
         contrasts: list[set[Factor]] = [set() for _ in self.terms]
         if self.keeps_every_cell:
             return contrasts
-        may_lose = self.intercept
+        may_lose = self.has_constant
         names = [{factor.name for factor in term} for term in self.terms if self.categories]
         for position, term in enumerate(self.terms):
             for factor in term:
@@ -260,7 +319,8 @@ class Design(DesignFields):
                     continue
                 margin = names[position] - {factor.name}
                 has_margin = not margin or any(map(margin.issubset, names[:position]))
-                if has_margin and may_lose:
+                is_base = factor.reference is not None and term.name in self.based
+                if is_base or (has_margin and may_lose):
                     contrasts[position].add(factor)
                 may_lose = True
         return contrasts
@@ -326,7 +386,7 @@ def check_size(terms: Sequence[Term], n_levels: Mapping[str, int], n_responses: 
         if count > MAX_LEVELS:
             raise GramfitError(
                 f"column {name!r} has more than {MAX_LEVELS:,} different values, the limit for a "
-                "category; if it is an identifier, leave it out or use it with fit_by or cluster="
+                "category; if it is an identifier, leave it out, or absorb its effects with absorb="
             )
     if not n_levels:
         return check_width(len(terms), n_responses)

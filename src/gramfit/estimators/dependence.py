@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from gramfit.estimators.solution import Solution
     from gramfit.support.array_types import Floats, Pieces
 
-    # The stored type of each regressor; None if all are float64.
-    Dtypes = Sequence[np.dtype[Any]] | None
+    # The stored type of each regressor, or its relative rounding; None if all are float64.
+    Dtypes = Sequence[np.dtype[Any] | float] | None
 
 # The relative rounding of a stored value, by the size of its float type. Others count as float64.
 FLOAT64_ROUNDING = 1e-15
@@ -30,10 +30,13 @@ SUMS_ROUNDING, NEGLIGIBLE_ROUNDINGS, MAX_NEGLIGIBLE_SHARE = 1e-13, 3e5, 2e-6
 DEPENDENCE_MARGIN = 2
 
 
-def roundings_of(dtypes: Sequence[np.dtype[Any]]) -> Floats:
+def roundings_of(dtypes: Sequence[np.dtype[Any] | float]) -> Floats:
     """How closely each column's values can be trusted, for the rule on dependent columns."""
-    sizes = [dtype.itemsize if dtype.kind == "f" else 8 for dtype in dtypes]
-    return np.array([ROUNDINGS.get(size, FLOAT64_ROUNDING) for size in sizes])
+    return np.array([each if isinstance(each, float) else _rounding_of(each) for each in dtypes])
+
+
+def _rounding_of(dtype: np.dtype[Any]) -> float:
+    return ROUNDINGS.get(dtype.itemsize if dtype.kind == "f" else 8, FLOAT64_ROUNDING)
 
 
 def roundings_of_pieces(pieces: Pieces) -> Floats:

@@ -296,7 +296,7 @@ class Solution:
         return matrix, offset
 
     @cached_property
-    def _dependences(self) -> dict[tuple[np.dtype[Any], ...], Dependence]:
+    def _dependences(self) -> dict[tuple[Any, ...], Dependence]:
         return {}
 
     @cached_property

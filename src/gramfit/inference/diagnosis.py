@@ -63,6 +63,7 @@ class Diagnosis(ResultByResponse):
 def diagnose(model: Statistics, data: Any, y: Any, weights: Any, cluster: Any) -> Diagnosis:
     from scipy.special import chdtrc
 
+    model.record.require_least_squares("diagnose")
     design, solution = model.record.design, model.record.solution
     second = MeasureRows(model.record._replace(design=model.record.design_of_rows))
     source = _source(model, data, {"y": y, "weights": weights, "cluster": cluster})
@@ -97,7 +98,11 @@ def _source(model: Statistics, data: Any, given: dict[str, Any]) -> Source:
     if given["weights"] is not None and design.weights is None:
         raise GramfitError("the model was fitted without weights")
     source = open_with(data, given)
-    own = {"y": model.responses, "weights": [design.weights], "cluster": [model.cluster]}
+    own = {
+        "y": model.responses,
+        "weights": [design.weights],
+        "cluster": list(model.record.design.clusters),
+    }
     for role, value in given.items():
         is_name = value is not None and role not in source.extra_fields
         if is_name and np.ravel(value).tolist() != own[role]:

@@ -118,6 +118,7 @@ def linear_test(model: Statistics, hypothesis: Any, values: Any) -> FTest:
 
 
 def anova(model: Statistics) -> Anova:
+    _refuse_instruments(model)
     _refuse_ridge(model)
     design, solution = model.record.design, model.record.solution
     effects, kept = solution.effects, solution.kept
@@ -143,6 +144,10 @@ def compare(first: Statistics, second: Statistics) -> Comparison:
     small, large = (first, second) if first.rank <= second.rank else (second, first)
     _refuse_ridge(small)
     _refuse_ridge(large)
+    _refuse_instruments(small)
+    _refuse_instruments(large)
+    if set(small.absorbed.items()) != set(large.absorbed.items()):
+        raise GramfitError("the models must absorb the same factors, with the same levels")
     added, df = added_coefficients(small, large), large.rank - small.rank
     solution = large.record.solution
     if added is not None:
@@ -191,6 +196,11 @@ def _sum_of_squares(values: Floats) -> Floats:
 def _refuse_ridge(model: Statistics) -> None:
     if not model.record.covariance.exists:
         raise GramfitError("F tests do not hold under a ridge penalty; fit without ridge")
+
+
+def _refuse_instruments(model: Statistics) -> None:
+    if model.record.instrumented:
+        raise GramfitError("with instruments, sums of squares do not add up; use test()")
 
 
 def _errors_of(se: str) -> str:

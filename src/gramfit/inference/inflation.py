@@ -23,7 +23,7 @@ class Inflation(Result):
     gvif: Floats
     df: NDArray[np.int64]
 
-    def _parts(self) -> list[Part]:
+    def parts(self) -> list[Part]:
         if self.df.max(initial=1) == 1:
             table = TextTable(["", "VIF"], list(zip(self.groups, self.gvif, strict=True)))
         else:

@@ -18,7 +18,7 @@ from gramfit.inference.residuals import Lookup, ResidualMap
 from gramfit.inference.statistics import critical_t
 from gramfit.passes.reader import Needs, Reader
 from gramfit.passes.run import Reduction, Settings, run
-from gramfit.sources.arguments import as_keys, as_rows, open_with
+from gramfit.sources.arguments import as_keys, as_rows, holds_names, open_with
 from gramfit.sources.protocol import PartitionedSource, Source
 from gramfit.support.dtypes import REAL_KINDS
 from gramfit.support.spelling import unused_name
@@ -60,7 +60,7 @@ def short_way(record: FitRecord) -> Callable[[Any], Floats | None]:
         return fit[:, 0] if is_flat else fit
 
     is_plain = design.reads_columns_in_order and solution.rank == len(solution.coef)
-    return predict_plainly if is_plain else lambda _: None
+    return predict_plainly if is_plain and not design.absorbed else lambda _: None
 
 
 def predict(
@@ -70,19 +70,29 @@ def predict(
     level: float = 0.95,
     weights: Any = None,
     by: Any = None,
+    absorb: Any = None,
 ) -> Any:
     data = as_rows(data, record.design.variables)
     by = as_keys(by, data)
-    source = open_with(data, {"by": by, "weights": None if isinstance(weights, Real) else weights})
+    source = _opened(
+        data, {"by": by, "weights": None if isinstance(weights, Real) else weights}, absorb
+    )
     return _applied(Predict(routed(record, source, by), source, interval, level, weights), source)
 
 
-def residuals(record: FitRecord, data: Any, y: Any, by: Any = None) -> Any:
+def residuals(record: FitRecord, data: Any, y: Any, by: Any = None, absorb: Any = None) -> Any:
     by = as_keys(by, data)
-    source = open_with(data, {"y": y, "by": by})
+    source = _opened(data, {"y": y, "by": by}, absorb)
     if y is not None and "y" not in source.extra_fields:
         raise GramfitError("y must be an array here; the model knows its columns' names")
     return _applied(Subtract(routed(record, source, by)), source)
+
+
+def _opened(data: Any, given: dict[str, Any], absorb: Any) -> Source:
+    if absorb is not None and holds_names(absorb, data):
+        raise GramfitError("absorb must hold values here; the model knows its columns' names")
+    is_list = isinstance(absorb, list | tuple)
+    return open_with(data, given | {"absorb": as_keys(absorb, None) if is_list else absorb})
 
 
 def routed(record: FitRecord, source: Source, by: Any) -> FitRecord:
@@ -117,12 +127,19 @@ class EachRow(Reduction[Predicted]):
         return [prefix + label for label in self.labels for prefix in prefixes]
 
     def of_rows(self, rows: Rows) -> Predicted:
-        values, solution = self.values_of(rows), self.record.solution
-        if not self.record.design.by and solution.rank == len(solution.coef):
+        record, solution, determined = self.record, self.record.solution, None
+        if record.effects:
+            complete = rows.used & (np.min(rows.keys, axis=0) >= 0)
+            x, y, _, determined = record.effects.demean(rows)
+            rows = rows.replaced([x], [y])
+        values = self.values_of(rows)
+        if record.design.by or solution.rank < len(solution.coef):
+            by_columns = solution.determines(rows.x, *(rows.routing or [record.design.dtypes]))
+            determined = by_columns if determined is None else determined & by_columns
+        if determined is None:
             return Predicted([values], 0)
-        determined = solution.determines(rows.x, *(rows.routing or [self.record.design.dtypes]))
         first = values[:, 0, 0] if values.ndim == 3 else values[:, 0]
-        count = np.count_nonzero(~determined & ~np.isnan(first))
+        count = np.count_nonzero(~determined & (complete if record.effects else ~np.isnan(first)))
         values[~determined] = np.nan
         return Predicted([values], int(count))
 
@@ -131,9 +148,16 @@ class EachRow(Reduction[Predicted]):
         if n_undetermined != 0:
             record, rows = self.record, counted(n_undetermined, "row") if n_undetermined else "rows"
             aliased = record.design.names_of(np.isnan(record.solution.coef[..., 0]))
+            causes = [
+                f"no rows like them were fitted, which left {listed(aliased)} without a coefficient"
+            ] * bool(aliased)
+            if record.effects:
+                causes.append(
+                    "an absorbed level is new or was a singleton, or no rows connect their levels"
+                )
             warn(
-                f"the fit does not determine the value of {rows} here, so NaN is given: no rows "
-                f"like them were fitted, which left {listed(aliased)} without a coefficient"
+                f"the fit does not determine the value of {rows} here, so NaN is given: "
+                + "; or ".join(causes)
             )
 
 
@@ -156,6 +180,8 @@ class Predict(EachRow):
             raise GramfitError(f'interval must be "confidence" or "prediction", not {interval!r}')
         if interval and not record.covariance.exists:
             raise GramfitError("a ridge fit has no intervals; fit without ridge to get them")
+        if interval and record.effects:
+            record.require_least_squares("an interval")
         if weights is not None and interval != "prediction":
             raise GramfitError('weights apply only to interval="prediction"')
         design, solution = record.design, record.solution
@@ -171,7 +197,9 @@ class Predict(EachRow):
         self.record, self._interval, self._lookup = record, interval, None
         self.labels = ("prediction", "lower", "upper") if interval else ("prediction",)
         self._critical_t = critical_t(record, level) if interval else np.nan
-        is_plain = not interval and not design.by and solution.rank == len(solution.coef)
+        is_plain = not (interval or design.by or design.absorbed) and solution.rank == len(
+            solution.coef
+        )
         if design.categories and is_plain and solution.condition <= MAX_LOOKUP_CONDITION:
             self._lookup = Lookup(record)
         self.needs = Needs(False, name is not None, every_row=True, expands=not self._lookup)
@@ -181,6 +209,8 @@ class Predict(EachRow):
             return self._lookup.predict(rows)
         solution = self.record.solution
         fit = solution.predict(rows.x, *rows.routing)
+        if self.record.effects:  # the responses were taken as zeros, less their effects
+            return fit - rows.y[0]
         if not self._interval:
             return fit
         error = self.record.covariance.errors(solution, solution.whiten(rows.x))

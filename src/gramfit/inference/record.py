@@ -16,9 +16,22 @@ from gramfit.support.frozen import read_only
 
 if TYPE_CHECKING:
     from gramfit.design.terms import Design
+    from gramfit.estimators.effects import Effects
     from gramfit.estimators.identification import Marks
     from gramfit.sums.dense import Sums
     from gramfit.support.array_types import Floats
+
+
+class Instrumented(NamedTuple):
+    """What two-stage least squares adds to a record. The statistics are those of `SecondStage`."""
+
+    # With the instruments among its terms.
+    design: Design
+    # A `FitRecord` for each endogenous term.
+    first_stages: tuple[Any, ...]
+    tss: Floats
+    wu_hausman: Floats
+    explained: Floats
 
 
 class FitRecord(NamedTuple):
@@ -35,6 +48,38 @@ class FitRecord(NamedTuple):
     # The warnings that cannot be worked out again from the rest.
     cautions: tuple[str, ...] = ()
     unidentified: Marks = None
+    # With effects, the sums and solution are those of the columns less their effects.
+    effects: Effects | None = None
+    instrumented: Instrumented | None = None
+
+    @property
+    def n(self) -> Any:
+        """The rows used. With effects, the solution counts only those that they leave free."""
+        return self.solution.n if self.effects is None else self.by_fit(self.effects.n)
+
+    @property
+    def is_least_squares(self) -> bool:
+        """Whether the solution is that of the rows as they are read."""
+        return self.effects is None and self.instrumented is None
+
+    def by_fit(self, by_group: Any) -> Any:
+        """An array of `effects`, without its first axis in a single fit."""
+        return (
+            by_group
+            if self.design.by
+            else by_group[0].tolist()
+            if by_group.ndim == 1
+            else by_group[0]
+        )
+
+    def require_least_squares(self, what: str) -> None:
+        if self.effects is not None:
+            raise GramfitError(
+                f"{what} needs the absorbed levels' own columns, which are never formed; write "
+                "the factors as categories, C(column), to get it"
+            )
+        if self.instrumented is not None:
+            raise GramfitError(f"{what} holds only for least squares, not with instruments")
 
     def shaped(self, values: Floats) -> Any:
         """As users get it: read-only, and without the last axis if the response came by itself."""
@@ -50,10 +95,11 @@ class FitRecord(NamedTuple):
     def design_of_rows(self) -> Design:
         """The design that finds the fitted rows again, by the columns that cost the fit any."""
         design, missing = self.design, self.counts.missing
-        own = {*design.variables, *design.response_variables, design.weights, design.cluster}
-        required = tuple(name for name in missing if name not in own and name not in design.by)
-        cluster = design.cluster if design.cluster in missing else None
-        return design._replace(required=required, cluster=cluster)
+        own = {*design.variables, *design.response_variables, design.weights, *design.key_columns}
+        required = tuple(name for name in missing if name not in own)
+        return design._replace(
+            required=required, clusters=tuple(filter(missing.get, design.clusters))
+        )
 
 
 def solved(
@@ -74,7 +120,7 @@ def solved(
 
 
 def check_not_empty(design: Design) -> None:
-    if not design.terms and not design.intercept:
+    if not design.terms and not design.has_constant:
         raise GramfitError("there is nothing to fit: the model has no regressor and no intercept")
 
 

@@ -31,11 +31,12 @@ _SLIPS = r"""[.,;:'"_](?<!\d.(?=\d))(?<!\0\.(?=\d))|[^\S\0]|-(?<=[^\W\d]-)(?=[^\
 
 def cautions_of_model(record: FitRecord) -> list[str]:
     design, solution = record.design, record.solution
-    cautions = _describe_levels(design, solution.n) if design.levels else []
+    cautions = _describe_levels(design, record.n) if design.levels else []
     if solution.rank < len(solution.coef):
         aliased = design.names_of(np.isnan(solution.coef[:, 0]))
+        earlier = "the absorbed effects and earlier terms" if design.absorbed else "earlier terms"
         cautions.append(
-            f"{counted(len(aliased), 'term')} aliased (determined by earlier terms, or only "
+            f"{counted(len(aliased), 'term')} aliased (determined by {earlier}, or only "
             f"rounding), "
             f"so left without a coefficient: {listed(aliased)}{_describe_unidentified(record)}"
         )
@@ -47,13 +48,24 @@ def notes_of_model(record: FitRecord) -> list[str]:
     for response, r2, log_rss in zip(
         record.design.responses, solution.r2, solution.log_rss, strict=True
     ):
-        if np.isnan(r2):
+        if np.isnan(r2) and record.effects:
+            notes.append(
+                f"the absorbed effects explain {response.name!r}, so p-values are undefined"
+            )
+        elif np.isnan(r2):
             notes.append(f"{response.name!r} does not vary, so R² and p-values are undefined")
         elif log_rss == -np.inf:
             notes.append(f"perfect fit: the residuals of {response.name!r} are zero")
     if not solution.df_resid:
         notes.append("no residual degrees of freedom, so standard errors are undefined")
     return notes
+
+
+def notes_of_effects(record: FitRecord) -> list[str]:
+    count = int(record.effects.n_singletons.sum()) if record.effects else 0
+    return [f"left out {counted(count, 'singleton')}, each alone in an absorbed level"] * bool(
+        count
+    )
 
 
 def cautions_of_stack(record: FitRecord, is_aliased: NDArray[np.bool_], which: str) -> list[str]:

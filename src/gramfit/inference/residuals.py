@@ -10,6 +10,7 @@ import numpy as np
 from gramfit.estimators.affine import MAX_PLAIN_CANCELLATION
 from gramfit.inference.covariance import per_fit
 from gramfit.passes.run import Reduction, Settings, merged, run
+from gramfit.sources.protocol import columns_in
 
 if TYPE_CHECKING:
     from gramfit.inference.record import FitRecord
@@ -69,7 +70,13 @@ class ResidualMap:
         self.has_units = bool(solution.response_units.any())
         # The norms of the centred response and of each term, added up: what residuals cancel.
         self.term_sizes = np.sqrt(solution.scaled_tss)
-        self.lookup, self._is_grouped = None, bool(record.design.by)
+        self.lookup, self._is_grouped, self._record = None, bool(record.design.by), record
+        if record.effects:  # they are known to ten digits of the columns themselves
+            p, norms = solution.n_regressors, record.by_fit(record.effects.norms)[..., None]
+            sizes = norms[..., p:, 0] + np.nansum(norms[..., :p, :] * abs(solution.coef), axis=-2)
+            self.term_sizes += 100 * sizes / self.units
+        stages = record.instrumented.first_stages if record.instrumented else ()
+        self._first_stages = list(map(ResidualMap, stages))
         if record.design.by:
             self.term_sizes *= 1 + solution.condition
             return
@@ -79,26 +86,46 @@ class ResidualMap:
         weight, centres = solution.means[0, 0], solution.means[0, 1 + solution.n_regressors :]
         sizes = self.term_sizes + np.sqrt(weight) * np.abs(centres)
         is_mild = np.all(sizes < 10 * MAX_PLAIN_CANCELLATION * np.sqrt(solution.scaled_rss))
-        if record.design.categories and is_mild:
+        if record.design.categories and is_mild and record.is_least_squares:
             self.lookup = Lookup(record)
 
     def routing(self, rows: Rows) -> tuple[Codes, ...]:
         """A picture may sort a single fit's rows by key too, which its maps must not see."""
         return rows.routing if self._is_grouped else ()
 
-    def raw(self, rows: Rows) -> Floats:
+    def demeaned(self, rows: Rows) -> Rows:
+        """The rows as the solution takes them: with the model's own columns, less any effects."""
+        record = self._record
+        if len(rows.design.terms) != len(record.design.terms):
+            rows = rows.under(record.design)
+        if record.effects is None:
+            return rows
+        x, y, is_known, _ = record.effects.demean(rows)
+        return rows.replaced([x], [y], is_known)
+
+    def raw(self, demeaned: Rows) -> Floats:
         """Observed minus fitted, with a column for each response."""
         if self.lookup:
-            return np.column_stack(rows.y) - self.lookup.predict(rows)
-        return self.solution.residuals([*rows.x, *rows.y], *self.routing(rows))
+            return np.column_stack(demeaned.y) - self.lookup.predict(demeaned)
+        return self.solution.residuals([*demeaned.x, *demeaned.y], *self.routing(demeaned))
+
+    def projected(self, rows: Rows, demeaned: Rows) -> Rows:
+        """With each endogenous column replaced by its first stage's fit, as scores need them."""
+        if not (stages := self._first_stages):
+            return demeaned
+        x = columns_in(demeaned.x)
+        for at, stage in enumerate(stages, len(x) - len(stages)):
+            x[at] = x[at] - stage.raw(stage.demeaned(rows))[:, 0]
+        return demeaned.replaced(x, demeaned.y)
 
 
 class Residuals:
     """One block's rows with their residuals, a column for each response."""
 
     def __init__(self, residual_map: ResidualMap, rows: Rows) -> None:
-        self.rows, self._solution = rows, residual_map.solution
-        self.raw, self._routing = residual_map.raw(rows), residual_map.routing(rows)
+        demeaned, self._solution = residual_map.demeaned(rows), residual_map.solution
+        self.raw, self._routing = residual_map.raw(demeaned), residual_map.routing(rows)
+        self.rows = rows = residual_map.projected(rows, demeaned)
         # √w e, in the map's `units` so that squares cannot overflow; 0 in rows that are not used.
         self.scaled = self.raw
         if residual_map.has_units:
@@ -111,7 +138,8 @@ class Residuals:
         # Which rows count; None if all do.
         self.used = None
         has_zeros = rows.weights is not None and rows.weights.min(initial=1) == 0
-        if has_zeros or np.isnan(self.squares).any():
+        may_lack_instruments = rows is not demeaned and not rows.used.all()
+        if has_zeros or may_lack_instruments or np.isnan(self.squares).any():
             self.used = rows.used
             self.scaled = np.where(self.used[:, None], self.scaled, 0)
             self.squares = np.einsum("ij,ij->j", self.scaled, self.scaled)
@@ -169,9 +197,10 @@ class SecondPass(Reduction[Tally]):
 
     def total(self, source: Source, settings: Settings) -> Any:
         """Raises `OtherRows` unless the rows have the fit's count and residual sum of squares."""
-        tally, _ = run(source, self.record.design, self, settings)
+        design = (self.record.instrumented or self.record).design
+        tally, _ = run(source, design, self, settings)
         solution = self.record.solution
-        if tally.n != (n := np.sum(solution.n)):
+        if tally.n != (n := np.sum(self.record.n)):
             raise OtherRows(f"they have {tally.n:,} usable rows, but the fit had {n:,}")
         squares = np.atleast_2d(solution.scaled_rss, np.square(self.map.term_sizes))
         norm, terms = (np.sqrt(np.nansum(by_fit, axis=0)) for by_fit in squares)

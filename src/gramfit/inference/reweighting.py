@@ -28,7 +28,7 @@ class Reweight(SecondPass):
     def __init__(self, record: FitRecord) -> None:
         super().__init__(record)
         design = record.design
-        self._by_level = SumByLevel(design._replace(responses=())) if design.categories else None
+        self._by_level = SumByLevel(design._replace(responses=())) if self.map.lookup else None
 
     @classmethod
     def if_accurate(cls, record: FitRecord) -> Self | None:

@@ -27,6 +27,10 @@ _UNDEFINED = dict.fromkeys(
     LEVERAGE_POWERS,
     'a row has a leverage of 1, as the only row of a level does; use se="HC1", or leave it out',
 ) | {"cluster": "there is only one cluster", "HAC": "there are no more rows than lags"}
+REPAIRED = (
+    "the covariance clustered in several dimensions was not positive definite, so its negative "
+    "eigenvalues were set to zero; a dimension may have too few clusters"
+)
 
 
 def kind_of_errors(se: Any, cluster: Any, lags: Any) -> str:
@@ -51,14 +55,21 @@ def kind_of_errors(se: Any, cluster: Any, lags: Any) -> str:
 def with_robust_errors(
     record: FitRecord, se: str, lags: int | None, source: Source, settings: Settings
 ) -> FitRecord:
+    if se in LEVERAGE_POWERS:
+        record.require_least_squares(f'se="{se}"')
+    if found := record.instrumented:
+        stages = (
+            with_robust_errors(stage, se, lags, source, settings) for stage in found.first_stages
+        )
+        record = record._replace(instrumented=found._replace(first_stages=tuple(stages)))
     try:
-        sandwich = _sandwich(record, se, lags, source, settings)
+        sandwich, cautions = _sandwich(record, se, lags, source, settings)
     except OtherRows as difference:
         raise GramfitError(
             f"the data changed between the two passes that robust errors take: {difference}; "
             "fit a copy that nothing is writing to"
         ) from None
-    cautions = record.cautions
+    cautions = record.cautions + cautions
     is_undefined = np.isnan(sandwich.meat_roots[..., 0, 0, 0]) & (record.solution.df_resid > 0)
     if count := int(np.count_nonzero(is_undefined)):
         where = f" in {counted(count, 'group')}" * bool(record.design.by)
@@ -68,10 +79,10 @@ def with_robust_errors(
 
 def _sandwich(
     record: FitRecord, se: str, given_lags: int | None, source: Source, settings: Settings
-) -> Sandwich:
+) -> tuple[Sandwich, tuple[str, ...]]:
     solution = record.solution
-    n, df = per_fit(solution.n), per_fit(solution.df_resid)
-    lags = _lags_for(solution.n, given_lags) if se == "HAC" else None
+    n, df = per_fit(record.n), per_fit(solution.df_resid)
+    lags = _lags_for(record.n, given_lags) if se == "HAC" else None
     second: Any
     if se == "cluster":
         second = SumByCluster(record)
@@ -81,18 +92,21 @@ def _sandwich(
         second = SumScores(record, LEVERAGE_POWERS.get(se, 0))
     roots = second.meat_roots(source, settings)
 
-    correction, n_clusters = n / df if se == "HC1" else 1, None
+    correction, n_clusters, cautions = n / df if se == "HC1" else 1, None, tuple[str, ...]()
     if se == "cluster":
         if np.max(n_clusters := second.n_clusters) < 2:
             within = " in each group" * bool(record.design.by)
-            cause = f"{record.design.cluster!r} has one value{within}"
+            cause = f"{second.fewest!r} has one value{within}"
             raise GramfitError(f"clustered errors need at least two clusters, but {cause}")
+        df = per_fit(solution.df_resid + second.n_nested) * np.sign(df)
+        cautions += (REPAIRED,) * second.was_repaired
         correction = per_fit(n_clusters) / per_fit(n_clusters - 1) * (n - 1) / df
     elif given_lags:
         correction = np.where(given_lags < n, 1, np.nan)
     # A perfect fit's residuals are only rounding, and without degrees of freedom sigma is NaN.
     scales = np.sqrt(correction) * second.map.units * np.sign(solution.sigma)
-    return Sandwich(se, np.ascontiguousarray(roots * scales[..., None, None]), n_clusters, lags)
+    roots = np.ascontiguousarray(roots * scales[..., None, None])
+    return Sandwich(se, roots, n_clusters, lags), cautions
 
 
 def _lags_for(n: Any, given: int | None) -> Any:

@@ -99,7 +99,9 @@ class SumScores(ScorePass):
         self._spaces: dict[int, list[Any]] = {}  # working memory, by thread
 
     def of_rows(self, rows: Rows) -> Tally:
-        if rows.routing:  # one call does it all, unless a group or a leverage is extreme
+        if (
+            rows.routing and self.record.is_least_squares
+        ):  # one call does it all, unless a group or a leverage is extreme
             space = self._spaces.setdefault(threading.get_ident(), [])
             arguments = rows.x + rows.y, rows.weights, *rows.routing, space, self.power
             found = self.record.solution.sum_scores(*arguments)

@@ -11,7 +11,7 @@ from gramfit.design.names import counted, listed
 from gramfit.estimators.identification import unidentified_in_stack
 from gramfit.estimators.stacked import StackedSolution, solve_stack
 from gramfit.inference.covariance import Sandwich, covariance_for
-from gramfit.inference.record import FitRecord, no_usable_rows, solved
+from gramfit.inference.record import FitRecord, Instrumented, no_usable_rows, solved
 from gramfit.inference.remarks import cautions_of_stack
 from gramfit.support.parallel import thread_count
 
@@ -52,7 +52,14 @@ def record_of_group(record: FitRecord, at: int) -> FitRecord:
     design = record.design._replace(by=(), groups=None)
     one = solved(design, record.sums.stack[at], record.ridge, record.sums.counts_of(at))
     if isinstance(record.covariance, Sandwich):
-        return one._replace(covariance=record.covariance.of_fit(at))
+        one = one._replace(covariance=record.covariance.of_fit(at))
+    if record.effects:
+        one = one._replace(effects=record.effects.of_group(at))
+    if found := record.instrumented:
+        stages = tuple(record_of_group(stage, at) for stage in found.first_stages)
+        design = found.design._replace(by=(), groups=None)
+        statistics = found.tss[at], found.wu_hausman[at], found.explained[at]
+        one = one._replace(instrumented=Instrumented(design, stages, *statistics))
     return one
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from gramfit._core.t_tails import two_sided
 from gramfit.errors import GramfitError
 from gramfit.inference.covariance import per_fit
+from gramfit.inference.remarks import notes_of_effects
 from gramfit.support.frozen import Frozen, json_ready, read_only
 
 if TYPE_CHECKING:
@@ -78,7 +79,7 @@ class Estimates(Frozen):
     @property
     def n(self) -> Any:
         """The rows used: those with nothing missing and a weight above zero."""
-        return _count(self.record.solution.n)
+        return _count(self.record.n)
 
     @property
     def n_dropped(self) -> int:
@@ -106,7 +107,13 @@ class Estimates(Frozen):
     @property
     def notes(self) -> list[str]:
         """What was skipped, dropped or aliased, and anything else that bears on the result."""
-        return [*self.record.counts.notes, *self.record.counts.left_out, *self.record.cautions]
+        record = self.record
+        return [
+            *record.counts.notes,
+            *record.counts.left_out,
+            *notes_of_effects(record),
+            *record.cautions,
+        ]
 
     @property
     def unidentified(self) -> list[str]:
@@ -177,12 +184,25 @@ class Estimates(Frozen):
     @property
     def r2(self) -> Any:
         """The share of variation explained: about the mean, or about zero without an intercept."""
-        return self.record.shaped(self.record.solution.r2)
+        return self.record.shaped(self._r2)
 
     @property
     def adj_r2(self) -> Any:
-        inflation = per_fit(self.n - self.record.design.intercept) / per_fit(self.df_resid)
-        return self.record.shaped(1 - (1 - self.record.solution.r2) * inflation)
+        inflation = per_fit(self.n - self.record.design.has_constant) / per_fit(self.df_resid)
+        return self.record.shaped(1 - (1 - self._r2) * inflation)
+
+    @property
+    def _r2(self) -> Floats:
+        effects = self.record.effects
+        return self._r2_against(self.record.by_fit(effects.tss)) if effects else self._r2_within
+
+    @property
+    def _r2_within(self) -> Floats:
+        instrumented = self.record.instrumented
+        return self._r2_against(instrumented.tss) if instrumented else self.record.solution.r2
+
+    def _r2_against(self, tss: Floats) -> Floats:
+        return 1 - self.record.solution.rss / np.where(tss > 0, tss, np.nan)
 
     @cached_property
     def _stderr(self) -> Floats:
@@ -205,7 +225,7 @@ class Statistics(Estimates):
     _REPORTED = (
         *Estimates._REPORTED,
         *("cov", "fvalue", "f_pvalue", "loglik", "aic", "bic", "se", "cluster", "n_clusters"),
-        *("lags", "aliased"),
+        *("lags", "aliased", "absorbed", "n_singletons", "r2_within", "endogenous", "instruments"),
     )
 
     @property
@@ -214,13 +234,47 @@ class Statistics(Estimates):
         return self.record.covariance.se
 
     @property
-    def cluster(self) -> str | None:
-        """The name of the column of clusters."""
-        return self.record.design.cluster
+    def cluster(self) -> str | list[str] | None:
+        """The name of the column of clusters, or a list of several."""
+        names = self.record.design.clusters
+        return list(names) if len(names) > 1 else next(iter(names), None)
 
     @property
     def n_clusters(self) -> Any:
+        """With several dimensions, the count in the one that has fewest."""
         return _count(self.record.covariance.n_clusters)
+
+    @property
+    def absorbed(self) -> dict[str, Any]:
+        """The count of levels in each absorbed factor, without those of singletons."""
+        if (effects := self.record.effects) is None:
+            return {}
+        counts = (_count(self.record.by_fit(column)) for column in effects.n_levels.T)
+        return dict(zip(self.record.design.absorbed_names, counts, strict=True))
+
+    @property
+    def n_singletons(self) -> Any:
+        """The rows left out because each was alone in an absorbed level."""
+        effects = self.record.effects
+        return _count(self.record.by_fit(effects.n_singletons)) if effects else 0
+
+    @property
+    def r2_within(self) -> Any:
+        """The share explained of what the absorbed effects leave; None without any."""
+        return self.record.shaped(self._r2_within) if self.record.effects else None
+
+    @property
+    def endogenous(self) -> list[str]:
+        design = self.record.design
+        return list(design.names[len(design.names) - design.n_endogenous :])
+
+    @property
+    def instruments(self) -> list[str]:
+        """The names of the columns that instrument the endogenous regressors."""
+        if self.record.instrumented is None:
+            return []
+        design = self.record.instrumented.design
+        return [column.name for column in design.columns[design.instrument_columns]]
 
     @property
     def lags(self) -> Any:
@@ -277,12 +331,13 @@ class Statistics(Estimates):
 
     @property
     def _loglik(self) -> Floats:
-        n = per_fit(self.n)
+        n = per_fit(self.n * (self.record.instrumented is None))  # two stages maximise none
         deviance = n * (np.log(2 * math.pi / n) + 1 + self.record.solution.log_rss)
         return (np.asarray(self.record.sums.log_weights)[..., None] - deviance) / 2
 
     def _criterion(self, penalty: Any) -> Any:
-        n_parameters = per_fit(0 if self.ridge else self.rank + 1)  # sigma counts as one
+        effects = self.record.by_fit(self.record.effects.n_parameters) if self.record.effects else 0
+        n_parameters = per_fit(0 if self.ridge else self.rank + effects + 1)  # sigma counts as one
         return self.record.shaped(penalty * n_parameters - 2 * self._loglik)
 
 

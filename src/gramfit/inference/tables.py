@@ -24,13 +24,13 @@ class Result(Frozen, ABC):
         return {name: json_ready(getattr(self, name)) for name in type(self).__annotations__}
 
     def __repr__(self) -> str:
-        return str(Report(*self._parts()))
+        return str(Report(*self.parts()))
 
     def _repr_html_(self) -> str:
-        return Report(*self._parts())._repr_html_()
+        return Report(*self.parts())._repr_html_()
 
     @abstractmethod
-    def _parts(self) -> list[Part]: ...
+    def parts(self) -> list[Part]: ...
 
 
 class ResultByResponse(Result):
@@ -44,7 +44,7 @@ class ResultByResponse(Result):
         super().__init__(responses=responses, **shaped, **shared)
         self.__dict__["_with_response_axis"] = [] if record.design.flat else list(by_response)
 
-    def _parts(self) -> list[Part]:
+    def parts(self) -> list[Part]:
         parts = []
         for at, response in enumerate(self.responses):
             one = copy(self)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from gramfit.design.names import Names, counted, listed
@@ -15,6 +17,8 @@ from gramfit.sources.protocol import Field, Request, Source
 
 VALUES_PER_BLOCK = 1 << 18
 MIN_BLOCK_ROWS = 256
+# Of an absorbed factor's millions of levels, these show whether they are text.
+LEVELS_SAMPLED = 1000
 
 
 class Needs(NamedTuple):
@@ -33,7 +37,7 @@ class Needs(NamedTuple):
 class Reader:
     """Finds a design's columns in a source, by name.
 
-    Values that were passed beside the data (the source's extras "y", "weights", "by" and "cluster")
+    Values that were passed beside the data (the source's extras, such as "y", "weights" or "by")
     take the place of the named columns. If the design has its levels, a category's codes are
     positions in those; otherwise they are positions in `self.levels`, which grow during the scan.
     """
@@ -62,17 +66,14 @@ class Reader:
             for name in design.categories
         }
         labels = [(where[name], levels) for name, levels in self.levels.items()]
-        # The key columns: those of the groups, then that of the clusters.
-        self.key_names = list(design.by)
-        known = design.groups.columns if design.groups else [()] * len(design.by)
-        for position, column in zip(self._find("by", design.by), known, strict=True):
-            labels.append((position, _levels_for(fields[position], column, numbered=False)))
-        if design.cluster is not None and not needs.every_row:
-            self.key_names.append(design.cluster)
-            labels.append((self._find("cluster", [design.cluster])[0], Levels()))
-        self.key_levels = [levels for _, levels in labels[len(self.levels) :]]
+        keys = self._keys()
+        self.key_names, self.key_levels = list(keys), [levels for _, levels in keys.values()]
+        labels += keys.values()
         if design.groups:
             self.translations = list(map(Translation, self.key_levels, design.groups.levels))
+        self.to_fitted = {
+            name: Translation(keys[name][1], known) for name, known in design.dictionaries.items()
+        }
 
         self.filter = None
         if (design.where is not None or design.required) and not needs.every_row:
@@ -88,6 +89,30 @@ class Reader:
     def is_view(self) -> bool:
         """Whether blocks only point into the data, so that their length costs nothing."""
         return self.design.is_plain and not self.filter and self.source.is_view(self.request)
+
+    def levels_of_key(self, name: str) -> Levels:
+        return self.key_levels[self.key_names.index(name)]
+
+    def _keys(self) -> dict[str, tuple[int, Levels]]:
+        """The position and dictionary of each of `design.key_columns` that is needed."""
+        design, source, keys = self.design, self.source, {}
+        absorbed = list(dict.fromkeys(chain(*design.absorbed)))
+        roles = {"by": design.by, "absorb": absorbed, "cluster": design.clusters}
+        groups = dict(zip(design.by, design.groups.columns if design.groups else (), strict=False))
+        for role, names in roles.items():
+            if not names or (role == "cluster" and self.needs.every_row):
+                continue
+            for name, at in zip(names, self._find(role, names), strict=True):
+                fitted = design.dictionaries.get(name)
+                if name in keys:
+                    continue
+                if fitted is not None and fitted.source() is source:
+                    keys[name] = at, fitted
+                    continue
+                known = groups.get(name, ()) if fitted is None else fitted.values[:LEVELS_SAMPLED]
+                keys[name] = at, _levels_for(source.fields[at], known, numbered=False)
+                keys[name][1].source = weakref.ref(source)
+        return keys
 
     def _find(self, role: str, names: Sequence[str]) -> Sequence[int]:
         passed = self.source.extra_fields.get(role)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from copy import copy
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -11,7 +12,7 @@ import numpy as np
 from gramfit._core.precision import rounded_columns
 from gramfit.design.expressions import evaluate
 from gramfit.design.names import listed
-from gramfit.design.terms import Factor, Term, coarsest, variables_of
+from gramfit.design.terms import Design, Factor, Term, coarsest, variables_of
 from gramfit.errors import BadRow, RowError
 from gramfit.passes.counts import RowCounts
 from gramfit.sources.protocol import Block, columns_in
@@ -37,6 +38,7 @@ class Rows:
     weights: NDArray[Any] | None
     # A reduction whose kernel has counted the missing values leaves that here, to save a search.
     counted: RowCounts | None = None
+    usable: NDArray[np.bool_] | None = None
 
     @classmethod
     def read(cls, reader: Reader, block: Block, first_row: int, threads: int) -> Rows:
@@ -60,6 +62,7 @@ class Rows:
 
     def __init__(self, reader: Reader, block: Block, positions: range | NDArray[np.intp]) -> None:
         self.reader, self._block, self.n_rows = reader, block, block.n_rows
+        self.design = reader.design
         # Where each row is in the source's block, and which of that block's rows were read.
         self.positions = self.span = positions
         # The level codes of each categorical column, and those of each key column; -1 is missing.
@@ -82,19 +85,41 @@ class Rows:
 
     def evaluated(self) -> Rows:
         """Fill in `dense`, `y` and `weights`."""
-        reader, design = self.reader, self.reader.design
-        if reader.is_plain:  # a 2-D piece stays whole, which is how it is read fastest
+        reader, design = self.reader, self.design
+        if (
+            reader.is_plain and design is reader.design
+        ):  # a 2-D piece stays whole, which is how it is read fastest
             self.dense, rest = split(self._block.numbers, len(design.terms))
             self.y, rest = split(rest, len(reader.responses))
             self.weights = columns_in(rest)[0] if rest else None
             return self
         self.weights = None if reader.weights is None else self.columns[reader.weights]
         self.dense = [self.product(term) for term in design.terms if not term.categories]
-        self.y = [self._value(factor) for factor in reader.responses]
+        self.y = [self._value(factor) for factor in design.responses] if reader.responses else []
         for name, levels in design.levels.items():
             if (codes := self.codes[name]).max(initial=-1) >= len(levels):
                 self.codes[name] = self._without_unseen(name, codes)
         return self
+
+    def under(self, design: Design) -> Rows:
+        """The same rows as the columns of another design, whose data columns are among these."""
+        rows = Rows(self.reader, self._block, self.positions)
+        rows.span, rows.design = self.span, design
+        return rows.evaluated()
+
+    def replaced(self, x: Pieces, y: Pieces, usable: NDArray[np.bool_] | None = None) -> Rows:
+        """With other values in the model's columns. Only `usable` rows then count."""
+        rows = copy(self)
+        rows.x, rows.dense, rows.y = x, x, y
+        rows.usable = self.usable if usable is None else usable
+        return rows
+
+    def key(self, name: str) -> Codes:
+        return self.keys[self.reader.key_names.index(name)]
+
+    def fitted_codes(self, name: str) -> Codes:
+        """Those of an absorbed column, in `design.dictionaries`."""
+        return self.reader.to_fitted[name](self.key(name))
 
     def apply(self, work: Callable[[Rows], Result]) -> Result:
         """`work` on these rows, with a value that a kernel refuses explained."""
@@ -137,10 +162,10 @@ class Rows:
             raise self.error(row, f"{unknown}; the keys are {listed(groups.keys)}")
         return (self.group_positions,)
 
-    @property
+    @cached_property
     def x(self) -> Pieces:
         """The model's columns, with categories expanded; NaN where a value is missing."""
-        design = self.reader.design
+        design = self.design
         if not design.categories:
             return self.dense or [np.empty((self.n_rows, 0))]
         if not all(design.levels.values()):  # no row of the data was usable
@@ -167,7 +192,7 @@ class Rows:
                 used &= ~np.isnan(piece).reshape(self.n_rows, -1).any(axis=1)
         for codes in self.codes.values():
             used &= codes >= 0
-        return used
+        return used if self.usable is None else used & self.usable
 
     def cells(self, term: Term) -> tuple[NDArray[np.int32], ...]:
         """Each row's cell, as an index into a table with one axis for each category of `term`."""

@@ -22,6 +22,7 @@ DOTS = "…"
 
 
 def explain(model: Statistics) -> Explanation:
+    model.record.require_least_squares("the derivation")
     if not model.rank:
         raise GramfitError("there is nothing to derive: every term is aliased")
     positions = range(len(model.responses))

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from gramfit.design.names import counted, listed
+from gramfit.inference.instruments import instrument_tests
 from gramfit.inference.statistics import Statistics, df_of_tests
 from gramfit.passes.counts import RowCounts
 from gramfit.sums.named import NamedSums
@@ -17,6 +18,8 @@ def summarise(model: Statistics, level: float, notes: bool) -> Report:
         if len(model.responses) > 1:
             parts.append(f"Response: {response}")
         parts += [_coefficients(model, at, level), _goodness(model, at)]
+    if tests := instrument_tests(model.record):
+        parts += tests.parts()
     if notes:
         # The heading has already counted the rows dropped.
         parts.append([f"Note: {note}" for note in model.notes if not note.startswith("dropped ")])
@@ -49,6 +52,8 @@ def correlations(names: list[str], record: NamedSums) -> Report:
 def _heading(model: Statistics) -> list[str]:
     fit = "fits" if model.record.design.by else "fit"
     method = f"Least-squares {fit}"
+    if model.endogenous:
+        method = f"Two-stage least-squares {fit}"
     if model.ridge:
         method = f"Ridge {fit} (penalty {number(model.ridge)})"
     references = [f"{name} = {level}" for name, level in model.reference_levels.items()]
@@ -56,6 +61,9 @@ def _heading(model: Statistics) -> list[str]:
     facts = {
         "Where": model.where,
         "Rows": _rows_used(model.record.counts, np.sum(model.n)),
+        "Absorbed": ", ".join(f"{n} ({_range_of(c, 'level')})" for n, c in model.absorbed.items()),
+        "Endogenous": listed(model.endogenous, str),
+        "Instruments": listed(model.instruments, str),
         "Standard errors": _errors(model),
         "Reference levels": ", ".join(references),
         "Aliased": listed(model.aliased, str),
@@ -65,17 +73,19 @@ def _heading(model: Statistics) -> list[str]:
     return [title, *(f"{label}: {fact}" for label, fact in facts.items() if fact)]
 
 
-def _errors(model: Statistics) -> str:
-    def number_of(counts: Any, noun: str) -> str:
-        least, most = np.min(counts), np.max(counts)
-        return f"{least:,} to " * int(least < most) + counted(most, noun)
+def _range_of(counts: Any, noun: str) -> str:
+    least, most = np.min(counts), np.max(counts)
+    return f"{least:,} to " * int(least < most) + counted(most, noun)
 
+
+def _errors(model: Statistics) -> str:
     if not model.record.covariance.exists:
         return "none, for a ridge fit"
-    if model.n_clusters is not None:
-        return f"clustered by {model.cluster}, in {number_of(model.n_clusters, 'cluster')}"
+    if clusters := model.record.design.clusters:
+        count = "at least " * (len(clusters) > 1) + _range_of(model.n_clusters, "cluster")
+        return f"clustered by {' and '.join(clusters)}, in {count}"
     if model.lags is not None:
-        return f"HAC (Newey-West), with {number_of(model.lags, 'lag')}"
+        return f"HAC (Newey-West), with {_range_of(model.lags, 'lag')}"
     return "classical" if model.se == "classic" else f"{model.se}, robust to unequal variance"
 
 
@@ -106,13 +116,14 @@ def _goodness(model: Statistics, at: int) -> list[str]:
     def shown(name: str) -> str:
         return number(model.record.of_response(getattr(model, name), at))
 
-    r2 = "R-squared" if model.record.design.intercept else "R-squared (uncentred)"
+    r2 = "R-squared" if model.record.design.has_constant else "R-squared (uncentred)"
     if not model.record.covariance.exists:
         return [f"{r2}: {shown('r2')}, mean squared error: {shown('mse')}"]
+    within = f", within: {shown('r2_within')}" if model.absorbed else ""
     lines = [
         f"Residual standard error: {shown('sigma')} on {counted(model.df_resid, 'degree')} "
         f"of freedom, mean squared error: {shown('mse')}",
-        f"{r2}: {shown('r2')}, adjusted: {shown('adj_r2')}",
+        f"{r2}: {shown('r2')}, adjusted: {shown('adj_r2')}" + within,
     ]
     if model.df_model and model.df_resid:
         df = df_of_tests(model.record).item()
@@ -120,6 +131,8 @@ def _goodness(model: Statistics, at: int) -> list[str]:
             f"F: {shown('fvalue')} on {model.df_model:,} and {df:,.0f} degrees of "
             f"freedom, p: {p_value(model.record.of_response(model.f_pvalue, at))}"
         )
+    if model.endogenous:
+        return lines
     return [*lines, f"Log-likelihood: {shown('loglik')}, AIC: {shown('aic')}, BIC: {shown('bic')}"]
 
 

@@ -82,7 +82,7 @@ class Descent(Result):
 
     def summary(self) -> Report:
         """Where the descent stopped, beside the exact answer."""
-        return Report(*self._parts())
+        return Report(*self.parts())
 
     def plot(self, *, ax: Axes | None = None) -> Figure:
         """The path on the cost surface and, unless `ax` is given, the cost at each step."""
@@ -94,7 +94,7 @@ class Descent(Result):
         names = ("terms", "coef", "status", "n_steps", "step", "step_limit", "path", "cost")
         return {name: json_ready(getattr(self, name)) for name in names}
 
-    def _parts(self) -> list[Part]:
+    def parts(self) -> list[Part]:
         rows = [*zip(self.terms, self.coef, self.model.coef, strict=True)]
         rows.append(("Mean squared error", self.cost[-1], self.model.mse))
         return [self.message.capitalize(), TextTable(["", "Descent", "Exact"], rows)]

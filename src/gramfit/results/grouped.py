@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
     from matplotlib.figure import Figure
 
+    from gramfit.inference.instruments import InstrumentTests
     from gramfit.sources.keys import Key
     from gramfit.support.array_types import Floats
     from gramfit.support.tables import Report
@@ -66,20 +67,27 @@ class GroupedFit(ByKey, StackedFit, Statistics):
             raise GramfitError(f"group {key!r} has no usable rows, so it has no model")
         return Model(record_of_group(self.record, at))
 
-    def predict(self, data: Any, by: Any = None) -> Floats:
+    def predict(self, data: Any, by: Any = None, *, absorb: Any = None) -> Floats:
         """Each row's fitted value in its own group; NaN as for a model, or if the key is missing.
 
         `by` names or holds the keys, if the data lack the columns that the fit was grouped by.
         """
         from gramfit.inference.prediction import predict
 
-        return predict(self.record, data, by=by)
+        return predict(self.record, data, by=by, absorb=absorb)
 
-    def residuals(self, data: Any, y: Any = None, *, by: Any = None) -> Floats:
+    def residuals(self, data: Any, y: Any = None, *, by: Any = None, absorb: Any = None) -> Floats:
         """Each row's response less its `predict`. `y` holds the responses, if the data do not."""
         from gramfit.inference.prediction import residuals
 
-        return residuals(self.record, data, y, by)
+        return residuals(self.record, data, y, by, absorb)
+
+    @property
+    def iv_tests(self) -> InstrumentTests | None:
+        """Those of a `Model`, with a first axis for the groups."""
+        from gramfit.inference.instruments import instrument_tests
+
+        return instrument_tests(self.record)
 
     def summary(self, max_rows: int = 40) -> Report:
         """`table()`, to print or to show in a notebook. Past `max_rows`, its middle is left out."""
@@ -98,6 +106,7 @@ class GroupedFit(ByKey, StackedFit, Statistics):
         level: float = 0.95,
         weights: Any = None,
         response: str | None = None,
+        terms: Any = None,
         threads: int | None = None,
     ) -> Figure:
         """`Model.plot`, with a line, colour or panel for each of the largest groups.
@@ -108,7 +117,7 @@ class GroupedFit(ByKey, StackedFit, Statistics):
         from gramfit.report.plots.subject import Subject
 
         given = {"y": y, "weights": weights, "by": as_keys(by, data)}
-        return draw(Subject(self, data, given, level, response, threads), kind, ax)
+        return draw(Subject(self, data, given, level, response, threads, terms), kind, ax)
 
     def to_dict(self) -> dict[str, Any]:
         columns = [list(map(json_ready, column)) for column in self._labels().values()]

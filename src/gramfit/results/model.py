@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from gramfit.inference.diagnosis import Diagnosis
     from gramfit.inference.f_tests import Anova, Comparison, FTest
     from gramfit.inference.inflation import Inflation
+    from gramfit.inference.instruments import InstrumentTests
     from gramfit.report.typeset import Explanation
     from gramfit.support.array_types import Floats
     from gramfit.support.tables import Report
@@ -39,7 +40,13 @@ class Model(Statistics):
         return f"<Model of {responses}: {columns}, {counted(self.n, 'row')}>"
 
     def predict(
-        self, data: Any, interval: str | None = None, level: float = 0.95, weights: Any = None
+        self,
+        data: Any,
+        interval: str | None = None,
+        level: float = 0.95,
+        weights: Any = None,
+        *,
+        absorb: Any = None,
     ) -> Floats:
         """The fitted value of each row, or NaN if a value is missing or the fit cannot tell.
 
@@ -53,12 +60,13 @@ class Model(Statistics):
             level: The interval's coverage.
             weights: The precision of each new observation, for a prediction interval: a column's
                 name, an array or one number. By default, a weighted model's own column.
+            absorb: The rows' levels, if they were passed to `fit` as arrays.
         """
         if interval is weights is None and (fit := self._short_way(data)) is not None:
             return fit
         from gramfit.inference.prediction import predict
 
-        return predict(self.record, data, interval, level, weights)
+        return predict(self.record, data, interval, level, weights, absorb=absorb)
 
     @cached_property
     def _short_way(self) -> Callable[[Any], Floats | None]:
@@ -66,11 +74,38 @@ class Model(Statistics):
 
         return short_way(self.record)
 
-    def residuals(self, data: Any, y: Any = None) -> Floats:
+    def residuals(self, data: Any, y: Any = None, *, absorb: Any = None) -> Floats:
         """Each row's response less its fitted value. `y` holds the responses if the data do not."""
         from gramfit.inference.prediction import residuals
 
-        return residuals(self.record, data, y)
+        return residuals(self.record, data, y, absorb=absorb)
+
+    @cached_property
+    def effects(self) -> dict[str, dict[Any, Any]]:
+        """For each absorbed factor, a mapping from level to effect.
+
+        The first factor's hold the constant; each other's are measured from its first level.
+        """
+        from gramfit.inference.effects import named_effects
+
+        return named_effects(self.record)
+
+    @property
+    def first_stage(self) -> dict[str, Model]:
+        """For each endogenous regressor, its fit on the exogenous ones and the instruments."""
+        stages = self.record.instrumented.first_stages if self.record.instrumented else ()
+        return dict(zip(self.endogenous, map(Model, stages), strict=True))
+
+    @property
+    def iv_tests(self) -> InstrumentTests | None:
+        """The first stages' Wald tests, Wu-Hausman's and Sargan's; None without instruments."""
+        from gramfit.inference.instruments import instrument_tests
+
+        return instrument_tests(self.record)
+
+    def to_dict(self) -> dict[str, Any]:
+        tests = self.iv_tests
+        return super().to_dict() | {"iv_tests": tests and tests.to_dict()}
 
     def anova(self) -> Anova:
         """The sequential (type I) analysis of variance: what each term adds to those before it."""
@@ -138,6 +173,7 @@ class Model(Statistics):
         weights: Any = None,
         cluster: Any = None,
         response: str | None = None,
+        terms: Any = None,
         threads: int | None = None,
     ) -> Figure:
         """Draw the model with matplotlib. Large data are sampled or binned in one pass.
@@ -150,12 +186,14 @@ class Model(Statistics):
             ax: Where to draw, in place of a new figure. "diagnostics" takes four axes.
             level: The coverage of bands and intervals.
             response: Which to show, if there are several.
+            terms: For "coefficients", the terms or coefficients to show. One term with a category
+                is drawn as a path along its levels, with the reference level at zero.
         """
         from gramfit.report.plots import draw
         from gramfit.report.plots.subject import Subject
 
         given = {"y": y, "weights": weights, "cluster": cluster}
-        return draw(Subject(self, data, given, level, response, threads), kind, ax)
+        return draw(Subject(self, data, given, level, response, threads, terms), kind, ax)
 
     def save(self, path: str | os.PathLike[str] | IO[Any]) -> None:
         """Write the model as JSON, from which `gramfit.load` restores it bit for bit."""

@@ -11,9 +11,9 @@ import numpy as np
 from gramfit.design.choosing import check_distinct
 from gramfit.design.names import Names, counted, listed
 from gramfit.errors import GramfitError, warn
-from gramfit.inference.record import check_not_empty, check_ridge, no_usable_rows, solved
+from gramfit.inference.estimation import Problem
+from gramfit.inference.record import check_not_empty, check_ridge, no_usable_rows
 from gramfit.inference.remarks import cautions_of_model
-from gramfit.inference.stacked import record_of_groups
 from gramfit.results.grouped import ByKey, GroupedFit
 from gramfit.results.model import Model
 from gramfit.sources.arguments import as_names
@@ -99,21 +99,17 @@ class Summed(Frozen):
         terms = [t for t in whole.terms if t not in responses] if x is None else find(x, "x")
         factors = tuple(term[0] for term in responses)
         check_distinct(terms, factors)
-        categories = {name for term in terms for name in term.categories}
-        return whole._replace(
+        return whole.with_terms(tuple(terms))._replace(
             keeps_every_cell=False,
-            terms=tuple(terms),
             responses=factors,
-            intercept=intercept,
+            intercept=whole.intercept if intercept is None else bool(intercept),
             flat=whole.flat if y is None else isinstance(y, str | Integral),
-            levels={name: found for name, found in whole.levels.items() if name in categories},
         )
 
     def _cautions_of_omitting(self, design: Design) -> tuple[str, ...]:
         if not self.record.counts.missing:
             return ()
-        used = {*design.variables, *design.response_variables, design.weights, *design.by}
-        used.add(design.cluster)
+        used = {*design.variables, *design.response_variables, design.weights, *design.key_columns}
         if omitted := [name for name in self.record.counts.missing if name not in used]:
             return (
                 f"rows were dropped for missing values in {listed(omitted)}, which this model "
@@ -170,7 +166,7 @@ class Moments(Summed):
         """
         design = self._sub_design(x, y, intercept)
         sums = coded(self.record.sums, self.record.design, design) if self.n else self.record.sums
-        record = solved(design, sums, check_ridge(ridge), self.record.counts)
+        record = Problem(design, sums, self.record.counts).estimate(check_ridge(ridge), None)
         if cautions := self._cautions_of_omitting(design):
             record = record._replace(cautions=cautions)
         for caution in (*record.cautions, *cautions_of_model(record)):
@@ -228,7 +224,7 @@ class GroupedMoments(ByKey, Summed):
         if not self.n.any():
             raise no_usable_rows(design, sums.counts)
         sums = sums._replace(design=design, stack=coded(sums.stack, sums.design, design))
-        record = record_of_groups(sums, check_ridge(ridge), None)
+        record = Problem(design, sums, sums.counts).estimate(check_ridge(ridge), None)
         record = record._replace(cautions=self._cautions_of_omitting(design) + record.cautions)
         for caution in record.cautions:
             warn(caution)

@@ -7,7 +7,8 @@ from contextlib import nullcontext
 from typing import Any
 
 from gramfit.errors import GramfitError
-from gramfit.saving.records import Json, Saved, decode, decode_array, encode, require
+from gramfit.saving.arrays import Json, decode_array, require
+from gramfit.saving.records import Saved, decode, encode
 from gramfit.support.files import replacing
 
 VERSION = 2
@@ -55,9 +56,10 @@ def read(file: Any) -> Saved:
 def _from_version_1(kind: str, old: Json) -> Json:
     new = {"cautions": [], "hints": [], "n_filtered": 0, "ridge": 0.0, "sandwich": None, **old}
     added: Json = {"orders": {}, "units": {}, "decimal": None, "where": None, "keys": []}
-    new["design"] = design = {**old["design"], **added, "cluster": None}
-    if sandwich := old.get("sandwich"):
-        design["cluster"] = sandwich["cluster"]
+    new["design"] = design = {**old["design"], **added, "clusters": [], "based": []}
+    design |= {"absorbed": [], "roundings": None, "n_endogenous": 0, "n_instruments": 0}
+    if (sandwich := old.get("sandwich")) and sandwich["cluster"] is not None:
+        design["clusters"] = [sandwich["cluster"]]
     if kind == "groups":
         design["keys"] = old["keys"]
         new["cautions"] = old["cautions"][old["n_dropped"] > 0 :]  # the first told of those rows

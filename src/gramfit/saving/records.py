@@ -1,12 +1,8 @@
 """A record as the content of a saved file, and back."""
 
-import base64
-import math
-from datetime import date
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gramfit.design.expressions import CALLABLE, MAX_DEPTH, Expression, columns_of
 from gramfit.design.terms import Design, Factor, Term, check_size
@@ -14,22 +10,33 @@ from gramfit.estimators.identification import unidentified_in_one
 from gramfit.estimators.solution import Solution
 from gramfit.estimators.stacked import StackedSolution, empty_values
 from gramfit.inference.covariance import KINDS, Sandwich, covariance_for
-from gramfit.inference.record import FitRecord
+from gramfit.inference.record import FitRecord, Instrumented
 from gramfit.inference.stacked import unidentified_in_groups
 from gramfit.passes.counts import RowCounts
+from gramfit.saving.arrays import (
+    Json,
+    decode_array,
+    decode_levels,
+    encode_array,
+    encode_levels,
+    require,
+)
+from gramfit.saving.effects import decode_effects, encode_effects
 from gramfit.sources.keys import KeyIndex
-from gramfit.sources.levels import Level, level_of
 from gramfit.sums.dense import Sums
 from gramfit.sums.groups import Drops, GroupedSums
 from gramfit.sums.named import NamedSums
 from gramfit.sums.stacked import MAX_LANE_WIDTH, N_USED, SumsStack, record_size
 from gramfit.support.frozen import json_ready
-from gramfit.support.spelling import level_name
 
-Json = dict[str, Any]
 Saved = FitRecord | NamedSums | GroupedSums
 
+_AS_THEY_ARE = [
+    *("decimal", "where", "clusters", "absorbed", "roundings", "based"),
+    *("n_endogenous", "n_instruments"),
+]
 _SOLUTION = ("exponents", "coef", "slopes", "squares", "factor", "means", "condition")
+_OF_SECOND_STAGE = ("tss", "wu_hausman", "explained")
 
 
 def encode(record: Saved) -> tuple[str, Json]:
@@ -52,6 +59,8 @@ def encode(record: Saved) -> tuple[str, Json]:
     if isinstance(sandwich := record.covariance, Sandwich):
         numbers = {key: json_ready(getattr(sandwich, key)) for key in ("se", "n_clusters", "lags")}
         content["sandwich"] = numbers | {"roots": encode_array(sandwich.meat_roots)}
+    content["effects"] = record.effects and encode_effects(record.effects, design)
+    content["instrumented"] = record.instrumented and _encode_instrumented(record.instrumented)
     if design.by:
         return "groups", content | {"values": encode_array(record.solution.values)}
     content["solution"] = {name: encode_array(getattr(record.solution, name)) for name in _SOLUTION}
@@ -91,29 +100,37 @@ def decode(kind: str, saved: Json) -> Saved:
         sums = _decode_sums(saved["sums"], p, m, square=False)
         solution = _decode_solution(saved["solution"], sums.n, design.intercept, p, m)
         marks = unidentified_in_one(design, solution)
-    covariance = _decode_sandwich(saved["sandwich"], solution) or covariance_for(ridge)
     cautions = tuple(map(str, saved["cautions"]))
-    return FitRecord(design, sums, solution, covariance, ridge, counts, cautions, marks)
+    record = FitRecord(
+        design, sums, solution, covariance_for(ridge), ridge, counts, cautions, marks
+    )
+    if design.absorbed:
+        effects = decode_effects(saved["effects"], design)
+        design = design._replace(dictionaries=effects.dictionaries(design))
+        record = record._replace(design=design, effects=effects)
+    if design.n_endogenous:
+        record = record._replace(
+            instrumented=_decode_instrumented(kind, saved["instrumented"], record)
+        )
+    return record._replace(
+        covariance=_decode_sandwich(saved["sandwich"], record) or record.covariance
+    )
 
 
-def require(condition: object, fault: str) -> None:
-    if not condition:
-        raise ValueError(fault)
+def _encode_instrumented(found: Instrumented) -> Json:
+    statistics = {name: encode_array(getattr(found, name)) for name in _OF_SECOND_STAGE}
+    stages = [encode(stage)[1] for stage in found.first_stages]
+    return {"design": _encode_design(found.design), "first_stages": stages, **statistics}
 
 
-def encode_array(array: Any) -> Json:
-    array = np.asarray(array)
-    data = array.astype(array.dtype.newbyteorder("<")).tobytes()
-    return {"shape": array.shape, "type": array.dtype.name, "data": base64.b64encode(data).decode()}
-
-
-def decode_array(saved: Json, *shapes: tuple[int, ...], dtype: type = np.float64) -> NDArray[Any]:
-    """The array, provided that it has this type and one of these shapes."""
-    shape = tuple(saved["shape"])
-    stored: np.dtype[Any] = np.dtype(dtype).newbyteorder("<")
-    require(shape in shapes and saved["type"] == stored.name, "an array does not fit the terms")
-    data = base64.b64decode(saved["data"], validate=True)
-    return np.frombuffer(data, stored).reshape(shape).astype(dtype)
+def _decode_instrumented(kind: str, saved: Json, record: FitRecord) -> Instrumented:
+    design, shape = _decode_design(saved["design"]), record.solution.sigma.shape
+    stages: Any = tuple(decode(kind, stage) for stage in saved["first_stages"])
+    is_valid = len(stages) == design.n_endogenous == record.design.n_endogenous and all(
+        stage.design.terms == design.terms[: -len(stages)] for stage in stages
+    )
+    require(is_valid and design.n_instruments, "its first stages are invalid")
+    return Instrumented(design, stages, *(decode_array(saved[n], shape) for n in _OF_SECOND_STAGE))
 
 
 def _encode_design(design: Design) -> Json:
@@ -128,20 +145,18 @@ def _encode_design(design: Design) -> Json:
         "weights": design.weights,
         "flat": design.flat,
         "unnamed_width": design.unnamed_width,
-        "levels": {name: _encode_levels(levels) for name, levels in design.levels.items()},
-        "orders": {name: _encode_levels(levels) for name, levels in design.orders.items()},
+        "levels": {name: encode_levels(levels) for name, levels in design.levels.items()},
+        "orders": {name: encode_levels(levels) for name, levels in design.orders.items()},
         "units": design.units,
-        "decimal": design.decimal,
-        "keys": list(zip(design.by, map(_encode_levels, columns), strict=True)),
-        "cluster": design.cluster,
-        "where": design.where,
+        "keys": list(zip(design.by, map(encode_levels, columns), strict=True)),
+        **{name: getattr(design, name) for name in _AS_THEY_ARE},
     }
 
 
 def _decode_design(saved: Json) -> Design:
-    keys = {str(name): _decode_levels(column) for name, column in saved["keys"]}
+    keys = {str(name): decode_levels(column) for name, column in saved["keys"]}
     require(len({len(column) for column in keys.values()}) < 2, "its keys are invalid")
-    optional = {name: saved[name] for name in ("weights", "decimal", "cluster", "where")}
+    optional = {name: saved[name] for name in ("weights", "decimal", "where")}
     require(all(isinstance(text, str | None) for text in optional.values()), "a name is invalid")
     design = Design(
         terms=tuple(Term(map(_decode_factor, term)) for term in saved["terms"]),
@@ -149,41 +164,29 @@ def _decode_design(saved: Json) -> Design:
         intercept=bool(saved["intercept"]),
         flat=bool(saved["flat"]),
         unnamed_width=saved["unnamed_width"],
-        levels={name: tuple(_decode_levels(each)) for name, each in saved["levels"].items()},
-        orders={name: tuple(_decode_levels(each)) for name, each in saved["orders"].items()},
+        levels={name: tuple(decode_levels(each)) for name, each in saved["levels"].items()},
+        orders={name: tuple(decode_levels(each)) for name, each in saved["orders"].items()},
         units={name: str(unit) for name, unit in saved["units"].items()},
         by=tuple(keys),
         groups=KeyIndex(list(keys.values())) if keys else None,
+        clusters=tuple(map(str, saved["clusters"])),
+        absorbed=tuple(tuple(map(str, factor)) for factor in saved["absorbed"]),
+        roundings=saved["roundings"] and tuple(map(float, saved["roundings"])),
+        based=tuple(map(str, saved["based"])),
+        n_endogenous=int(saved["n_endogenous"]),
+        n_instruments=int(saved["n_instruments"]),
         **optional,
     )
+    n_exogenous = len(design.terms) - design.n_endogenous - design.n_instruments
+    require(min(n_exogenous, design.n_endogenous, design.n_instruments) >= 0, "a term is invalid")
     require(all(design.terms) and set(design.levels) == set(design.categories), "a term is invalid")
     require(not any(factor.categorical for factor in design.responses), "a response is invalid")
     require(not design.flat or len(design.responses) == 1, "a response is invalid")
     check_size(design.terms, {name: len(levels) for name, levels in design.levels.items()})
+    require(
+        not design.roundings or len(design.roundings) == len(design.columns), "a term is invalid"
+    )
     return design
-
-
-def _encode_levels(levels: Any) -> list[Any]:
-    """JSON has neither infinities nor dates, so each is written as a list of its name."""
-    return [
-        [level_name(level)]
-        if isinstance(level, date | np.datetime64) or level in (math.inf, -math.inf)
-        else level
-        for level in levels
-    ]
-
-
-def _decode_levels(saved: list[Any]) -> list[Level]:
-    def special(name: str) -> Any:
-        if name.endswith("inf"):
-            return float(name)
-        moment = np.datetime64(name)
-        return moment.astype("M8[us]").item() if is_timed else level_of(moment)
-
-    require(set(map(type, saved)) <= {str, int, float, bool, list}, "a level is invalid")
-    # Midnight is written as a date, so a time of day on any level makes them all times.
-    is_timed = any("T" in level[0] for level in saved if isinstance(level, list))
-    return [special(*level) if isinstance(level, list) else level for level in saved]
 
 
 def _decode_factor(saved: Json) -> Factor:
@@ -261,15 +264,15 @@ def _decode_solution(parts: Json, n: int, intercept: bool, p: int, m: int) -> So
     )
 
 
-def _decode_sandwich(saved: Json | None, solution: Any) -> Sandwich | None:
+def _decode_sandwich(saved: Json | None, record: FitRecord) -> Sandwich | None:
     if saved is None:
         return None
-    *fits, k, m = solution.coef.shape
+    *fits, k, m = record.solution.coef.shape
     counts = [saved[name] for name in ("n_clusters", "lags")]
     counts = [np.array(count, np.int64) if isinstance(count, list) else count for count in counts]
     is_valid = saved["se"] in KINDS and all(
         count is None
-        or (np.shape(count) == tuple(fits) and np.all((count >= 0) & (count <= solution.n)))
+        or (np.shape(count) == tuple(fits) and np.all((count >= 0) & (count <= record.n)))
         for count in counts
     )
     require(is_valid, "its standard errors are invalid")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gramfit._core.numbering import CodeNumbers, PairNumbers
 from gramfit.sources.levels import Level, Levels, level_of, sorted_order
 
 if TYPE_CHECKING:
@@ -28,6 +29,8 @@ class Translation:
         self._table = np.array([-1], np.int32)  # the last entry answers code -1
 
     def __call__(self, codes: Codes) -> Codes:
+        if self._source is self._target:
+            return codes
         with self._lock:
             if new := self._source.values[len(self._table) - 1 :]:
                 self._table = np.insert(self._table, -1, self._target.of_values(new))
@@ -35,22 +38,50 @@ class Translation:
         return table.take(codes)
 
 
-class Combinations:
-    """Numbers the distinct rows of some columns of codes, in order of first appearance."""
+class KeyNumbering:
+    """Numbers distinct keys in order of first appearance. A key is a code in each of some columns.
 
-    def __init__(self, n_columns: int) -> None:
+    `levels` are the columns' dictionaries; None for codes that mean the same in every scan.
+    """
+
+    def __init__(self, levels: Sequence[Levels | None], codes: Codes | None = None) -> None:
+        self.levels, self._codes = levels, [np.empty((len(levels), 0), np.int32)]
+        self._single = CodeNumbers()
         # Each further column pairs its codes with the numbers that the columns before it gave.
-        self._pairs = [Levels() for _ in range(n_columns - 1)]
+        self._pairs = [PairNumbers() for _ in levels[1:]]
+        if codes is not None:
+            self.add(list(np.ascontiguousarray(codes)))
 
-    def number(self, codes: Sequence[Codes]) -> Codes:
-        """-1 where any code is. One column is its own numbering."""
-        numbers = codes[0]
-        for pairs, more in zip(self._pairs, codes[1:], strict=True):
-            both = numbers.astype(np.int64) << 32 | more
-            present = both >= 0 if both.min(initial=0) < 0 else slice(None)
-            numbers = np.full(len(both), -1, np.int32)
-            numbers[present] = pairs.of_numbers(both[present])
+    def __reduce__(self) -> tuple[Any, ...]:
+        return KeyNumbering, (self.levels, self.codes)
+
+    def __len__(self) -> int:
+        return self._pairs[-1].count if self._pairs else self._single.count
+
+    @property
+    def codes(self) -> Codes:
+        """(columns, keys)."""
+        if len(self._codes) > 1:
+            self._codes = [np.concatenate(self._codes, axis=1)]
+        return self._codes[0]
+
+    def add(self, codes: Sequence[Codes]) -> Codes:
+        """Each row's number, or -1 where a code is."""
+        numbers, *others = map(np.ascontiguousarray, codes)
+        if not others:
+            numbers, new = self._single.add(numbers)
+        for pairs, more in zip(self._pairs, others, strict=True):
+            numbers, new = pairs.add(numbers, more)
+        if len(new):
+            self._codes.append(np.array([column[new] for column in codes]))
         return numbers
+
+    def find(self, codes: Sequence[Codes]) -> Codes:
+        """Likewise, with -1 for a key that was never added. Threads may share this."""
+        numbers, *others = map(np.ascontiguousarray, codes)
+        for pairs, more in zip(self._pairs, others, strict=True):
+            numbers = pairs.find(numbers, more)
+        return numbers if others else self._single.find(numbers)
 
 
 class KeyIndex:
@@ -70,14 +101,19 @@ class KeyIndex:
         columns = self.columns
         return list(columns[0] if len(columns) == 1 else zip(*columns, strict=True))
 
-    @property
+    @cached_property
     def levels(self) -> list[Levels]:
         """For each column, the dictionary whose codes `positions` takes."""
-        return self._numbering[0]
+        return list(map(Levels, self.columns))
 
     def positions(self, codes: Sequence[Codes]) -> Codes:
         """Where each row's key stands: -1 if it is missing, and past the end if it is unknown."""
-        return self._numbering[1].number(codes)
+        if len(codes) == 1:
+            return codes[0]
+        found = self._numbering.find(codes)
+        if found.min(initial=0) < 0:
+            found[(found < 0) & (np.min(codes, axis=0) >= 0)] = len(self)
+        return found
 
     def find(self, key: Key) -> int | None:
         parts = [level_of(part) for part in (key if isinstance(key, tuple | list) else [key])]
@@ -88,10 +124,9 @@ class KeyIndex:
         return position if 0 <= position < len(self) else None
 
     @cached_property
-    def _numbering(self) -> tuple[list[Levels], Combinations]:
-        levels, combinations = [Levels() for _ in self.columns], Combinations(len(self.columns))
-        combinations.number(list(map(Levels.of_values, levels, self.columns)))
-        return levels, combinations
+    def _numbering(self) -> KeyNumbering:
+        codes = np.array(list(map(Levels.of_values, self.levels, self.columns)), np.int32)
+        return KeyNumbering(self.levels, codes)
 
 
 def key_order(

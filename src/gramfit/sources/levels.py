@@ -90,6 +90,8 @@ class Levels:
         self._tables: dict[str, keys.HashTable] = {}  # one for each way of storing values
         # In order of discovery, which varies between runs. It may hold levels of no used row.
         self.values: list[Level] = self._dictionary.levels
+        # The source that filled it. A second pass over that source can use it as it is.
+        self.source: Callable[[], object] = type(None)
         if initial := list(initial):
             self.of_values(initial)
 

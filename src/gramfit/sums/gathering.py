@@ -33,8 +33,8 @@ def gather(source: Source, design: Design, settings: Settings, cross_responses: 
 class SumDense(Reduction[Sums]):
     needs = Needs(counts=True)
 
-    def __init__(self, cross_responses: bool) -> None:
-        self.cross_responses = cross_responses
+    def __init__(self, cross_responses: bool, exact: bool = False) -> None:
+        self.cross_responses, self.exact = cross_responses, exact
 
     def plan(self, reader: Reader) -> BlockPlan:
         width = len(reader.design.terms) + len(reader.responses)
@@ -54,9 +54,10 @@ class SumDense(Reduction[Sums]):
             sums = accumulate_responses(rows.dense, rows.y[0], rows.weights, rows.threads)
         else:
             sums = accumulate(
-                rows.dense + rows.y,
+                rows.x + rows.y if rows.design.levels else rows.dense + rows.y,
                 rows.weights,
                 n_responses=n_responses,
+                exact=self.exact,
                 threads=rows.threads,
                 cross_responses=self.cross_responses,
             )

@@ -148,7 +148,9 @@ class SumByGroup(Reduction[GroupTotals]):
         self._spaces: dict[int, list[Any]] = {}  # working memory, by thread
         self._width = 1 + len(design.columns) + len(design.responses)
         # Columns can be chosen or reordered later only if every product is kept.
-        is_final = not design.keeps_every_cell and not design.categories
+        is_plain = not (design.categories or design.absorbed or design.n_endogenous)
+        is_final = is_plain and not design.keeps_every_cell
+        self._exact = bool(design.absorbed)  # effects may explain nearly all of a column
         self._n_responses = len(design.responses) if is_final else None
         self._group_bytes = bytes_per_fit(self._width, self._n_responses)
 
@@ -219,7 +221,9 @@ class SumByGroup(Reduction[GroupTotals]):
     ) -> tuple[Keyed[SumsStack], bool]:
         """Also whether any value is missing."""
         cells, firsts = (keys[0], None) if len(keys) == 1 else by_code.number_cells(list(keys))
-        found, stack, any_missing = sum_by_code(columns, weights, cells, space, self._n_responses)
+        found, stack, any_missing = sum_by_code(
+            columns, weights, cells, space, self._n_responses, self._exact
+        )
         self._check_count(len(found))
         codes = [found] if firsts is None else [column[firsts[found]] for column in keys]
         return Keyed(levels, np.array(codes, np.int32), stack), any_missing
@@ -269,4 +273,8 @@ def _count_keys(reader: Reader, n_rows: int, block_rows: int) -> int:
 
 def _counted_columns(design: Design) -> tuple[str, ...]:
     names = [*design.numeric_variables, *design.response_variables, design.weights]
-    return tuple(dict.fromkeys(filter(None, [*names, *design.categories, design.cluster])))
+    return tuple(
+        dict.fromkeys(
+            filter(None, [*names, *design.categories, *design.key_columns[len(design.by) :]])
+        )
+    )

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar
 import numpy as np
 
 from gramfit._core import by_code
-from gramfit.sources.keys import Combinations, KeyIndex, Translation, key_order
+from gramfit.sources.keys import KeyIndex, KeyNumbering, Translation, key_order
+from gramfit.support.memory import aligned_zeros
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -36,7 +37,7 @@ class Totals:
 
     def reserve(self, count: int) -> None:
         if count > len(old := self.sums):
-            self.sums = np.zeros((max(count, 2 * len(old)), *old.shape[1:]))
+            self.sums = aligned_zeros(max(count, 2 * len(old)), *old.shape[1:])
             self.sums[: len(old)] = old
 
     def take(self, positions: Integers) -> Totals:
@@ -56,9 +57,8 @@ class Keyed(Generic[Stacked]):
     """
 
     def __init__(self, levels: Sequence[Levels | None], codes: Codes, stack: Stacked) -> None:
-        self.levels, self._codes, self.stack, self._count = levels, [codes], stack, codes.shape[1]
-        self._combinations: Combinations | None = None
-        self._slots = np.empty(0, np.int32)  # by number of combination; -1 for one not met
+        self.levels, self._codes, self.stack = levels, codes, stack
+        self._numbering: KeyNumbering | None = None  # made only for those that others merge into
 
     @staticmethod
     def summed(
@@ -75,35 +75,43 @@ class Keyed(Generic[Stacked]):
         return Keyed, (self.levels, self.codes, self.trimmed())
 
     def __len__(self) -> int:
-        return self._count
+        return self._codes.shape[1] if self._numbering is None else len(self._numbering)
 
     @property
     def codes(self) -> Codes:
         """(columns, keys)."""
-        if len(self._codes) > 1:
-            self._codes = [np.concatenate(self._codes, axis=1)]
-        return self._codes[0]
+        return self._codes if self._numbering is None else self._numbering.codes
+
+    @property
+    def numbering(self) -> KeyNumbering:
+        if self._numbering is None:
+            self._numbering = KeyNumbering(self.levels, self._codes)
+        return self._numbering
 
     def trimmed(self) -> Stacked:
         """A copy of the sums, without the spare room."""
         return self.stack.take(np.arange(len(self)))
 
-    def merge(self, later: Keyed[Stacked]) -> None:
+    def merge(self, later: Keyed[Stacked]) -> Codes:
+        """Gives the slot of each of the later keys."""
         slots = self.slots_of(later)
-        has_room = later._combinations is not None
+        has_room = later._numbering is not None
         self.stack.merge(slots, later.stack, np.arange(len(later)) if has_room else None)
+        return slots
+
+    def slots_of_rows(self, codes: Sequence[Codes]) -> Codes:
+        """Where each row's key stands here. Those that are new get empty sums."""
+        slots = self.numbering.add(codes)
+        self.stack.reserve(len(self))
+        return slots
 
     def slots_of(self, other: Keyed[Any]) -> Codes:
-        """Where each of the other's keys stands here. Those that are new get empty sums."""
-        if self._combinations is None:
-            self._combinations, self._count = Combinations(len(self.levels)), 0
-            self._place(self._combinations, self._codes.pop())
         codes = other.codes
         for at, (ours, theirs) in enumerate(zip(self.levels, other.levels, strict=True)):
             if ours is not theirs and ours is not None and theirs is not None:
                 codes = codes.copy()
                 codes[at] = Translation(theirs, ours)(codes[at])
-        return self._place(self._combinations, codes)
+        return self.slots_of_rows(list(codes))
 
     def sorted(self, declared: Sequence[Sequence[Level]]) -> tuple[KeyIndex, NDArray[np.intp]]:
         """The keys in their final order, and the slot of each."""
@@ -111,18 +119,6 @@ class Keyed(Generic[Stacked]):
         order = key_order(levels, list(self.codes), declared)
         pairs = zip(levels, self.codes, strict=True)
         return KeyIndex([known.values_of(codes[order]) for known, codes in pairs]), order
-
-    def _place(self, combinations: Combinations, codes: Codes) -> Codes:
-        numbers = combinations.number(list(codes))
-        if (needed := numbers.max(initial=-1) + 1) > len(self._slots):
-            self._slots = np.append(self._slots, np.full(needed, -1, np.int32))
-        slots = self._slots.take(numbers)
-        if len(new := np.flatnonzero(slots < 0)) or not self._codes:
-            self._slots[numbers[new]] = slots[new] = np.arange(len(new)) + self._count
-            self._codes.append(codes[:, new])
-            self._count += len(new)
-            self.stack.reserve(self._count)
-        return slots
 
 
 def as_doubles(values: NDArray[Any]) -> Floats:

@@ -10,6 +10,7 @@ import numpy as np
 
 from gramfit._core import by_code, groups
 from gramfit.sums.dense import BadValue, Sums, accumulate
+from gramfit.support.memory import aligned_zeros
 from gramfit.support.parallel import checkpoint
 
 if TYPE_CHECKING:
@@ -49,7 +50,17 @@ class SumsStack:
     @classmethod
     def zeros(cls, width: int, count: int) -> SumsStack:
         """`width` is 1 + the number of columns."""
-        return cls(width, _aligned_zeros(count, record_size(width)), {})
+        return cls(width, aligned_zeros(count, record_size(width)), {})
+
+    @classmethod
+    def of(cls, each: Sequence[Sums]) -> SumsStack:
+        stack = cls.zeros(len(each[0].exponents), len(each))
+        for at, sums in enumerate(each):
+            stack.put(at, sums)
+        return stack
+
+    def __iter__(self) -> Iterator[Sums]:
+        return map(self.__getitem__, range(len(self)))
 
     def __len__(self) -> int:
         return len(self.records)
@@ -85,7 +96,7 @@ class SumsStack:
             self.records[at, TABLE : TABLE + len(entries)] = entries
 
     def take(self, positions: Integers) -> SumsStack:
-        records = _aligned_zeros(len(positions), self.records.shape[1])
+        records = aligned_zeros(len(positions), self.records.shape[1])
         for run in self._runs(len(positions)):  # "clip" spares NumPy a buffer
             self.records.take(positions[run], axis=0, out=records[run], mode="clip")
         unpacked = {at: self.unpacked[old] for at, old in self._find_unpacked(positions)}
@@ -139,7 +150,7 @@ class SumsStack:
         size = self.records.shape[1]
         if self._memory is None:
             count = max(count, 2 * len(self))
-            records = _aligned_zeros(count, size)
+            records = aligned_zeros(count, size)
             if records.size >= LARGE_VALUES:
                 self._memory = records.base
             for run in self._runs(len(self)):
@@ -183,6 +194,7 @@ def sum_by_code(
     codes: Codes,
     space: list[Floats],
     n_responses: int | None = None,
+    exact: bool = False,
 ) -> tuple[Integers, SumsStack, bool]:
     """The codes that occur other than -1, the sums of each, and whether any value is missing.
 
@@ -190,7 +202,7 @@ def sum_by_code(
     Given `n_responses`, sums too wide for lanes leave out their products with each other.
     """
     width = width_of(columns)
-    many_rows = 1 if width > MAX_LANE_WIDTH else MANY_VALUES // width
+    many_rows = 1 if exact or width > MAX_LANE_WIDTH else MANY_VALUES // width
     codes = np.ascontiguousarray(codes)
     result = groups.sum_by_code(columns, weights, codes, many_rows, space, checkpoint)
     if result is None:
@@ -209,7 +221,12 @@ def sum_by_code(
         own = rows[edges[at] : edges[at + 1]]
         own_weights = np.abs(own[:, 0]) if has_missing or weights is not None else None
         judged = 1 if is_square else n_responses or 0
-        stack.put(at, accumulate([own[:, 1:width]], own_weights, judged, cross_responses=is_square))
+        stack.put(
+            at,
+            accumulate(
+                [own[:, 1:width]], own_weights, judged, exact=exact, cross_responses=is_square
+            ),
+        )
     return found, stack, has_missing
 
 
@@ -252,13 +269,6 @@ def sliced(
 ) -> tuple[list[NDArray[Any]], NDArray[Any] | None]:
     rows = slice(max(start, 0), max(stop, 0))
     return [piece[rows] for piece in columns], None if weights is None else weights[rows]
-
-
-def _aligned_zeros(count: int, size: int) -> Floats:
-    """Records that start on cache lines, so that no vector straddles two."""
-    memory = np.zeros(count * size + 8)
-    skip = -memory.ctypes.data % 64 // 8
-    return memory[skip : skip + count * size].reshape(count, size)
 
 
 @cache

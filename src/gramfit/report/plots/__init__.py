@@ -32,4 +32,8 @@ KINDS: dict[str, Callable[[Subject, Any], Figure]] = {
 def draw(subject: Subject, kind: str, ax: Any) -> Figure:
     if not isinstance(kind, str) or kind not in KINDS:
         raise GramfitError(f"kind must be one of {', '.join(KINDS)}, not {kind!r}")
+    if subject.terms is not None and kind != "coefficients":
+        raise GramfitError('terms applies only to kind="coefficients"')
+    if kind not in ("fit", "means", "coefficients"):
+        subject.fit.record.require_least_squares(f'kind="{kind}"')
     return KINDS[kind](subject, ax)

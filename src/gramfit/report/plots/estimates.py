@@ -1,32 +1,48 @@
 """Coefficients with their intervals, and the correlation matrix. Neither needs the rows."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from gramfit.design.names import Names
 from gramfit.inference.quadratic import Quadratic
 from gramfit.inference.statistics import Statistics
 from gramfit.report.plots import canvas
 from gramfit.report.plots.canvas import BLUE, GREY, Axes, Figure, plt, short
 from gramfit.report.plots.subject import Subject, highest
+from gramfit.sources.arguments import as_names
 from gramfit.support.array_types import Floats
+from gramfit.support.spelling import level_name
 from gramfit.support.tables import number, percent, width
 
 MAX_BARS = 40
 MAX_TERM_PANELS = 6
+MAX_PATH_TICKS = 15
 MAX_CORRELATED, MAX_PRINTED = 30, 16
 
 
 def draw_coefficients(subject: Subject, ax: Any) -> Figure:
     model = subject.fit
     intervals = "" if model.ridge else f"bars: {percent(subject.level)} confidence intervals"
+    chosen = _chosen(subject)
     if subject.key_names:
-        return _draw_by_group(subject, ax, intervals)
+        return _draw_by_group(subject, ax, intervals, chosen or range(len(model.terms)))
+    design = subject.design
+    paths = [
+        list(range(design.intercept + span.start, design.intercept + span.stop))
+        for term, span in zip(design.terms, design.spans, strict=True)
+        if len(term.categories) == 1
+    ]
+    if chosen and chosen in paths:
+        return _draw_path(subject, ax, intervals, chosen)
     # The intercept is in other units than the slopes, and would often dwarf them.
-    first = int(subject.design.intercept and len(model.terms) > 1)
-    estimates, names = _estimates(subject, model)[first:], model.terms[first:]
+    offered = chosen or list(
+        range(subject.design.intercept and len(model.terms) > 1, len(model.terms))
+    )
+    estimates, names = _estimates(subject, model)[offered], [model.terms[at] for at in offered]
     strength = np.abs(model.coef if model.ridge else model.tvalues)
-    shown = highest(subject.of_response(strength)[first:], MAX_BARS)
+    shown = highest(subject.of_response(strength)[offered], MAX_BARS)
     caption = [intervals]
     if len(shown) < len(names):
         caption.append(f"the {len(shown)} strongest of {len(names):,} terms")
@@ -42,11 +58,53 @@ def draw_coefficients(subject: Subject, ax: Any) -> Figure:
     return canvas.figure_of(ax)
 
 
-def _draw_by_group(subject: Subject, ax: Any, intervals: str) -> Figure:
+def _chosen(subject: Subject) -> list[int]:
+    """The coefficients that `terms` names, by their own names or their terms'."""
+    if subject.terms is None:
+        return []
+    design = subject.design
+    positions = {name: [at] for at, name in enumerate(design.names)}
+    for term, span in zip(design.terms, design.spans, strict=True):
+        positions[term.name] = list(
+            range(design.intercept + span.start, design.intercept + span.stop)
+        )
+    names = Names(list(positions), "term")
+    asked = [names.names[names.find(str(name))] for name in as_names(subject.terms, "terms")]
+    return list(dict.fromkeys(at for name in asked for at in positions[name]))
+
+
+def _draw_path(subject: Subject, ax: Any, intervals: str, chosen: list[int]) -> Figure:
+    """One term's coefficients along the levels of its category. The reference has none: it is 0."""
+    design = subject.design
+    columns = [design.columns[at - design.intercept] for at in chosen]
+    [name] = columns[0].term.categories
+    levels, cells = design.levels[name], [column.cell[0] for column in columns]
+    estimates = np.zeros((len(levels), 3))
+    estimates[cells] = _estimates(subject, subject.fit)[chosen]
+    is_numeric = all(type(level) in (int, float) for level in levels)
+    places = np.array(levels) if is_numeric else np.arange(len(levels))
+    [ax] = canvas.panels(ax)
+    ax.axhline(0, color=GREY, linewidth=1, linestyle=":")
+    ax.vlines(places[cells], *estimates[cells, 1:].T, color=BLUE, linewidth=2)
+    ax.plot(places, estimates[:, 0], "o-", color=BLUE, linewidth=1)
+    caption = [intervals]
+    for base in set(range(len(levels))).difference(cells):
+        ax.plot(places[base], 0, "o", color=BLUE, markerfacecolor="white")
+        caption.append(f"measured from {short(name, 20)} = {short(level_name(levels[base]), 20)}")
+    step = -(-len(levels) // MAX_PATH_TICKS)
+    labels = [short(level_name(level), 20) for level in levels[::step]]
+    slant = {"rotation": 45, "ha": "right"} if max(map(width, labels)) > 4 else {}
+    ax.set_xticks(places[::step], labels, **slant, **canvas.as_text("".join(labels)))
+    y_name = f"Change in {short(subject.y_name, 28)}"
+    canvas.label(ax, short(columns[0].term.name), caption, x=short(name), y=y_name)
+    return canvas.figure_of(ax)
+
+
+def _draw_by_group(subject: Subject, ax: Any, intervals: str, chosen: Sequence[int]) -> Figure:
     """A panel for each term, with a bar for each group."""
     series = subject.largest_groups(MAX_BARS)
-    terms = subject.fit.terms
-    estimates = np.array([_estimates(subject, model) for model, _ in series])
+    terms = [subject.fit.terms[at] for at in chosen]
+    estimates = np.array([_estimates(subject, model)[chosen] for model, _ in series])
     shown = terms[:MAX_TERM_PANELS]
     axes = canvas.panels(ax, len(shown), (4.8, _height(len(series))))
     caption = [intervals, subject.omitted(len(series))]

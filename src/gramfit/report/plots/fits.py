@@ -23,7 +23,9 @@ MAX_LINES = 200
 def draw_fit(subject: Subject, ax: Any) -> Figure:
     if curves := subject.along_one_variable():
         return _draw_curves(curves, ax)
-    is_numeric_model = not subject.design.categories and not subject.design.by
+    is_numeric_model = not (
+        subject.design.categories or subject.design.by or subject.design.absorbed
+    )
     if is_numeric_model and len(subject.variables) == 2 and not subject.fit.aliased:
         return _draw_plane(subject, ax)
     return _draw_observed(subject, ax)

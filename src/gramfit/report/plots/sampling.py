@@ -67,10 +67,16 @@ class _SeriesPass(Reduction[Drawn]):
         used, positions = rows.used, range(len(self._records))
         members = (used & (rows.group_positions == at) for at in positions)
         found = list(map(np.flatnonzero, members if rows.reader.design.by else [used]))
+        if rows.design.absorbed:  # singletons and new levels have no fitted value
+            found = [
+                own[each.demeaned(rows).used[own]]
+                for own, each in zip(found, self._maps, strict=True)
+            ]
         points = {at: self._of_series(rows, at, own) for at, own in enumerate(found) if len(own)}
         sums = None
         if self._wants_r2:
-            pair = columns_in(rows.y)[self._response], self._maps[0].raw(rows)[:, self._response]
+            residuals = self._maps[0].raw(self._maps[0].demeaned(rows))[:, self._response]
+            pair = columns_in(rows.y)[self._response], residuals
             sums = accumulate(list(pair), rows.weights, n_responses=2, cross_responses=True)
         return Drawn(len(rows.span), sum(map(len, found)), points, sums)
 
@@ -107,7 +113,10 @@ class _SeriesPass(Reduction[Drawn]):
         weight = points["weight"]
         if (bad := np.isinf(points["y"]) | np.isinf(weight) | (weight < 0)).any():
             raise rows.fault(int(bad.argmax()))
-        points["fitted"] = self._records[at].solution.predict(rows.x)[:, self._response]
+        demeaned = self._maps[at].demeaned(rows)
+        points["fitted"] = self._records[at].solution.predict(demeaned.x)[:, self._response]
+        if rows.design.absorbed:
+            points["fitted"] += points["y"] - columns_in(demeaned.y)[self._response]
         if not self._influence:
             return points
         with np.errstate(all="ignore"):
@@ -130,7 +139,7 @@ class Sample(_SeriesPass):
         self._cutoffs = [1.0] * len(subject.series)
         # In `points`, "random" is False for a row kept only for its influence.
         _, n_rows, self.points, sums = self._run(subject)
-        self.r2 = np.nan if sums is None else _r2(sums, subject.design.intercept)
+        self.r2 = np.nan if sums is None else _r2(sums, subject.design.has_constant)
         self.n_shown = sum(len(points["y"]) for points in self.points.values())
         n_random = sum(points["random"].sum() for points in self.points.values())
         self.caption = counted(n_rows, "row")
@@ -215,7 +224,7 @@ def _design_to_read(subject: Subject, needs_weights: bool) -> Design:
         weights = None
     design = design._replace(by=by, groups=groups, weights=weights)
     # Rows are left out as in the fit, as far as these data have the columns that decided it.
-    filtered = design._replace(required=(), cluster=None)
+    filtered = design._replace(required=(), clusters=())
     for choice in (design, design._replace(where=None), filtered):
         with suppress(GramfitError):
             return Reader(choice, source, Needs()).design

@@ -45,6 +45,7 @@ class Subject:
     level: float
     response_name: str | None
     threads: int | None
+    terms: Any = None
     # The combinations of levels for each of which one model gets a series.
     cells: tuple[Mapping[str, Level], ...] = ()
 
@@ -120,7 +121,7 @@ class Subject:
     def along_one_variable(self) -> Self | None:
         """This subject as curves over one variable, one for each level; None if it has more."""
         design = self.design
-        if len(self.variables) != 1 or self.variables[0] in design.categories:
+        if design.absorbed or len(self.variables) != 1 or self.variables[0] in design.categories:
             return None
         if not design.categories:
             return self

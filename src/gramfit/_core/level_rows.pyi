@@ -1,0 +1,9 @@
+import numpy as np
+from numpy.typing import NDArray
+
+Codes = NDArray[np.int32]
+Floats = NDArray[np.float64]
+
+def pack(columns: list[Floats | None], out: Floats) -> None: ...
+def add_to_levels(sums: Floats, levels: Codes, rows: Floats, weights: Floats | None) -> None: ...
+def subtract_effects(rows: Floats, effects: Floats, levels: Codes) -> None: ...
