@@ -1,6 +1,7 @@
 """Times gramfit beside its peers, prints Markdown tables and draws the chart."""
 
 import argparse
+import os
 import sys
 import tempfile
 import time
@@ -20,6 +21,7 @@ def parse_arguments() -> argparse.Namespace:
     add("suites", nargs="*", metavar="SUITE", help=f"default: all of {', '.join(suite_names())}")
     add("-k", "--cases", default="", metavar="REGEX", help='only cases whose "table: case" matches')
     add("-c", "--contenders", default="", metavar="REGEX", help="only contenders that match")
+    add("--seed", type=int, default=0, help="draws the shapes of the limit suite")
     add("--quick", action="store_true", help="tiny data, to check that everything runs")
     add("--save", type=Path, metavar="JSON", help="write the results here")
     add("--load", type=Path, nargs="+", metavar="JSON", help="show saved results; run nothing")
@@ -34,6 +36,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def measure(options: argparse.Namespace, folder: Path) -> Run:
     folder.mkdir(parents=True, exist_ok=True)
+    os.environ["BENCH_SEED"] = str(options.seed)  # each contender's process loads the suites anew
     store = Store(folder.resolve(), options.quick, options.data.resolve())
     run = Run(machine.describe(store))
     print(markdown.machine_table(run.machine))

@@ -25,6 +25,7 @@ CORE = HERE.parents[1] / "src" / "gramfit" / "_core"
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 READ_MEGABYTES = (16, 40, 160, 1000)
 READ_STREAMS = (1, 2, 4)
+KERNEL_FLAGS = {"baseline": "", "avx2": "-mavx2 -mfma", "avx512": "-mavx512f -mavx512dq -mfma"}
 PACKAGES = (
     "numpy scipy scikit-learn scikit-learn-intelex statsmodels pandas polars polars-ds polars-ols "
     "pyarrow duckdb pyfixest formulaic matplotlib"
@@ -65,6 +66,12 @@ def read_once(store: Store, *arrays: np.ndarray) -> list[Call]:
     ]
 
 
+def multiply_adds(store: Store, n_steps: int) -> Call:
+    """Arithmetic alone, on all cores. Its answer is the number of floating-point operations."""
+    probe = compiled("probe", store)
+    return Call(lambda: _on_all_cores(lambda _: probe.multiply_add(n_steps, 0.5)[0]), sum)
+
+
 def _limits(store: Store) -> dict[str, str]:
     effort = Effort(0 if store.quick else 0.1, cold=True)
     rates = []
@@ -72,9 +79,7 @@ def _limits(store: Store) -> dict[str, str]:
         calls = read_once(store, np.ones(megabytes * 125_000))
         seconds = min(call.measure(effort).value for call in calls)
         rates.append(f"{megabytes / seconds / 1e3:.0f} GB/s over {megabytes:,} MB")
-    probe = compiled("probe", store)
-    arithmetic = Call(lambda: _on_all_cores(lambda _: probe.multiply_add(5_000_000, 0.5)[0]), sum)
-    measured = arithmetic.measure(effort)
+    measured = multiply_adds(store, 5_000_000).measure(effort)
     return {
         "Read bandwidth, all cores": "; ".join(rates),
         "FMA peak, all cores": f"{measured.answer / measured.value / 1e9:.0f} GFLOP/s",
@@ -91,23 +96,25 @@ def _on_all_cores(work) -> list:
 
 @functools.cache
 def compiled(name: str, store: Store) -> ModuleType:
-    """One of this folder's Cython modules, built for this machine."""
-    build = functools.partial(_build, name)
-    library = store.file(f"{name}{sysconfig.get_config_var('EXT_SUFFIX')}", build)
+    """One of this folder's Cython modules, built with the instructions of the kernel in use."""
+    from gramfit._core import KERNEL
+
+    build = functools.partial(_build, name, KERNEL_FLAGS[KERNEL])
+    library = store.file(f"{name}-{KERNEL}{sysconfig.get_config_var('EXT_SUFFIX')}", build)
     spec = importlib.util.spec_from_file_location(name, library)
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
 
 
-def _build(name: str, target: Path) -> None:
+def _build(name: str, flags: str, target: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
         for source in (HERE / f"{name}.pyx", CORE / "vector.pxd", CORE / "vector.h"):
             shutil.copy(source, folder)
         subprocess.run(
             [sys.executable, "-m", "Cython.Build.Cythonize", "--inplace", f"{name}.pyx"],
             cwd=folder,
-            env={**os.environ, "CFLAGS": "-O3 -g0 -march=native"},
+            env={**os.environ, "CFLAGS": f"-O3 -g0 {flags}"},
             capture_output=True,
             check=True,
         )

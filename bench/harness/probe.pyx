@@ -5,7 +5,10 @@ from vector cimport LANES, vec, vfma, vload, vsplat, vsum
 
 cdef enum:
     UNROLL = 4
-    CHAINS = 12  # enough independent sums to hide the latency of every FMA unit
+
+cdef extern from *:
+    enum:  # enough independent sums to hide the latency of every FMA unit
+        CHAINS "(REGISTERS == 32 ? 16 : 12)"
 
 
 def read(size_t address, Py_ssize_t count, int streams):
@@ -30,7 +33,7 @@ def read(size_t address, Py_ssize_t count, int streams):
 
 def multiply_add(Py_ssize_t n_steps, double factor):
     """Returns the number of floating-point operations done, and a sum that depends on them all."""
-    cdef vec[CHAINS] sums
+    cdef vec[<int> CHAINS] sums
     cdef vec factors = vsplat(factor)
     cdef double total = 0
     cdef Py_ssize_t _step, i
