@@ -37,12 +37,15 @@ cdef enum:
     MIN_PART_WORK = 1 << 24
     SAMPLE_ROWS = 32  # that choose the shift
     MAX_TRIAL_ROWS = 4096  # unless there are so many columns that they need more
+    LEADING_COLUMNS = 64  # that stand in for all, in a chunk too short for a trial
     MAX_PILOTS = 2
 
 # Within these magnitudes nothing overflows or underflows, here or in the solver, without scaling.
 cdef double MAX_SHIFT = ldexp(1, 150)
 cdef double MAX_TOTAL_WEIGHT = ldexp(1, 100)
 cdef double MAX_SQUARE = ldexp(1, 400)
+# Later rows may be this much better or worse than a trial suggests. A wrong guess costs only time.
+cdef double TRIAL_MARGIN = 1.3
 # A fit that is closer than this, in RSS / TSS, has its RSS to the absolute error that this allows.
 cdef double LEAST_RSS_SHARE = 1e-22
 # Residuals are taken from unshifted values, whose terms may be this many times as large as y.
@@ -62,7 +65,7 @@ cdef struct Round:  # chunks that are summed at the same time
 
 cdef enum Verdict:
     STANDS
-    OUT_OF_RANGE
+    UNKNOWN  # too few rows so far, or values out of range
     NEEDS_SHORTER_RUNS
     NEEDS_PILOT
     NEEDS_EXACT
@@ -178,8 +181,10 @@ cdef class ChunkSummer:
         summation.pilot = NULL
         summation.pack_rows = choose_pack_rows(self.width, False)
         summation.products.run_rows = min(summation.pack_rows, <Py_ssize_t> MAX_RUN_STEPS * LANES)
-        if n_rows >= 4 * max(trial_rows, <Py_ssize_t> MAX_TRIAL_ROWS // 2):
+        if n_rows >= max(10 * trial_rows, <Py_ssize_t> 4 * MAX_TRIAL_ROWS):
             target = start + round_up(trial_rows, summation.pack_rows)
+        elif p >= LONG_PACK_COLUMNS and n_rows > 4 * PACK_ROWS:
+            target = start + PACK_ROWS
         self.sample_shift(start, stop, 0)
         self.restart_from(0)
         while True:
@@ -192,7 +197,7 @@ cdef class ChunkSummer:
             elif verdict == NEEDS_PILOT and self.pilot and n_pilots < MAX_PILOTS:
                 n_pilots += 1
                 self.adopt_pilot(start, stop)
-            elif target < stop and verdict <= OUT_OF_RANGE:
+            elif target < stop and verdict <= UNKNOWN:
                 target = stop
                 continue
             else:
@@ -212,7 +217,7 @@ cdef class ChunkSummer:
         """
         cdef PackLoader* loader = &self.summation.loaders[0]
         cdef double* shift = self.summation.shift
-        cdef const double* weights = loader.pack.values
+        cdef double* weights = loader.pack.values
         cdef const double* column
         cdef double total_weight = 0, mean, nearest, distance
         cdef Py_ssize_t n_rows = 0, j, row
@@ -223,6 +228,7 @@ cdef class ChunkSummer:
                 break
             start, n_rows = start + SAMPLE_ROWS, loader.pack.n_rows
         for row in range(n_rows):
+            weights[row] *= weights[row]
             total_weight += weights[row]
         for j in range(1 + kept, self.width if n_rows else 0):
             column = loader.pack.values + j * PACK_STRIDE
@@ -262,26 +268,44 @@ cdef class ChunkSummer:
         cdef Py_ssize_t p = self.factor.n_regressors
         cdef Py_ssize_t n_used = self.summation.loaders[0].counts[USED]
         cdef Py_ssize_t run_rows = self.summation.products.run_rows
-        cdef double hope = 1
-        if not self.is_in_range() or (n_rows_to_come and n_used <= 2 * p):
-            return OUT_OF_RANGE
+        cdef double expected, best_case
+        if not self.is_in_range():
+            return UNKNOWN
+        if n_rows_to_come and n_used <= 3 * p:
+            expected = self.guess_tolerance(n_used, n_used + n_rows_to_come)
+            self.summation.products.run_rows = shorten_run(run_rows, expected)
+            if self.n_roundings() > 2 * TRIAL_MARGIN * expected:
+                return NEEDS_EXACT
+            return NEEDS_SHORTER_RUNS if self.summation.products.run_rows < run_rows else UNKNOWN
         if not factorise(&self.factor, self.table, True, &self.summation.team):
             return NEEDS_EXACT
         cdef double pilot_size = self.judge_responses()
-        set_tolerance_of_slopes(&self.tolerance, &self.factor, pilot_size, self.n_roundings())
+        cdef double margin = TRIAL_MARGIN if n_rows_to_come else 1
+        cdef Py_ssize_t n_roundings = <Py_ssize_t> (margin * self.n_roundings())
+        set_tolerance_of_slopes(&self.tolerance, &self.factor, pilot_size, n_roundings)
+        best_case = self.tolerance.of_slopes * margin
         if n_rows_to_come:
-            # The least eigenvalue of a sample grows as (1 - √(p / n))², by Marchenko and Pastur.
-            hope = 1 - sqrt(<double> p / (n_used + n_rows_to_come))
-            hope /= 1 - sqrt(<double> p / n_used)
-            hope = 1.5 * hope * hope * hope
-        self.summation.products.run_rows = shorten_run(run_rows, self.tolerance.of_slopes)
-        if not self.n_roundings() <= hope * self.tolerance.of_slopes:
+            expected = sample_shrinkage(p, n_used + n_rows_to_come) / sample_shrinkage(p, n_used)
+            best_case *= expected * sqrt(expected)
+        self.summation.products.run_rows = shorten_run(run_rows, self.tolerance.of_slopes / margin)
+        if not self.n_roundings() <= best_case:
             return NEEDS_EXACT
         if self.summation.products.run_rows < run_rows:
             return NEEDS_SHORTER_RUNS
-        if not self.n_roundings() * (2 if n_rows_to_come else 1) <= self.tolerance.of_rss:
-            return NEEDS_PILOT
-        return STANDS
+        return STANDS if margin * self.n_roundings() <= self.tolerance.of_rss else NEEDS_PILOT
+
+    cdef double guess_tolerance(self, Py_ssize_t n_used, Py_ssize_t n_rows) except? -1 nogil:
+        """What the slopes will tolerate after `n_rows`, if all columns are like the first few."""
+        cdef PlainFactor leading = self.factor
+        cdef Py_ssize_t p = leading.n_regressors
+        leading.n_regressors = leading.width = LEADING_COLUMNS
+        if min(p, n_used // 3) < LEADING_COLUMNS or n_rows <= p:
+            return INFINITY
+        if not factorise(&leading, self.table, True, &self.summation.team):
+            return INFINITY
+        cdef double guess = inverse_eigenvalue(&leading, NULL, leading.work)
+        guess *= sample_shrinkage(LEADING_COLUMNS, n_used) / sample_shrinkage(p, n_rows)
+        return allowed_for_slopes(guess, guess) / (TRIAL_MARGIN * alike_factor(p))
 
     cdef double judge_responses(self) noexcept nogil:
         """Set the tolerance of the RSS, and turn the effects of residuals into those of responses.

@@ -76,20 +76,25 @@ PRIMITIVE int vany(vec mask) { return _mm512_test_epi64_mask((__m512i)mask, (__m
 PRIMITIVE int vcount(vec mask) { return __builtin_popcount(_mm512_movepi64_mask((__m512i)mask)); }
 PRIMITIVE vec vload_first(const double *p, int count) { return _mm512_maskz_loadu_pd((1 << count) - 1, p); }
 PRIMITIVE void vstore_first(double *p, vec v, int count) { _mm512_mask_storeu_pd(p, (1 << count) - 1, v); }
-#define SHUFFLE(a, b, ...) _mm512_permutex2var_pd(a, (__m512i)(vbits){__VA_ARGS__}, b)
 PRIMITIVE vec vfold(vec a, vec b, int step) {
     if (step == 0) return _mm512_unpacklo_pd(a, b) + _mm512_unpackhi_pd(a, b);
     return _mm512_shuffle_f64x2(a, b, 0x88) + _mm512_shuffle_f64x2(a, b, 0xDD);
 }
-PRIMITIVE void vzip(const vec *in, vec *out) {
-    for (int i = 0; i < 4; i++) {
-        out[2 * i] = SHUFFLE(in[i], in[i + 4], 0, 8, 1, 9, 2, 10, 3, 11);
-        out[2 * i + 1] = SHUFFLE(in[i], in[i + 4], 4, 12, 5, 13, 6, 14, 7, 15);
-    }
-}
+/* These shuffles keep their operands, where a two-source permute would need a copy of one. */
 PRIMITIVE void vtranspose(vec *v) {
     vec once[8], twice[8];
-    vzip(v, once), vzip(once, twice), vzip(twice, v);
+    UNROLLED for (int i = 0; i < 8; i += 2) {
+        once[i / 2] = _mm512_unpacklo_pd(v[i], v[i + 1]);
+        once[i / 2 + 4] = _mm512_unpackhi_pd(v[i], v[i + 1]);
+    }
+    UNROLLED for (int i = 0; i < 8; i += 2) {
+        twice[i / 2] = _mm512_shuffle_f64x2(once[i], once[i + 1], 0x88);
+        twice[i / 2 + 4] = _mm512_shuffle_f64x2(once[i], once[i + 1], 0xDD);
+    }
+    UNROLLED for (int i = 0; i < 8; i += 2) {
+        v[i / 2] = _mm512_shuffle_f64x2(twice[i], twice[i + 1], 0x88);
+        v[i / 2 + 4] = _mm512_shuffle_f64x2(twice[i], twice[i + 1], 0xDD);
+    }
 }
 #elif LANES == 4
 PRIMITIVE vec vfma(vec a, vec b, vec c) { return _mm256_fmadd_pd(a, b, c); }

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -249,16 +248,18 @@ def accumulate_whole(
 
     With `cross_responses` any column may later be a regressor, so all pass that stricter test.
     """
-    n_rows, n_values = len(x), x.size if y is None else x.size + y.size
-    width = n_values // max(n_rows, 1)
-    m = 0 if y is None or cross_responses else math.prod(y.shape[1:])
-    n_blocks = 1
-    if n_values < MIN_SHARED_VALUES and n_values * (width - m) < MIN_SHARED_WORK:
-        threads = 1  # counting the usable CPUs would outlast a small fit
-    else:
-        threads = thread_count(threads)
-        n_blocks = count_blocks(n_rows, block_rows(width, n_rows, m))
-    columns = [x] if y is None else [x, y]
+    columns, n_rows, n_values, m = [x], len(x), x.size, 0
+    if y is not None:
+        columns, n_values = [x, y], n_values + y.size
+        m = 0 if cross_responses else 1 if y.ndim == 1 else y.shape[1]
+    if n_values < MIN_SHARED_VALUES and n_values * x.size <= MIN_SHARED_WORK * n_rows:
+        # Counting the usable CPUs would outlast a small fit.
+        return accumulate(columns, weights, m, cross_responses=cross_responses)
     return accumulate(
-        columns, weights, m, cross_responses=cross_responses, threads=threads, n_blocks=n_blocks
+        columns,
+        weights,
+        m,
+        cross_responses=cross_responses,
+        threads=thread_count(threads),
+        n_blocks=count_blocks(n_rows, block_rows(n_values // n_rows, n_rows, m)),
     )

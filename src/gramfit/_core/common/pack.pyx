@@ -11,7 +11,9 @@ from gramfit._core.vector cimport *
 cnp.import_array()
 
 cdef enum:
-    STAGED_ROWS = 32  # row-major input of another dtype becomes float64 this many rows at a time
+    # Row-major input of another dtype first becomes float64, in batches of so many rows or values.
+    STAGED_ROWS = 32
+    STAGED_VALUES = 512
     REALIGNED_ITEMS = 128
     # While a column is copied, its own later rows are prefetched; with many, the next column's.
     COLUMN_PREFETCH = 768  # doubles
@@ -59,7 +61,8 @@ cdef int describe(list arrays, Columns* columns, list keep_alive) except -1:
             widest_staged = max(widest_staged, piece.n_columns)
         columns.n_pieces += 1
         columns.n_columns += piece.n_columns
-    columns.staging = scratch(keep_alive, STAGED_ROWS * widest_staged) if widest_staged else NULL
+    cdef Py_ssize_t size = max(STAGED_ROWS * widest_staged, <Py_ssize_t> STAGED_VALUES)
+    columns.staging = scratch(keep_alive, size) if widest_staged else NULL
     return 0
 
 
@@ -215,20 +218,34 @@ cdef inline vec pack_row_group(
     return total
 
 
-cdef vec pack_row_major(
-    const double* rows, Py_ssize_t row_stride, Py_ssize_t n_rows, Py_ssize_t n_columns,
+cdef inline vec pack_row_groups(
+    const double* rows, Py_ssize_t row_stride, Py_ssize_t n_groups, Py_ssize_t n_columns,
     const double* shift, double* out, Py_ssize_t stride,
 ) noexcept nogil:
     cdef vec total = vsplat(0)
-    cdef Py_ssize_t distance = max(<Py_ssize_t> ROW_PREFETCH, LANES * row_stride), line
+    cdef Py_ssize_t distance = max(<Py_ssize_t> ROW_PREFETCH, LANES * row_stride), _group, line
     cdef Py_ssize_t n_lines = (min(row_stride, 2 * n_columns) * LANES + 7) // DOUBLES_PER_LINE
-    while n_rows >= LANES:
+    for _group in range(n_groups):
         for line in range(n_lines):
             prefetch(rows + distance + line * DOUBLES_PER_LINE)
         total += pack_row_group(LANES, rows, row_stride, n_columns, shift, out, stride)
         rows += LANES * row_stride
         out += LANES
-        n_rows -= LANES
+    return total
+
+
+cdef vec pack_row_major(
+    const double* rows, Py_ssize_t row_stride, Py_ssize_t n_rows, Py_ssize_t n_columns,
+    const double* shift, double* out, Py_ssize_t stride,
+) noexcept nogil:
+    cdef Py_ssize_t n_groups = n_rows // LANES, width = n_columns if row_stride == n_columns else 0
+    cdef vec total
+    # The narrowest are compiled on their own, as loops over so few columns would cost the most.
+    if width == 2: total = pack_row_groups(rows, 2, n_groups, 2, shift, out, stride)
+    elif width == 3: total = pack_row_groups(rows, 3, n_groups, 3, shift, out, stride)
+    elif width == 4: total = pack_row_groups(rows, 4, n_groups, 4, shift, out, stride)
+    else: total = pack_row_groups(rows, row_stride, n_groups, n_columns, shift, out, stride)
+    rows, out, n_rows = rows + n_groups * LANES * row_stride, out + n_groups * LANES, n_rows % LANES
     if n_rows:
         total += pack_row_group(n_rows, rows, row_stride, n_columns, shift, out, stride)
     return total
@@ -239,9 +256,10 @@ cdef vec pack_staged(
     const double* shift, double* out, Py_ssize_t stride,
 ) noexcept nogil:
     cdef Py_ssize_t width = piece.n_columns, step = piece.column_stride, batch, i
+    cdef Py_ssize_t most_rows = max(STAGED_VALUES // (STAGED_ROWS * width), 1) * STAGED_ROWS
     cdef vec total = vsplat(0)
     while n_rows > 0:
-        batch = min(n_rows, <Py_ssize_t> STAGED_ROWS)
+        batch = min(n_rows, most_rows)
         if piece.row_stride == width * step:
             for i in range(batch * piece.row_stride // CACHE_LINE):
                 prefetch(rows + 8 * ROW_PREFETCH + i * CACHE_LINE)

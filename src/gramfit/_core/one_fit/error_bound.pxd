@@ -72,15 +72,30 @@ cdef inline double tolerance_of_rss(
     return MAX_RSS_ERROR * rss / (UNIT_ROUNDOFF * norms * norms) if norms else INFINITY
 
 
+cdef inline double alike_factor(Py_ssize_t n_regressors) noexcept nogil:
+    return max(1, sqrt(n_regressors) / 4)
+
+
+cdef inline double allowed_for_slopes(double first, double second) noexcept nogil:
+    """The largest g a, given μ₁, and μ₂ with any pilot's term."""
+    return MAX_SLOPE_ERROR / (UNIT_ROUNDOFF * first * sqrt(2 + second))
+
+
 cdef inline void set_tolerance_of_slopes(
     Tolerance* tolerance, const PlainFactor* factor, double pilot_size, Py_ssize_t n_roundings
 ) noexcept nogil:
     """μ₂ is estimated only where `n_roundings` would not be tolerated with μ₁ in its place."""
     cdef Py_ssize_t p = factor.n_regressors
-    cdef double alike = max(1, sqrt(p) / 4), allowed = MAX_SLOPE_ERROR / UNIT_ROUNDOFF
-    cdef double first = inverse_eigenvalue(factor, NULL, factor.work), second = first
-    if (alike * n_roundings + solver_roundings(p)) * first * sqrt(2 + first + pilot_size) > allowed:
+    cdef double first = inverse_eigenvalue(factor, NULL, factor.work)
+    cdef double allowed = allowed_for_slopes(first, first + pilot_size), second
+    if alike_factor(p) * n_roundings + solver_roundings(p) > allowed:
         second = inverse_eigenvalue(factor, factor.work, factor.work + p)
-    allowed /= first * sqrt(2 + second + pilot_size)
-    tolerance.of_slopes = allowed / alike
-    tolerance.of_solved_slopes = (allowed - solver_roundings(p)) / alike
+        allowed = allowed_for_slopes(first, second + pilot_size)
+    tolerance.of_slopes = allowed / alike_factor(p)
+    tolerance.of_solved_slopes = (allowed - solver_roundings(p)) / alike_factor(p)
+
+
+cdef inline double sample_shrinkage(Py_ssize_t n_columns, Py_ssize_t n_rows) noexcept nogil:
+    """The most by which sampling lowers a least eigenvalue, by the law of Marchenko and Pastur."""
+    cdef double root = 1 - sqrt(<double> n_columns / n_rows)
+    return root * root

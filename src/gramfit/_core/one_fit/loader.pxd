@@ -16,6 +16,9 @@ cdef enum:
     DROPPED = 1
     MISSING = 2
 
+cdef enum:
+    SCREENED_VECTORS = 4  # at a time, for a NaN
+
 cdef struct PackLoader:  # fills one pack after another from the arrays
     Columns columns
     Columns weights  # has no piece when there are no weights
@@ -68,24 +71,28 @@ cdef inline bint is_weighted(const PackLoader* loader) noexcept nogil:
     return loader.weights.n_pieces > 0
 
 
+cdef inline vec is_finite(vec values) noexcept nogil:
+    return vless(vabs(values), vsplat(INFINITY))
+
+
 cdef inline bint drop_missing(PackLoader* loader) noexcept nogil:
     """Zero the rows that hold a NaN. False if there is an infinity."""
     cdef Pack* pack = &loader.pack
-    cdef Py_ssize_t n_lines = pack.n_rows // DOUBLES_PER_LINE, n_doubtful = 0, i, j, v
-    cdef double[<int> PACK_ROWS] row_totals
+    cdef Py_ssize_t n_vectors = pack.n_rows // LANES, n_doubtful = 0, first = 0, i, j, v
     cdef int[<int> PACK_ROWS] doubtful
-    cdef vec* totals = <vec*> row_totals
+    cdef vec[<int> SCREENED_VECTORS] totals
     cdef vec largest = vsplat(0), value, is_nan, dropped
     # A row's total is finite if its values are, so only a few vectors need a closer look.
-    for v in range(pack.n_rows // LANES):
-        totals[v] = packed(pack, 0)[v]
-    for j in range(1, loader.width):
-        for i in range(n_lines):
-            for v in range(i * (DOUBLES_PER_LINE // LANES), (i + 1) * (DOUBLES_PER_LINE // LANES)):
-                totals[v] += packed(pack, j)[v]
-    for v in range(pack.n_rows // LANES):
-        doubtful[n_doubtful] = v
-        n_doubtful += not vall(vless(vabs(totals[v]), vsplat(INFINITY)))
+    while first < n_vectors:  # a column has room for the last group to run over
+        for v in range(SCREENED_VECTORS):
+            totals[v] = packed(pack, 0)[first + v]
+        for j in range(1, loader.width):
+            for v in range(SCREENED_VECTORS):
+                totals[v] += packed(pack, j)[first + v]
+        for v in range(SCREENED_VECTORS):
+            doubtful[n_doubtful] = first + v
+            n_doubtful += (first + v < n_vectors) & (vcount(is_finite(totals[v])) < LANES)
+        first += SCREENED_VECTORS
     for i in range(n_doubtful):
         v, dropped = doubtful[i], vsplat(0)
         for j in range(loader.width):
@@ -107,20 +114,24 @@ cdef inline bint has_negative_weight(const Pack* pack) noexcept nogil:
     return vany(is_negative)
 
 
-cdef inline Py_ssize_t count_weights(PackLoader* loader) noexcept nogil:
+cdef inline Py_ssize_t count_weights(PackLoader* loader, bint take_roots) noexcept nogil:
     """Count the positive weights and multiply them up, so that one `log` serves them all."""
     cdef vec exponents = loader.weight_exponents, mantissas = loader.weight_mantissas
-    cdef vec one = vsplat(1), weight, is_used, lift
-    cdef Py_ssize_t n_used = 0, v
-    for v in range(loader.pack.n_rows // LANES):
-        weight = packed(&loader.pack, 0)[v]
+    cdef vec one = vsplat(1), weight, is_used, is_small
+    cdef Py_ssize_t n_used = 0, n_scaled = 0, n_vectors = loader.pack.n_rows // LANES, v
+    cdef vec* weights = packed(&loader.pack, 0)
+    for v in range(n_vectors):
+        weight = weights[v]
+        if take_roots:  # here, where the rest of the loop hides much of their time
+            weights[v] = vsqrt(weight)
         is_used = vless(vsplat(0), weight)
         n_used += vcount(is_used)
-        lift = vselect(vless(weight, one), vsplat(2.0 ** 64), one)  # makes a subnormal normal
-        weight = vselect(is_used, weight, one) * lift
-        exponents += vexponent(weight) - vexponent(lift)
+        is_small = vless(weight, one)  # these are scaled up, in case they are subnormal
+        weight = vselect(is_used, weight, one) * vselect(is_small, vsplat(2.0 ** 64), one)
+        exponents += vexponent(weight)
+        n_scaled += vcount(is_small)
         mantissas *= vmantissa(weight)  # stays below 2 ** PACK_ROWS
-    loader.weight_exponents = exponents + vexponent(mantissas)
+    loader.weight_exponents = exponents + vexponent(mantissas) - vsplat(n_scaled * 64.0 / LANES)
     loader.weight_mantissas = vmantissa(mantissas)
     return n_used
 
@@ -136,11 +147,12 @@ cdef inline double sum_of_log_weights(const PackLoader* loader) noexcept nogil:
 
 
 cdef inline bint load_pack(
-    PackLoader* loader, Py_ssize_t first_row, Py_ssize_t n_rows, const double* shift
+    PackLoader* loader, Py_ssize_t first_row, Py_ssize_t n_rows, const double* shift,
+    bint take_roots,
 ) noexcept nogil:
     """Pack the rows, minus `shift`. False if one holds an infinity or a negative weight.
 
-    The pack is left empty if no row is used.
+    With `take_roots`, the pack gets the weights' square roots. If no row is used, it is empty.
     """
     cdef Pack* pack = &loader.pack
     cdef double no_shift = 0
@@ -158,8 +170,10 @@ cdef inline bint load_pack(
         if has_negative_weight(pack):
             return False
     elif loader.n_ones != n_rows:
-        for v in range(pack.n_rows // LANES):
-            packed(pack, 0)[v] = vfirst(vsplat(1), n_rows - v * LANES)
+        for v in range(n_rows // LANES):
+            packed(pack, 0)[v] = vsplat(1)
+        if n_rows % LANES:
+            packed(pack, 0)[n_rows // LANES] = vfirst(vsplat(1), n_rows % LANES)
         loader.n_ones = n_rows
     if not finite:
         loader.n_ones = 0
@@ -167,7 +181,7 @@ cdef inline bint load_pack(
             return False
     n_rows -= loader.counts[DROPPED] - dropped_before
     if is_weighted(loader):
-        n_rows = count_weights(loader)
+        n_rows = count_weights(loader, take_roots)
     loader.counts[USED] += n_rows
     if not n_rows:
         pack.n_rows = 0

@@ -46,8 +46,6 @@ cdef inline void apply_root_weights(Pack* pack, Py_ssize_t width) noexcept nogil
     cdef vec* roots = packed(pack, 0)
     cdef vec* column
     cdef Py_ssize_t n_vectors = pack.n_rows // LANES, j, v
-    for v in range(n_vectors):
-        roots[v] = vsqrt(roots[v])
     for j in range(1, width):
         column = packed(pack, j)
         for v in range(n_vectors):
@@ -57,9 +55,10 @@ cdef inline void apply_root_weights(Pack* pack, Py_ssize_t width) noexcept nogil
 cdef bint load_values(
     const Summation* summation, PackLoader* loader, Py_ssize_t first_row, Py_ssize_t n_rows
 ) noexcept nogil:
-    """Pack rows for plain sums, not yet weighted. False on an infinity or a negative weight."""
+    """Pack √w, and the values to be multiplied by it. False as for `fill_pack`."""
     cdef const double* shift = summation.shift
-    if not load_pack(loader, first_row, n_rows, summation.zeros if summation.pilot else shift):
+    cdef const double* first_shift = summation.zeros if summation.pilot else shift
+    if not load_pack(loader, first_row, n_rows, first_shift, take_roots=True):
         return False
     if summation.pilot:
         subtract_pilot(&loader.pack, summation.n_regressors, loader.width, summation.pilot, shift)
@@ -77,7 +76,7 @@ cdef bint fill_pack(
         note_zero_columns(loader)
         if is_weighted(loader):
             apply_root_weights(&loader.pack, loader.width)
-    elif not load_pack(loader, first_row, n_rows, summation.zeros):
+    elif not load_pack(loader, first_row, n_rows, summation.zeros, take_roots=False):
         return False
     elif products.arithmetic == EXACT:
         prepare_pack(False, &loader.pack, &products.table, summation.shift)
@@ -107,13 +106,16 @@ cdef inline void carry_band(DDMatrix* table, const TableBlock* band) noexcept no
         carry(table, i * table.stride + max(i, band.left), i * table.stride + band.right)
 
 
-cdef inline void clear_columns(DDMatrix* table, Py_ssize_t left, Py_ssize_t right) noexcept nogil:
-    cdef Py_ssize_t i
-    if right - left == table.width:
-        memset(table.hi, 0, 2 * table.height * table.width * sizeof(double))
-        return
-    for i in range(2 * table.height):  # the low parts follow the high ones
-        memset(table.hi + i * table.stride + left, 0, (right - left) * sizeof(double))
+cdef void clear_part(const Summation* summation, Py_ssize_t part) noexcept nogil:
+    """Zero a share of the rows, so that no two threads wait for the same new page."""
+    cdef const DDMatrix* table = &summation.products.table
+    cdef Py_ssize_t n_rows = 2 * table.height  # the low parts follow the high ones
+    cdef Py_ssize_t start = n_rows * part // summation.n_loaders, left = summation.first_column, i
+    cdef Py_ssize_t stop = n_rows * (part + 1) // summation.n_loaders
+    if left == 0:
+        memset(table.hi + start * table.width, 0, (stop - start) * table.width * sizeof(double))
+    for i in range(start, stop if left else start):
+        memset(table.hi + i * table.width + left, 0, (table.width - left) * sizeof(double))
 
 
 cdef inline Py_ssize_t entries_before(const DDMatrix* table, Py_ssize_t column) noexcept nogil:
@@ -133,8 +135,7 @@ cdef Py_ssize_t start_of_part(const Summation* summation, Py_ssize_t part) noexc
     return min(max(column, summation.first_column), table.width)
 
 
-cdef int sum_part(void* context, Py_ssize_t _stage, Py_ssize_t part, Team* team) except -1 nogil:
-    cdef const SharedRows* rows = <const SharedRows*> context
+cdef int sum_part(const SharedRows* rows, Py_ssize_t part, Team* team) except -1 nogil:
     cdef Summation* summation = rows.summation
     cdef PackLoader* loader = &summation.loaders[part]
     cdef DDMatrix* table = &summation.products.table
@@ -149,8 +150,6 @@ cdef int sum_part(void* context, Py_ssize_t _stage, Py_ssize_t part, Team* team)
     cdef Lookahead ahead = new_lookahead(loader.strips)
     cdef Products products = summation.products
     cdef TableBlock band
-    if summation.starts_afresh:
-        clear_columns(table, left, right)
     if is_plain:
         products.table.hi = table.lo
     plan_strips(&ahead, &loader.columns, summation.pack_rows)
@@ -175,11 +174,20 @@ cdef int sum_part(void* context, Py_ssize_t _stage, Py_ssize_t part, Team* team)
     return True
 
 
+cdef int sum_step(void* context, Py_ssize_t stage, Py_ssize_t part, Team* team) except -1 nogil:
+    cdef const SharedRows* rows = <const SharedRows*> context
+    if stage == 1:
+        return sum_part(rows, part, team)
+    if rows.summation.starts_afresh:
+        clear_part(rows.summation, part)
+    return True
+
+
 cdef int sum_products(Summation* summation, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
     """Add these rows to the table. False on an infinity or a negative weight."""
     cdef SharedRows rows = SharedRows(summation, start, stop)
     cdef Py_ssize_t n_parts = summation.n_loaders
-    return run_stages(&summation.team, Stages(sum_part, &rows, 1, n_parts, most_threads=n_parts))
+    return run_stages(&summation.team, Stages(sum_step, &rows, 2, n_parts, most_threads=n_parts))
 
 
 cdef int survey_part(
@@ -189,10 +197,11 @@ cdef int survey_part(
     cdef const Summation* summation = rows.summation
     cdef PackLoader* loader = &summation.loaders[part]
     cdef Py_ssize_t share = (rows.stop - rows.start) // summation.n_loaders + 1
-    cdef Py_ssize_t start = rows.start + part * share, stop = min(start + share, rows.stop)
+    cdef Py_ssize_t start = rows.start + part * share, stop = min(start + share, rows.stop), n_rows
     clear_ranges(loader)
     while start < stop:
-        if not load_pack(loader, start, min(stop - start, summation.pack_rows), summation.zeros):
+        n_rows = min(stop - start, summation.pack_rows)
+        if not load_pack(loader, start, n_rows, summation.zeros, take_roots=False):
             return False
         widen_ranges(loader)
         start += summation.pack_rows
