@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import re
+import statistics
 import subprocess
 import sys
 import time
@@ -46,8 +47,8 @@ class Call:
         megabytes = None if before is None else max(0.0, _status("VmHWM") - before)
         answer = self.answer(result)
         del result
-        best, calls = _best_of(self._time_batch, first, effort)
-        return Measurement(best, megabytes, calls, answer)
+        seconds, calls = _median_of(self._time_batch, first, effort)
+        return Measurement(seconds, megabytes, calls, answer)
 
     def _time_batch(self, size: int) -> float:
         run = self.run
@@ -79,8 +80,8 @@ class Command:
     def measure(self, effort: Effort) -> Measurement:
         first, megabytes, output = self._launch()
         answer = self.answer(output)
-        best, calls = _best_of(lambda _: self._launch()[0], first, effort)
-        return Measurement(best, megabytes, calls, answer)
+        seconds, calls = _median_of(lambda _: self._launch()[0], first, effort)
+        return Measurement(seconds, megabytes, calls, answer)
 
     def run(self) -> str:
         return self._launch()[2]
@@ -110,15 +111,20 @@ class Figure:
 Trial = Call | Command | Figure
 
 
-def _best_of(time_batch: Callable[[int], float], first: float, effort: Effort) -> tuple[float, int]:
-    """The best time for a call, and the number of calls. Very short ones are timed in batches."""
-    best, calls = first, 1
+def _median_of(
+    time_batch: Callable[[int], float], first: float, effort: Effort
+) -> tuple[float, int]:
+    """The median time for a call, and the number of calls. Very short ones are timed in batches.
+
+    The first call counts only if it is the only one.
+    """
+    times, calls = [], 1
     spent = 0.0 if effort.cold else first
-    while spent <= effort.budget or (calls < 3 and spent < PATIENCE * effort.budget):
-        size = max(1, int(MIN_BATCH_SECONDS / best))
-        seconds = time_batch(size)
-        best, calls, spent = min(best, seconds), calls + size, spent + seconds * size
-    return best, calls
+    while spent <= effort.budget or (len(times) < 3 and spent < PATIENCE * effort.budget):
+        size = max(1, int(MIN_BATCH_SECONDS / (times[-1] if times else first)))
+        times.append(time_batch(size))
+        calls, spent = calls + size, spent + times[-1] * size
+    return statistics.median(times or [first]), calls
 
 
 def resident_megabytes() -> float:
