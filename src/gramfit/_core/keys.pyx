@@ -4,13 +4,15 @@ Threads share one table. A block is first looked up without the GIL, which settl
 before. Rows left over are then settled under the GIL, so there is only ever one writer. A slot is
 written once and marked as filled last, and a table that grows leaves its old slots to those who
 are still reading them, so readers need no lock.
+
+Integers that lie close together, as most identifiers do, index an array instead of being hashed.
 """
 
 cimport numpy as cnp
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.object cimport PyObject
 from cpython.unicode cimport PyUnicode_AsUTF8, PyUnicode_DecodeASCII
-from libc.stdint cimport int32_t, int64_t, uint64_t, uintptr_t
+from libc.stdint cimport INT64_MAX, INT64_MIN, int32_t, int64_t, uint64_t, uintptr_t
 from libc.string cimport memcmp, memcpy, memset
 
 cnp.import_array()
@@ -40,6 +42,8 @@ cdef enum:
     CACHED_BITS = 15  # past this size, slots are fetched ahead
     ROWS_AHEAD = 16
     RECENT_OBJECTS = 1024
+    MAX_SPREAD = 16  # entries in the array of integers, for each row seen
+    MIN_ENTRIES = 4096
     SPANS_AT_ONCE = 64
     UNSEEN_AT_ONCE = 2048  # rows settled under the GIL, before the rest are looked up without it
 
@@ -250,6 +254,9 @@ cdef class HashTable:
     cdef Slots slots
     cdef Py_ssize_t n_keys
     cdef list spellings  # keeps long text alive
+    # Until integers lie too far apart: 1 + the code of each from `origin` on, or 0 if it is unseen.
+    cdef cnp.ndarray by_value
+    cdef int64_t origin, n_rows_seen
 
     def __init__(self, LevelDictionary dictionary):
         self.dictionary, self.spellings = dictionary, []
@@ -273,12 +280,70 @@ cdef class HashTable:
         place(self.slots, Slot(key.low, key.high, key.tag, code))
         self.n_keys += 1
 
+    cdef bint by_values(self, const char *first, Py_ssize_t stride, cnp.ndarray result) except -1:
+        """Write the codes of integers from `by_value`, or give it up for the hash table."""
+        cdef int32_t *codes = <int32_t *> cnp.PyArray_DATA(result)
+        cdef cnp.ndarray memory = self.by_value  # holds `entries` if the array grows meanwhile
+        cdef int32_t *entries = NULL if memory is None else <int32_t *> cnp.PyArray_DATA(memory)
+        cdef uint64_t size = 0 if memory is None else len(memory), origin = self.origin, at
+        cdef int64_t lowest = INT64_MAX, highest = INT64_MIN, value  # of those that are unseen
+        cdef Py_ssize_t n_rows = len(result), row
+        with nogil:
+            for row in range(n_rows):
+                value = <int64_t> word_at(first + row * stride)
+                at = <uint64_t> value - origin
+                codes[row] = load_acquire(entries + at) - 1 if at < size else -1
+                if codes[row] < 0:
+                    lowest, highest = min(lowest, value), max(highest, value)
+        self.n_rows_seen += n_rows
+        if lowest > highest:
+            return True
+        if self.n_keys or not self.cover(lowest, highest):
+            return False
+        entries = <int32_t *> cnp.PyArray_DATA(self.by_value)
+        for row in range(n_rows):
+            if codes[row] < 0:
+                value = <int64_t> word_at(first + row * stride)
+                if not entries[value - self.origin]:
+                    code = self.dictionary.code_of_unseen_integer(value)
+                    store_release(entries + (value - self.origin), code + 1)
+                codes[row] = entries[value - self.origin] - 1
+        return True
+
+    cdef bint cover(self, lowest, highest) except -1:
+        """Widen `by_value` to these Python integers; if it cannot, move its codes to the slots."""
+        cdef cnp.ndarray old = self.by_value, new
+        cdef cnp.npy_intp n_old = 0 if old is None else len(old), size, at
+        cdef const int32_t *entries = <int32_t *> cnp.PyArray_DATA(old) if n_old else NULL
+        if n_old:
+            if self.origin <= lowest and highest - self.origin < n_old:
+                return True
+            lowest, highest = min(lowest, self.origin), max(highest, self.origin + (n_old - 1))
+        span = highest - lowest + 1
+        if span > MIN_ENTRIES + MAX_SPREAD * self.n_rows_seen or max(-lowest, highest) > 2**60:
+            for at in range(n_old):
+                if entries[at]:
+                    self.add(Key(self.origin + at, 0, WORD), entries[at] - 1)
+            self.by_value = None
+            return False
+        origin = lowest - span // 2 if n_old and lowest < self.origin else lowest
+        size = span + span // 2
+        new = cnp.PyArray_EMPTY(1, &size, cnp.NPY_INT32, 0)
+        memset(cnp.PyArray_DATA(new), 0, size * sizeof(int32_t))  # as in `resize`
+        if n_old:
+            at = self.origin - origin
+            memcpy(<int32_t *> cnp.PyArray_DATA(new) + at, entries, n_old * sizeof(int32_t))
+        self.by_value, self.origin = new, origin
+        return True
+
     def of_words(self, cnp.ndarray words, decode):
         """The codes of a 1-D array of 64-bit numbers. `decode(int)` gives the value that some bits
         stand for. In one table of a dictionary it may be None, for signed integers."""
         cdef Py_ssize_t n_rows = len(words), stride = cnp.PyArray_STRIDE(words, 0), row
         cdef const char *first = cnp.PyArray_BYTES(words)
         cdef cnp.ndarray result = new_codes(n_rows)
+        if decode is None and not self.n_keys and self.by_values(first, stride, result):
+            return result
         cdef int32_t *codes = <int32_t *> cnp.PyArray_DATA(result)
         cdef bint any_unseen = False
         cdef Key key

@@ -3,7 +3,8 @@
 Once the first factor is eliminated, the levels of another form a graph, in which a firm is joined
 to the firms that share its workers. Eliminating a node would join all its neighbours to each other.
 Kyng and Sachdeva's method joins them by a random tree instead, whose expectation is that clique, so
-the factor stays about as sparse as the graph.
+the factor stays about as sparse as the graph. Where it can be afforded, each edge is first split
+into several, which draw a tree each and so come nearer to the clique.
 """
 
 import numpy as np
@@ -22,11 +23,15 @@ cnp.import_array()
 
 cdef enum:
     MAX_INSERTION_SORT = 24
+    RECENT_BITS = 18  # of the table by which repeated edges are joined
+    MAX_COPIES = 8
+    CELLS_PER_EDGE = 4  # which copies must leave
 
 cdef struct Neighbour:
     double weight
     double weight_from_here  # its own and that of all the heavier ones
     int32_t node
+    int32_t n_edges
 
 cdef struct Edge:
     double weight
@@ -56,9 +61,10 @@ cdef class Star:
 
     cdef inline void join(self, int32_t node, double weight) noexcept nogil:
         if self.place_of[node] < 0:
-            self.place_of[node], self.neighbours[self.count] = self.count, Neighbour(0, 0, node)
+            self.place_of[node], self.neighbours[self.count] = self.count, Neighbour(0, 0, node, 0)
             self.count += 1
         self.neighbours[self.place_of[node]].weight += weight
+        self.neighbours[self.place_of[node]].n_edges += 1
 
     cdef inline double finish(self) noexcept nogil:
         """Sort the neighbours, lightest first, and give their total weight."""
@@ -111,13 +117,20 @@ cdef class ApproximateCholesky:
         degrees = np.bincount(edges.view(np.int32)[:, 2:].ravel(), minlength=self.n_nodes)
         ties = np.random.default_rng(0).random(self.n_nodes)  # a band must not be taken in order
         self.order = np.argsort(degrees + ties).astype(np.int32)
-        self.eliminate(edges, star)
+        n_copies = min(max(len(table.weights) // (CELLS_PER_EDGE * len(edges) + 1), 1), MAX_COPIES)
+        edges[:, 0] /= n_copies
+        self.eliminate(edges.repeat(n_copies, axis=0), star, n_copies)
 
     cdef edges_of(self, Cells cells, Py_ssize_t factor, int32_t first_node, Star star):
         """Eliminate the levels of the first factor."""
         found = np.empty((cells.starts[cells.n_levels], 2))
         cdef Edge* edges = <Edge*> doubles(found)
         cdef Py_ssize_t n_edges = 0, level, cell, i
+        recent_edges = np.zeros(1 << RECENT_BITS, np.int64)
+        cdef int64_t* recent = integers(recent_edges)
+        cdef Edge edge
+        cdef Edge* same
+        cdef uint64_t slot
         with nogil:
             for level in range(cells.n_levels):
                 star.count = 0
@@ -128,11 +141,19 @@ cdef class ApproximateCholesky:
                     )
                 star.finish()
                 for i in range(star.count - 1):
-                    edges[n_edges] = star.sample(i)
-                    n_edges += 1
+                    edge = star.sample(i)
+                    if edge.one > edge.another:
+                        edge.one, edge.another = edge.another, edge.one
+                    slot = (<uint64_t> edge.one * 29 + edge.another) & ((1 << RECENT_BITS) - 1)
+                    same = edges + recent[slot]
+                    if n_edges and same.one == edge.one and same.another == edge.another:
+                        same.weight += edge.weight
+                    else:
+                        edges[n_edges], recent[slot] = edge, n_edges
+                        n_edges += 1
         return found[:n_edges]
 
-    cdef eliminate(self, cnp.ndarray found, Star star):
+    cdef eliminate(self, cnp.ndarray found, Star star, int n_copies):
         """Each edge is listed at its end that goes first. New edges take the places of the old."""
         cdef Py_ssize_t n_edges = len(found), step, edge, i, size = 0
         ranks = np.argsort(self.order).astype(np.int32)
@@ -148,7 +169,7 @@ cdef class ApproximateCholesky:
         cdef double* pivots = doubles(self.pivots)
         cdef int32_t* later = NULL
         cdef double* shares = NULL
-        cdef Py_ssize_t room = 0, following
+        cdef Py_ssize_t room = 0, following, n_draws, _
         with nogil:
             for edge in range(n_edges):
                 enlist(edges, edge, rank, first_edge, next_edge)
@@ -170,9 +191,12 @@ cdef class ApproximateCholesky:
                     size += 1
                 starts[step + 1], edge = size, first_edge[order[step]]
                 for i in range(star.count - 1):
-                    edges[edge], following = star.sample(i), next_edge[edge]
-                    enlist(edges, edge, rank, first_edge, next_edge)
-                    edge = following
+                    n_draws = min(star.neighbours[i].n_edges, n_copies)
+                    for _ in range(n_draws):
+                        edges[edge], following = star.sample(i), next_edge[edge]
+                        edges[edge].weight /= n_draws
+                        enlist(edges, edge, rank, first_edge, next_edge)
+                        edge = following
 
     def solve(self, cnp.ndarray values):
         """Apply the factor's inverse, in place, to (nodes, width). One node of each connected

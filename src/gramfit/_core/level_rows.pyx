@@ -7,9 +7,9 @@ cimport numpy as cnp
 from libc.math cimport NAN
 from libc.stdint cimport int32_t
 
-from gramfit._core.common.arrays cimport DOUBLES_PER_LINE, doubles
+from gramfit._core.common.arrays cimport doubles
 from gramfit._core.common.codes cimport codes_in
-from gramfit._core.common.vector_math cimport dd, dd_add, dd_of, two_product
+from gramfit._core.common.vector_math cimport dd, dd_gather, dd_of, two_product, two_sum
 from gramfit._core.vector cimport *
 
 cnp.import_array()
@@ -57,27 +57,37 @@ cdef check_levels(cnp.ndarray levels, cnp.ndarray rows, cnp.ndarray table):
 def add_to_levels(cnp.ndarray sums, cnp.ndarray levels, cnp.ndarray rows, cnp.ndarray weights):
     """Add each row, times its weight if there are any, to `sums` (levels, 2, width), exactly."""
     check_levels(levels, rows, sums)
+    if levels.min(initial=0) < 0:
+        raise IndexError("a level is missing")
     cdef Py_ssize_t n_rows = rows.shape[0], width = rows.shape[1], row, lane
     cdef const int32_t* level_of = codes_in(levels)
     cdef const double* weight_of = NULL if weights is None else doubles(weights)
     cdef const double* values = doubles(rows)
     cdef double* table = doubles(sums)
-    cdef double* total
-    cdef dd term
+    cdef double* place
+    cdef dd total, term
+    cdef int32_t level
     with nogil:
-        for row in range(n_rows):
-            total = table + level_of[min(row + ROWS_AHEAD, n_rows - 1)] * 2 * width
-            prefetch(total)
-            prefetch(total + DOUBLES_PER_LINE)
-            total, lane = table + level_of[row] * 2 * width, 0
-            while lane < width and level_of[row] >= 0:
-                term = dd_of(vload(values + row * width + lane), vsplat(-0.0))
-                if weight_of:
-                    term = two_product(term.hi, vsplat(weight_of[row]))
-                term = dd_add(dd_of(vload(total + lane), vload(total + width + lane)), term)
-                vstore(total + lane, term.hi)
-                vstore(total + width + lane, term.lo)
-                lane += LANES
+        for lane in range(width // LANES):
+            row = 0
+            while row < n_rows:
+                place = table + level_of[min(row + ROWS_AHEAD, n_rows - 1)] * 2 * width
+                prefetch(place)
+                prefetch(place + width)
+                level = level_of[row]
+                place = table + level * 2 * width
+                total = dd_of(vload(place), vload(place + width))
+                while row < n_rows and level_of[row] == level:  # a run stays in registers
+                    term = dd_of(vload(values + row * width), vsplat(-0.0))
+                    if weight_of:
+                        term = two_product(term.hi, vsplat(weight_of[row]))
+                    total = dd_gather(total, term)
+                    row += 1
+                total = two_sum(total.hi, total.lo)
+                vstore(place, total.hi)
+                vstore(place + width, total.lo)
+            table += LANES
+            values += LANES
 
 
 def subtract_effects(cnp.ndarray rows, cnp.ndarray effects, cnp.ndarray levels):

@@ -14,7 +14,7 @@ from gramfit._core.common.cell_table cimport Cells, cells_of
 from gramfit._core.common.arrays cimport doubles
 from gramfit._core.common.codes cimport codes_in
 from gramfit._core.common.vector_math cimport (
-    dd, dd_add, dd_div, dd_mul, dd_of, dd_sub_product, two_sum,
+    dd, dd_div, dd_gather, dd_mul, dd_of, dd_sub_product, two_sum,
 )
 from gramfit._core.vector cimport *
 
@@ -59,6 +59,21 @@ def centre(
                 store_parts(total + lane, width, dd_of(value.hi * factor, value.lo * factor))
                 lane += LANES
             total += 2 * width
+
+
+def restore_units(cnp.ndarray effects, cnp.ndarray groups, cnp.ndarray units, cnp.ndarray shifts):
+    """Turn each level's effects into effects × units + shifts, by those of its group."""
+    cdef Py_ssize_t width = effects.shape[1], level, lane, at
+    cdef double* effect = doubles(effects)
+    cdef const double* unit = doubles(units)
+    cdef const double* shift = doubles(shifts)
+    cdef const int32_t* group_of = codes_in(groups)
+    with nogil:
+        for level in range(effects.shape[0]):
+            for lane in range(width // LANES):
+                at = group_of[level] * width + lane * LANES
+                vstore(effect, vload(effect) * vload(unit + at) + vload(shift + at))
+                effect += LANES
 
 
 cdef inline void subtract_outer(
@@ -187,22 +202,28 @@ cdef class Elimination:
     ) noexcept nogil:
         cdef Cells cells = self.cells
         cdef Py_ssize_t width = self.width, start = 0, stop = 0, cell, j
-        cdef dd effect = load_parts(self.sums + level * 2 * width + lane, width), weight, fit
+        cdef dd effect = load_parts(self.sums + level * 2 * width + lane, width), fit
         cdef double* place
         if cells.starts:
             start, stop = cells.starts[level], cells.starts[level + 1]
         for cell in range(start, stop):
-            weight = splat_parts(cells.weights + cell * cells.n_parts, cells.n_parts - 1)
             fit = exact_sum_of_effects(&cells, cell, others, width)
-            effect = dd_sub_product(effect, weight, fit)
-        effect = dd_div(effect, splat_parts(self.weights + 2 * level, 1))
+            effect = dd_gather(effect, negated_and_weighted(&cells, cell, fit))
+        effect = dd_div(two_sum(effect.hi, effect.lo), splat_parts(self.weights + 2 * level, 1))
         for cell in range(start, stop):
-            weight = splat_parts(cells.weights + cell * cells.n_parts, cells.n_parts - 1)
-            fit = dd_mul(weight, dd_add(effect, exact_sum_of_effects(&cells, cell, others, width)))
+            fit = dd_gather(effect, exact_sum_of_effects(&cells, cell, others, width))
+            fit = negated_and_weighted(&cells, cell, fit)
             for j in range(cells.n_others):
                 place = residuals + cells.others[cell * cells.n_others + j] * 2 * width
-                store_parts(place, width, dd_add(load_parts(place, width), dd_of(-fit.hi, -fit.lo)))
+                store_parts(place, width, dd_gather(load_parts(place, width), fit))
         return effect
+
+
+cdef inline dd negated_and_weighted(const Cells* cells, Py_ssize_t cell, dd value) noexcept nogil:
+    value = dd_of(-value.hi, -value.lo)
+    if cells.n_parts == 1 and cells.weights[cell] == 1:
+        return value
+    return dd_mul(splat_parts(cells.weights + cell * cells.n_parts, cells.n_parts - 1), value)
 
 
 cdef inline vec sum_of_effects(

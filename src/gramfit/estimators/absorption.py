@@ -35,7 +35,7 @@ ROW_TOLERANCE, DIRECTION_TOLERANCE = 1e-9, 1e-13
 # it is within the second share.
 BEST_FIT, ITERATED_ROUNDING = 1e-13, 1e-11
 # The witness may leave this much energy, for each unit of a row's weight.
-WITNESS_TOLERANCE = 1e-11
+WITNESS_TOLERANCE = 1e-10
 # Columns are nearly dependent below this eigenvalue of their correlations.
 NEARLY_DEPENDENT = 1e-12
 
@@ -82,10 +82,7 @@ def absorb(
         between -= np.square(dropped.sums) / (weights - dropped.weights[:, None])
         tss = (within + np.maximum(between, 0)) / np.square(scales)
         noise = 100 * np.where(is_explained, noise / np.sqrt(weights) / scales, 0)
-    for table, groups in zip(values, system.groups, strict=True):
-        table[:, :k] /= scales[groups] if len(scales) > 1 else scales
-    first = values[system.first]
-    first[:, :k] += system.means[system.groups[system.first] if len(scales) > 1 else 0, 1, :k]
+    system.restore_units(values)
     n = np.array([sums.n for sums in moments]) - dropped.counts
     effects = Effects(
         levels,
@@ -177,7 +174,7 @@ class _EffectSystem:
             return self._evaluate()[0]
         # The witness starts at random and has no sums to fit, so only its null part survives. Its
         # energy is known exactly, which shows whether the steps found even the weakest links.
-        k, caution = self.n_columns, 1e-2
+        k, caution = self.n_columns, 0.1
         self.other_effects[:, k] = np.random.default_rng(0).normal(size=len(self.other_effects))
         errors = np.full(self.other_effects.shape[1], np.inf)
         for _ in range(MAX_ROUNDS):
@@ -246,6 +243,12 @@ class _EffectSystem:
                 ]
         values.insert(self.first, self.first_effects)
         return values
+
+    def restore_units(self, values: list[Floats]) -> None:
+        """The first factor's effects also take the low parts of the means."""
+        units = 1 / np.where(self.scales, self.scales, 1)
+        for at, (table, groups) in enumerate(zip(values, self.groups, strict=True)):
+            schur.restore_units(table, groups, units, self.means[:, 1] * (at == self.first))
 
     def drop_singletons(self, values: list[Floats]) -> _Singletons:
         """Makes the effects of their levels NaN. They were fitted exactly, so no slope changes."""

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from gramfit.sources.levels import Level, Levels
     from gramfit.support.array_types import Codes, Floats, Integers
 
+SMALL_TOTALS = 1 << 23
+
 
 class Stack(Protocol):
     """An array of sums, such as `Totals` or `SumsStack`."""
@@ -37,7 +39,8 @@ class Totals:
 
     def reserve(self, count: int) -> None:
         if count > len(old := self.sums):
-            self.sums = aligned_zeros(max(count, 2 * len(old)), *old.shape[1:])
+            growth = 4 if old.size < SMALL_TOTALS else 2  # room costs nothing until it is used
+            self.sums = aligned_zeros(max(count, growth * len(old)), *old.shape[1:])
             self.sums[: len(old)] = old
 
     def take(self, positions: Integers) -> Totals:

@@ -6,3 +6,9 @@ ctypedef vec real
 
 include "common/double_double.pxi"
 include "common/rules.pxi"
+
+
+cdef inline dd dd_gather(dd total, dd term) noexcept nogil:
+    """`dd_add` without normalising, so that the next term need not wait. For up to millions."""
+    cdef dd high = two_sum(total.hi, term.hi)
+    return dd_of(high.hi, total.lo + (high.lo + term.lo))
