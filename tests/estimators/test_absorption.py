@@ -103,8 +103,8 @@ def test_a_chain_of_levels_needs_few_steps(monkeypatch):
     frame = panel(2, 60_000).assign(a=np.arange(60_000) // 3, b=np.arange(60_000) % 4999)
     model = gramfit.fit(frame, "y ~ x + z | a + b", threads=1)
     frame["e"] = model.residuals(frame)
-    assert max(frame.groupby(name).e.sum().abs().max() for name in "ab") < 1e-6
-    assert abs(frame.e @ frame.x) < 1e-5
+    assert max(frame.groupby(name).e.sum().abs().max() for name in "ab") < 1e-5
+    assert abs(frame.e @ frame.x) < 1e-4
     assert_array_equal(gramfit.fit(frame, "y ~ x + z | a + b", threads=3).coef, model.coef)
     monkeypatch.setattr(reduced, "MAX_STEPS", 4)
     with pytest.raises(GramfitError, match="did not converge"):

@@ -106,3 +106,19 @@ def test_values_that_cannot_be_levels():
 def test_order(ordered):
     backwards = ordered[::-1]
     assert [backwards[i] for i in sorted_order(backwards)] == ordered
+
+
+@given(
+    st.lists(
+        st.lists(st.integers(-50, 9000) | st.integers(-(2**63), 2**63 - 1), max_size=30), max_size=6
+    )
+)
+def test_integers_keep_their_codes_however_far_apart_they_come(blocks):
+    levels = Levels()
+    for block in [*blocks, *blocks]:
+        assert decoded(levels, levels.of_numbers(np.array(block, np.int64))) == block
+    seen = {value for block in blocks for value in block}
+    assert len(levels) == len(seen)
+    assert [levels.has_integer(value) for value in range(-3, 4)] == [
+        v in seen for v in range(-3, 4)
+    ]

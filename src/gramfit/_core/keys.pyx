@@ -174,6 +174,30 @@ cdef cnp.ndarray new_codes(cnp.npy_intp n_rows):
     return cnp.PyArray_EMPTY(1, &n_rows, cnp.NPY_INT32, 0)
 
 
+def plain_integers(cnp.ndarray buffer, cnp.ndarray starts, cnp.ndarray ends):
+    """The value of each span that is only digits, 15 at most, with no leading zero; else -1."""
+    cdef cnp.npy_intp n_rows = len(starts), row, at
+    cdef cnp.ndarray result = cnp.PyArray_EMPTY(1, &n_rows, cnp.NPY_INT64, 0)
+    cdef const unsigned char *text = <unsigned char *> cnp.PyArray_BYTES(buffer)
+    cdef const int64_t *start = <int64_t *> cnp.PyArray_DATA(starts)
+    cdef const int64_t *end = <int64_t *> cnp.PyArray_DATA(ends)
+    cdef int64_t *values = <int64_t *> cnp.PyArray_DATA(result)
+    cdef int64_t value, length
+    cdef unsigned char digit, largest
+    with nogil:
+        for row in range(n_rows):
+            values[row], length = -1, end[row] - start[row]
+            if not 0 < length <= 15 or (text[start[row]] == c'0' and length > 1):
+                continue
+            value = largest = 0
+            for at in range(start[row], end[row]):
+                digit = text[at] - c'0'
+                value, largest = 10 * value + digit, max(largest, digit)
+            if largest <= 9:
+                values[row] = value
+    return result
+
+
 cdef class LevelDictionary:
     """Gives each distinct level the next code.
 
@@ -335,6 +359,12 @@ cdef class HashTable:
             memcpy(<int32_t *> cnp.PyArray_DATA(new) + at, entries, n_old * sizeof(int32_t))
         self.by_value, self.origin = new, origin
         return True
+
+    def has_integer(self, int64_t value):
+        if self.by_value is None:
+            return find(self.slots, Key(value, 0, WORD), NULL) != UNSEEN
+        at = int(value) - int(self.origin)
+        return 0 <= at < len(self.by_value) and bool(self.by_value[at])
 
     def of_words(self, cnp.ndarray words, decode):
         """The codes of a 1-D array of 64-bit numbers. `decode(int)` gives the value that some bits

@@ -24,8 +24,11 @@ cnp.import_array()
 cdef enum:
     MAX_INSERTION_SORT = 24
     RECENT_BITS = 18  # of the table by which repeated edges are joined
+    MAX_PROBES = 8
     MAX_COPIES = 8
     CELLS_PER_EDGE = 4  # which copies must leave
+
+cdef uint64_t GOLDEN_RATIO = 0x9E3779B97F4A7C15
 
 cdef struct Neighbour:
     double weight
@@ -117,7 +120,7 @@ cdef class ApproximateCholesky:
         degrees = np.bincount(edges.view(np.int32)[:, 2:].ravel(), minlength=self.n_nodes)
         ties = np.random.default_rng(0).random(self.n_nodes)  # a band must not be taken in order
         self.order = np.argsort(degrees + ties).astype(np.int32)
-        n_copies = min(max(len(table.weights) // (CELLS_PER_EDGE * len(edges) + 1), 1), MAX_COPIES)
+        n_copies = min(max(len(table.others) // (CELLS_PER_EDGE * len(edges) + 1), 1), MAX_COPIES)
         edges[:, 0] /= n_copies
         self.eliminate(edges.repeat(n_copies, axis=0), star, n_copies)
 
@@ -126,10 +129,9 @@ cdef class ApproximateCholesky:
         found = np.empty((cells.starts[cells.n_levels], 2))
         cdef Edge* edges = <Edge*> doubles(found)
         cdef Py_ssize_t n_edges = 0, level, cell, i
-        recent_edges = np.zeros(1 << RECENT_BITS, np.int64)
+        recent_edges = np.full((1 << RECENT_BITS) + MAX_PROBES, -1, np.int64)
         cdef int64_t* recent = integers(recent_edges)
         cdef Edge edge
-        cdef Edge* same
         cdef uint64_t slot
         with nogil:
             for level in range(cells.n_levels):
@@ -144,13 +146,9 @@ cdef class ApproximateCholesky:
                     edge = star.sample(i)
                     if edge.one > edge.another:
                         edge.one, edge.another = edge.another, edge.one
-                    slot = (<uint64_t> edge.one * 29 + edge.another) & ((1 << RECENT_BITS) - 1)
-                    same = edges + recent[slot]
-                    if n_edges and same.one == edge.one and same.another == edge.another:
-                        same.weight += edge.weight
-                    else:
-                        edges[n_edges], recent[slot] = edge, n_edges
-                        n_edges += 1
+                    slot = (<uint64_t> edge.one << 32 | edge.another) * GOLDEN_RATIO
+                    slot >>= 64 - RECENT_BITS
+                    n_edges += add_edge(edge, edges, n_edges, recent + slot)
         return found[:n_edges]
 
     cdef eliminate(self, cnp.ndarray found, Star star, int n_copies):
@@ -224,6 +222,20 @@ cdef class ApproximateCholesky:
                         own = vfma(vsplat(shares[at]), vload(x + later[at] * width + lane), own)
                     vstore(place, own)
                 lane += LANES
+
+
+cdef inline bint add_edge(Edge edge, Edge* edges, int64_t n_edges, int64_t* slots) noexcept nogil:
+    """Whether the edge is appended. If one of these slots knows its like, that gains its weight."""
+    cdef int probe
+    for probe in range(MAX_PROBES):
+        if slots[probe] < 0:
+            slots[probe] = n_edges
+            break
+        if edges[slots[probe]].one == edge.one and edges[slots[probe]].another == edge.another:
+            edges[slots[probe]].weight += edge.weight
+            return False
+    edges[n_edges] = edge
+    return True
 
 
 cdef inline void enlist(

@@ -24,6 +24,7 @@ def sort_cells(list parts, Py_ssize_t first, Py_ssize_t n_levels, Py_ssize_t n_p
 
     A part is (levels, weights): an int32 column for each factor, and (rows, 1 or 2) weights or None
     for ones. Rows with the same levels become one cell, whose weight has `n_parts` parts.
+    If every cell is one row without a weight, the table has a single weight of 1.
     """
     places = np.zeros(n_levels + 2, np.int64)
     for levels, _ in parts:
@@ -38,6 +39,8 @@ def sort_cells(list parts, Py_ssize_t first, Py_ssize_t n_levels, Py_ssize_t n_p
         scatter(list(levels), first, own, integers(places) + 1, others, written)
     starts = places[: n_levels + 1]
     n_cells = join_repeats(starts, others, weights, all_ones)
+    if all_ones and n_cells == len(others):
+        return starts, others, np.ones((1, 1))
     others.resize((n_cells, others.shape[1]), refcheck=False)
     weights.resize((n_cells, n_parts), refcheck=False)
     return starts, others, weights
@@ -81,6 +84,7 @@ cdef Py_ssize_t join_repeats(
     """Joins each level's equal rows, in place, and gives the count of cells.
 
     The hash table holds cells. It is never cleared: those of earlier levels count as vacant.
+    With `all_ones`, no weight is written until some row repeats.
     """
     cdef int bits = int(2 * np.diff(level_starts).max(initial=0) + 255).bit_length()
     slots = np.full(1 << bits, -1, np.int64)
@@ -103,6 +107,13 @@ cdef Py_ssize_t join_repeats(
                 slot >>= 64 - bits
                 while table[slot] >= starts[level] and differ(others, width, table[slot], n_cells):
                     slot = (slot + 1) & ((<uint64_t> 1 << bits) - 1)
+                if all_ones and row == n_cells:
+                    if table[slot] < starts[level]:
+                        table[slot] = n_cells
+                        n_cells = row = row + 1
+                        continue
+                    for cell in range(n_cells):
+                        weights[cell] = 1
                 weight = dd_of(1, 0) if all_ones else weight_at(weights, n_parts, row)
                 if table[slot] < starts[level]:
                     table[slot] = cell = n_cells

@@ -59,7 +59,7 @@ def add_to_levels(cnp.ndarray sums, cnp.ndarray levels, cnp.ndarray rows, cnp.nd
     check_levels(levels, rows, sums)
     if levels.min(initial=0) < 0:
         raise IndexError("a level is missing")
-    cdef Py_ssize_t n_rows = rows.shape[0], width = rows.shape[1], row, lane
+    cdef Py_ssize_t n_rows = rows.shape[0], width = rows.shape[1], row, _
     cdef const int32_t* level_of = codes_in(levels)
     cdef const double* weight_of = NULL if weights is None else doubles(weights)
     cdef const double* values = doubles(rows)
@@ -68,7 +68,7 @@ def add_to_levels(cnp.ndarray sums, cnp.ndarray levels, cnp.ndarray rows, cnp.nd
     cdef dd total, term
     cdef int32_t level
     with nogil:
-        for lane in range(width // LANES):
+        for _ in range(width // LANES):
             row = 0
             while row < n_rows:
                 place = table + level_of[min(row + ROWS_AHEAD, n_rows - 1)] * 2 * width

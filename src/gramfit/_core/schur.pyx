@@ -179,7 +179,7 @@ cdef class Elimination:
         these levels' part of DᵀWD α from the other factors' `residuals`.
         """
         cdef Py_ssize_t start = levels.start, stop = levels.stop, width = self.width, level, lane
-        cdef Py_ssize_t n_columns = products.shape[1]
+        cdef Py_ssize_t n_columns = products.shape[1], n_others = self.cells.n_others
         cdef const double* others = doubles(other_effects)
         cdef double* first = doubles(first_effects)
         cdef double* residual = doubles(residuals)
@@ -189,7 +189,12 @@ cdef class Elimination:
             for level in range(start, stop):
                 lane = 0
                 while lane < width:
-                    effect = self.solve_level(level, lane, others + lane, residual + lane)
+                    if n_others == 1:
+                        effect = self.solve_level(level, 1, lane, others, residual)
+                    elif n_others == 2:
+                        effect = self.solve_level(level, 2, lane, others, residual)
+                    else:
+                        effect = self.solve_level(level, n_others, lane, others, residual)
                     vstore(first + level * width + lane, effect.hi)
                     subtract_outer(
                         out + self.groups[level] * n_columns * 2 * width, n_columns, width,
@@ -198,13 +203,17 @@ cdef class Elimination:
                     lane += LANES
 
     cdef inline dd solve_level(
-        self, Py_ssize_t level, Py_ssize_t lane, const double* others, double* residuals
+        self, Py_ssize_t level, Py_ssize_t n_others, Py_ssize_t lane, const double* others,
+        double* residuals,
     ) noexcept nogil:
         cdef Cells cells = self.cells
         cdef Py_ssize_t width = self.width, start = 0, stop = 0, cell, j
         cdef dd effect = load_parts(self.sums + level * 2 * width + lane, width), fit
         cdef double* place
-        if cells.starts:
+        cells.n_others = n_others
+        others += lane
+        residuals += lane
+        if n_others:
             start, stop = cells.starts[level], cells.starts[level + 1]
         for cell in range(start, stop):
             fit = exact_sum_of_effects(&cells, cell, others, width)
@@ -221,9 +230,9 @@ cdef class Elimination:
 
 cdef inline dd negated_and_weighted(const Cells* cells, Py_ssize_t cell, dd value) noexcept nogil:
     value = dd_of(-value.hi, -value.lo)
-    if cells.n_parts == 1 and cells.weights[cell] == 1:
+    if cells.n_parts < 2 and cells.weights[cell * cells.n_parts] == 1:
         return value
-    return dd_mul(splat_parts(cells.weights + cell * cells.n_parts, cells.n_parts - 1), value)
+    return dd_mul(splat_parts(cells.weights + cell * cells.n_parts, cells.n_parts == 2), value)
 
 
 cdef inline vec sum_of_effects(

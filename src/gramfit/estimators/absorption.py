@@ -257,7 +257,7 @@ class _EffectSystem:
         levels = np.flatnonzero(counts == 1)
         if self.cells and len(levels):
             cells, levels = level_graph.remove_singletons(self.cells, counts)
-            weights = self.cells.weights[cells, 0]
+            weights = self.cells.weights[:, 0].take(cells, mode="clip")
             fits = self.first_effects[levels, :k] + self.other_effects[
                 self.cells.others[cells], :k
             ].sum(axis=1)

@@ -50,7 +50,7 @@ class ReducedSystem:
     ) -> None:
         self._elimination, self._cells, self._spans = elimination, cells, spans
         self._weights, self._threads, self.n_steps = weights[:, None], threads, 0
-        n_cells, n_levels = len(cells.weights), len(weights)
+        n_cells, n_levels = len(cells.others), len(weights)
         count = n_cells // max(MIN_TASK_CELLS, CELLS_PER_LEVEL * n_levels)
         count = 1 << min(max(count, 1), MAX_TASKS).bit_length() - 1
         edges = np.searchsorted(cells.starts, np.linspace(0, n_cells, count + 1))

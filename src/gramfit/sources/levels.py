@@ -128,6 +128,12 @@ class Levels:
             values.astype(dtype, copy=False), lambda bits: np.int64(bits).view(dtype)
         )
 
+    def has_integer(self, value: float) -> bool:
+        """Whether `of_numbers` has been given this value in an array of integers."""
+        return (
+            abs(value) < 2**63 and not value % 1 and self._table("integer").has_integer(int(value))
+        )
+
     def of_spans(
         self,
         buffer: Any,

@@ -118,9 +118,9 @@ class LevelTotals:
             starts, others, weights = self.take_cells(first)
             levels = list(others.T)
             levels.insert(first, np.arange(len(starts) - 1, dtype=np.int32).repeat(np.diff(starts)))
-            all_ones = not self._is_weighted and weights.max() == 1
+            all_ones = len(weights) < len(others)
             self._cells = [CellRun(levels, None if all_ones else weights)]
-            self._n_joined, self._n_waiting = len(weights), 0
+            self._n_joined, self._n_waiting = len(others), 0
 
 
 class SumByEffect(Reduction[tuple[Any, LevelTotals]]):

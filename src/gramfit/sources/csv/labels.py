@@ -1,16 +1,19 @@
 """Turns cells into the levels of a category or key, and keeps different keys from merging."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from gramfit._core.keys import plain_integers
 from gramfit.errors import GramfitError
 from gramfit.sources.csv.columns import CsvColumn
 from gramfit.sources.csv.options import MISSING, CsvOptions, option
 from gramfit.sources.csv.records import excerpt
 from gramfit.sources.levels import Levels
+from gramfit.support.array_types import Codes, Integers
 
 # The first spelling of each number, for as long as its `Levels` lives: files may share one.
 _SPELLINGS: WeakKeyDictionary[Levels, dict[float, str]] = WeakKeyDictionary()
@@ -27,6 +30,25 @@ class Labels:
         self.markers_met: set[str] = set()
         self.spellings = _SPELLINGS.setdefault(levels, {})
         self.merged: dict[float, set[str]] = {}
+
+    def takes_integers(self, column: CsvColumn) -> bool:
+        """Whether a cell of plain digits is simply that number."""
+        return column.kind == "number" and not (
+            column.is_boolean or self.levels.as_text or self.kept
+        )
+
+    def of_mostly_integers(
+        self, buffer: Any, starts: Integers, ends: Integers, decode: Callable[[bytes], Any]
+    ) -> Codes:
+        """`Levels.of_spans`, without a call for each of millions of identifiers."""
+        starts, ends = np.ascontiguousarray(starts, np.int64), np.ascontiguousarray(ends, np.int64)
+        values = plain_integers(np.frombuffer(buffer, np.uint8), starts, ends)
+        if values.min(initial=0) >= 0:
+            return self.levels.of_numbers(values)
+        codes, is_plain = np.empty(len(values), np.int32), values >= 0
+        codes[is_plain] = self.levels.of_numbers(values[is_plain])
+        codes[~is_plain] = self.levels.of_spans(buffer, starts[~is_plain], ends[~is_plain], decode)
+        return codes
 
     def of_text(self, text: str) -> str | None:
         if text in self.markers:
@@ -52,6 +74,9 @@ class Labels:
 def refuse_merged(columns: list[tuple[int, Labels]]) -> None:
     """Called once all rows are read, so that the error does not depend on the threads' order."""
     for _, column in columns:
+        for value, text in column.spellings.items():
+            if column.levels.has_integer(value):
+                column.merged.setdefault(value, {text}).add(str(int(value)))
         for value in sorted(column.merged):
             forms = {_form(text): text for text in sorted(column.merged[value], reverse=True)}
             if len(forms) > 1:

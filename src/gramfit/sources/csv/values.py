@@ -102,6 +102,8 @@ class Values:
         spans, level = records.spans(field), partial(self._level, field, labels)
         reserved = labels.missing if self.columns[field].kind == "text" else None
         try:
+            if labels.takes_integers(self.columns[field]) and not len(self.markers):
+                return labels.of_mostly_integers(records.buffer, *spans, level)
             return labels.levels.of_spans(records.buffer, *spans, level, reserved)
         except _Unreadable as error:
             row = list(map(records.text, *spans)).index(error.args[0])
