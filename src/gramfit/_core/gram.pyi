@@ -13,11 +13,11 @@ def sum_rows(
     *,
     n_responses: int,
     cross_responses: bool,
-    exact: bool,
-    n_blocks: int,
     checkpoint: Callable[[], None],
-    together: Callable[[Callable[[], None], int], None],
-    threads: int,
+    exact: bool = False,
+    n_blocks: int = 1,
+    threads: int = 1,
+    together: Callable[[Callable[[], None], int], None] | None = None,
 ) -> tuple[_Floats, _Integers, _Integers, float, _Floats | None] | range: ...
 def merge(
     entries: _Floats, exponents: _Integers, other: _Floats, other_exponents: _Integers

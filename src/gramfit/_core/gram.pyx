@@ -71,12 +71,13 @@ cdef enum Verdict:
     NEEDS_EXACT
 
 
-cdef inline Py_ssize_t choose_pack_rows(Py_ssize_t width, bint exact) noexcept nogil:
+cdef inline Py_ssize_t choose_pack_rows(const PackLoader* loader, bint exact) noexcept nogil:
     """Short packs alternate reading and arithmetic so quickly that the two overlap. Long ones pay
     better for the start and end of each tile."""
-    if width > LONG_PACK_COLUMNS:
+    cdef bint needs_overlap = not exact and not loader.columns.is_cached
+    if loader.width > LONG_PACK_COLUMNS:
         return PACK_ROWS
-    return 128 if 4 <= width <= SHORT_PACK_COLUMNS and not exact else 256
+    return 128 if needs_overlap and 4 <= loader.width <= SHORT_PACK_COLUMNS else 256
 
 
 cdef inline bint is_moderate(double value, double limit) noexcept nogil:
@@ -85,6 +86,7 @@ cdef inline bint is_moderate(double value, double limit) noexcept nogil:
 
 @cython.final
 @cython.internal
+@cython.no_gc
 cdef class ChunkSummer:
     """One thread's working space, in which it sums one chunk after another.
 
@@ -179,7 +181,7 @@ cdef class ChunkSummer:
         cdef Verdict verdict
         summation.products.arithmetic = ADD
         summation.pilot = NULL
-        summation.pack_rows = choose_pack_rows(self.width, False)
+        summation.pack_rows = choose_pack_rows(summation.loaders, False)
         summation.products.run_rows = min(summation.pack_rows, <Py_ssize_t> MAX_RUN_STEPS * LANES)
         if n_rows >= max(10 * trial_rows, <Py_ssize_t> 4 * MAX_TRIAL_ROWS):
             target = start + round_up(trial_rows, summation.pack_rows)
@@ -341,7 +343,7 @@ cdef class ChunkSummer:
     cdef int sum_exactly(self, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
         """Fill the table with these rows' moments. False on an infinity or a negative weight."""
         cdef Summation* summation = &self.summation
-        summation.pack_rows = choose_pack_rows(self.width, False)
+        summation.pack_rows = choose_pack_rows(summation.loaders, False)
         summation.pilot = NULL
         if not survey(summation, start, stop):
             return False
@@ -360,7 +362,8 @@ cdef class ChunkSummer:
                 for i in range(summation.n_loaders):
                     summation.loaders[i].pack.low_parts = scratch(self.keep_alive, size)
         summation.products.arithmetic = kind
-        summation.products.run_rows = summation.pack_rows = choose_pack_rows(self.width, True)
+        summation.pack_rows = choose_pack_rows(summation.loaders, True)
+        summation.products.run_rows = summation.pack_rows
         self.restart_from(0)
         sum_products(summation, start, stop)
         centre(self.table, summation.shift)
@@ -422,15 +425,15 @@ cdef object sum_chunks(Chunk* total, Py_ssize_t n_chunks, list summers, Team tea
 
 
 def sum_rows(
-    list columns, weights, *, Py_ssize_t n_responses, bint cross_responses, bint exact,
-    Py_ssize_t n_blocks, checkpoint, together, Py_ssize_t threads,
+    list columns, weights, *, Py_ssize_t n_responses, bint cross_responses, checkpoint,
+    bint exact=False, Py_ssize_t n_blocks=1, Py_ssize_t threads=1, together=None,
 ):
     """(table, exponents, counts, log_weights, factor), or the range of rows with a bad value.
 
     The rows are cut into a multiple of `n_blocks` chunks, and threads left over share the columns
     of each. `checkpoint` and `together` are as one_fit/team.pxd describes.
     """
-    cdef ChunkSummer first = ChunkSummer(), summer
+    cdef ChunkSummer first = ChunkSummer.__new__(ChunkSummer), summer
     first.open(columns, weights, n_responses, cross_responses, exact)
     cdef Py_ssize_t most_rows = max(<Py_ssize_t> MIN_CHUNK_ROWS, CHUNK_VALUES // first.width)
     cdef Py_ssize_t n_chunks = n_blocks * (first.n_rows // (n_blocks * most_rows) + 1)
@@ -438,13 +441,7 @@ def sum_rows(
     cdef Team within = team
     team.n_threads = min(threads, n_chunks)
     within.n_threads = threads // team.n_threads
-    summers = [first]
-    while len(summers) < team.n_threads:
-        summer = ChunkSummer()
-        summer.open(columns, weights, n_responses, cross_responses, exact)
-        summers.append(summer)
-    for summer in summers:
-        summer.share_columns(columns, weights, within)
+    first.share_columns(columns, weights, within)
 
     entries, factor = new_planes(2, first.table.height, first.width), None
     exponents, counts = new_integers(first.width), new_integers(MISSING + first.width)
@@ -452,6 +449,12 @@ def sum_rows(
         0, first.n_rows, table_of(entries, exponents), integers(counts), 0, is_valid=True
     )
     if n_chunks > 1:
+        summers = [first]
+        while len(summers) < team.n_threads:
+            summer = ChunkSummer.__new__(ChunkSummer)
+            summer.open(columns, weights, n_responses, cross_responses, exact)
+            summer.share_columns(columns, weights, within)
+            summers.append(summer)
         bad_rows = sum_chunks(&total, n_chunks, summers, team)
     else:
         if first.factor.entries:  # the solver may be able to use it

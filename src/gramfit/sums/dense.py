@@ -253,8 +253,12 @@ def accumulate_whole(
         columns, n_values = [x, y], n_values + y.size
         m = 0 if cross_responses else 1 if y.ndim == 1 else y.shape[1]
     if n_values < MIN_SHARED_VALUES and n_values * x.size <= MIN_SHARED_WORK * n_rows:
-        # Counting the usable CPUs would outlast a small fit.
-        return accumulate(columns, weights, m, cross_responses=cross_responses)
+        # To count the usable CPUs would outlast a small fit, and even one more call would show.
+        result = gram.sum_rows(
+            columns, weights, n_responses=m, cross_responses=cross_responses, checkpoint=checkpoint
+        )
+        if not isinstance(result, range):
+            return Sums(*result)
     return accumulate(
         columns,
         weights,

@@ -25,6 +25,13 @@ cdef struct Columns:  # arrays of equal length, side by side
     Py_ssize_t n_columns
     Py_ssize_t n_rows
     double* staging
+    bint is_cached  # whether they are so few that prefetching would only cost time
+
+cdef struct RowMajor:  # rows of float64
+    const double* rows
+    Py_ssize_t row_stride  # in doubles
+    Py_ssize_t n_columns
+    bint is_cached
 
 cdef int describe(list arrays, Columns* columns, list keep_alive) except -1
 cdef bint pack_rows(
@@ -32,8 +39,7 @@ cdef bint pack_rows(
     const double* shift, double* out, Py_ssize_t stride,
 ) noexcept nogil
 cdef vec pack_row_major(
-    const double* rows, Py_ssize_t row_stride, Py_ssize_t n_rows, Py_ssize_t n_columns,
-    const double* shift, double* out, Py_ssize_t stride,
+    const RowMajor* source, Py_ssize_t n_rows, const double* shift, double* out, Py_ssize_t stride
 ) noexcept nogil
 
 

@@ -18,6 +18,7 @@ cdef enum:
     # While a column is copied, its own later rows are prefetched; with many, the next column's.
     COLUMN_PREFETCH = 768  # doubles
     MANY_COLUMNS = 32
+    MAX_CACHED_VALUES = 1 << 17
 
 ctypedef fused number:
     int8_t
@@ -61,6 +62,7 @@ cdef int describe(list arrays, Columns* columns, list keep_alive) except -1:
             widest_staged = max(widest_staged, piece.n_columns)
         columns.n_pieces += 1
         columns.n_columns += piece.n_columns
+    columns.is_cached = columns.n_rows * columns.n_columns <= MAX_CACHED_VALUES
     cdef Py_ssize_t size = max(STAGED_ROWS * widest_staged, <Py_ssize_t> STAGED_VALUES)
     columns.staging = scratch(keep_alive, size) if widest_staged else NULL
     return 0
@@ -186,7 +188,7 @@ cdef inline vec pack_square(
         if i >= n_rows:
             square[i] = vload_first(shift, n_columns)  # becomes zero
         elif n_columns == LANES:
-            square[i] = vload(rows + i * row_stride)
+            square[i] = vhold(vload(rows + i * row_stride))
         else:
             square[i] = vload_first(rows + i * row_stride, n_columns)
     vtranspose(square)
@@ -219,35 +221,43 @@ cdef inline vec pack_row_group(
 
 
 cdef inline vec pack_row_groups(
-    const double* rows, Py_ssize_t row_stride, Py_ssize_t n_groups, Py_ssize_t n_columns,
-    const double* shift, double* out, Py_ssize_t stride,
+    RowMajor source, Py_ssize_t n_groups, const double* shift, double* out, Py_ssize_t stride
 ) noexcept nogil:
+    cdef const double* rows = source.rows
+    cdef Py_ssize_t step = source.row_stride, width = source.n_columns, _group, line
+    cdef Py_ssize_t distance = max(<Py_ssize_t> ROW_PREFETCH, LANES * step)
+    cdef Py_ssize_t n_lines = (min(step, 2 * width) * LANES + 7) // DOUBLES_PER_LINE
     cdef vec total = vsplat(0)
-    cdef Py_ssize_t distance = max(<Py_ssize_t> ROW_PREFETCH, LANES * row_stride), _group, line
-    cdef Py_ssize_t n_lines = (min(row_stride, 2 * n_columns) * LANES + 7) // DOUBLES_PER_LINE
     for _group in range(n_groups):
-        for line in range(n_lines):
-            prefetch(rows + distance + line * DOUBLES_PER_LINE)
-        total += pack_row_group(LANES, rows, row_stride, n_columns, shift, out, stride)
-        rows += LANES * row_stride
+        if not source.is_cached:
+            for line in range(n_lines):
+                prefetch(rows + distance + line * DOUBLES_PER_LINE)
+        total += pack_row_group(LANES, rows, step, width, shift, out, stride)
+        rows += LANES * step
         out += LANES
     return total
 
 
+cdef inline RowMajor of_width(const RowMajor* source, Py_ssize_t width) noexcept nogil:
+    return RowMajor(source.rows, width, width, source.is_cached)
+
+
 cdef vec pack_row_major(
-    const double* rows, Py_ssize_t row_stride, Py_ssize_t n_rows, Py_ssize_t n_columns,
-    const double* shift, double* out, Py_ssize_t stride,
+    const RowMajor* source, Py_ssize_t n_rows, const double* shift, double* out, Py_ssize_t stride
 ) noexcept nogil:
-    cdef Py_ssize_t n_groups = n_rows // LANES, width = n_columns if row_stride == n_columns else 0
+    cdef Py_ssize_t step = source.row_stride, n_groups = n_rows // LANES, done = n_groups * LANES
+    cdef Py_ssize_t width = step if step == source.n_columns else 0
     cdef vec total
     # The narrowest are compiled on their own, as loops over so few columns would cost the most.
-    if width == 2: total = pack_row_groups(rows, 2, n_groups, 2, shift, out, stride)
-    elif width == 3: total = pack_row_groups(rows, 3, n_groups, 3, shift, out, stride)
-    elif width == 4: total = pack_row_groups(rows, 4, n_groups, 4, shift, out, stride)
-    else: total = pack_row_groups(rows, row_stride, n_groups, n_columns, shift, out, stride)
-    rows, out, n_rows = rows + n_groups * LANES * row_stride, out + n_groups * LANES, n_rows % LANES
-    if n_rows:
-        total += pack_row_group(n_rows, rows, row_stride, n_columns, shift, out, stride)
+    if width == 2: total = pack_row_groups(of_width(source, 2), n_groups, shift, out, stride)
+    elif width == 3: total = pack_row_groups(of_width(source, 3), n_groups, shift, out, stride)
+    elif width == 4: total = pack_row_groups(of_width(source, 4), n_groups, shift, out, stride)
+    else: total = pack_row_groups(source[0], n_groups, shift, out, stride)
+    if done < n_rows:
+        total += pack_row_group(
+            n_rows - done, source.rows + done * step, step, source.n_columns, shift, out + done,
+            stride,
+        )
     return total
 
 
@@ -256,6 +266,7 @@ cdef vec pack_staged(
     const double* shift, double* out, Py_ssize_t stride,
 ) noexcept nogil:
     cdef Py_ssize_t width = piece.n_columns, step = piece.column_stride, batch, i
+    cdef RowMajor staged = RowMajor(staging, width, width, is_cached=True)
     cdef Py_ssize_t most_rows = max(STAGED_VALUES // (STAGED_ROWS * width), 1) * STAGED_ROWS
     cdef vec total = vsplat(0)
     while n_rows > 0:
@@ -267,7 +278,7 @@ cdef vec pack_staged(
         else:
             for i in range(batch):
                 convert(piece, rows + i * piece.row_stride, step, width, staging + i * width)
-        total += pack_row_major(staging, width, batch, width, shift, out, stride)
+        total += pack_row_major(&staged, batch, shift, out, stride)
         rows += batch * piece.row_stride
         out += batch
         n_rows -= batch
@@ -286,6 +297,7 @@ cdef bint pack_rows(
     cdef const char* rows
     cdef const char* column
     cdef const char* upcoming
+    cdef RowMajor source
     cdef vec total = vsplat(0)
     cdef Py_ssize_t i, j
     for i in range(columns.n_pieces):
@@ -305,10 +317,10 @@ cdef bint pack_rows(
                     <const double*> upcoming,
                 )
         elif is_packable(piece, piece.column_stride):
-            total += pack_row_major(
-                <const double*> rows, piece.row_stride // 8, n_rows, piece.n_columns,
-                shift, out, stride,
+            source = RowMajor(
+                <const double*> rows, piece.row_stride // 8, piece.n_columns, columns.is_cached
             )
+            total += pack_row_major(&source, n_rows, shift, out, stride)
         else:
             total += pack_staged(piece, rows, n_rows, columns.staging, shift, out, stride)
         shift += piece.n_columns

@@ -5,7 +5,7 @@ from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memset
 
 from gramfit._core.common.lookahead cimport Lookahead, new_lookahead
-from gramfit._core.common.pack cimport pack_row_major
+from gramfit._core.common.pack cimport RowMajor, pack_row_major
 from gramfit._core.one_fit.table cimport DDMatrix, square_at, subtract_plain_multiple
 from gramfit._core.one_fit.team cimport Stages, Team, count_work, run_stages
 from gramfit._core.one_fit.tiles cimport *
@@ -83,14 +83,16 @@ cdef int64_t finish_band(Panel* panel, Py_ssize_t band) noexcept nogil:
     cdef double[<int> BAND_COLUMNS] no_shift
     cdef Py_ssize_t skipped = band * BAND_COLUMNS, left = panel.stop + skipped
     cdef Py_ssize_t right = min(left + BAND_COLUMNS, panel.width)
+    cdef RowMajor finished = RowMajor(
+        panel.matrix + panel.start * panel.width + left, panel.width, right - left, is_cached=True
+    )
     if left >= right:
         return 0
     eliminate_columns(panel, left, right)
     if panel.stop < panel.n_pivots:
         memset(no_shift, 0, sizeof(no_shift))
         pack_row_major(
-            panel.matrix + panel.start * panel.width + left, panel.width, PANEL_ROWS, right - left,
-            no_shift, <double*> packed(&panel.pack, skipped), PACK_STRIDE,
+            &finished, PANEL_ROWS, no_shift, <double*> packed(&panel.pack, skipped), PACK_STRIDE
         )
     return (panel.stop - panel.start) * (panel.stop - panel.start) * (right - left)
 

@@ -152,8 +152,9 @@ cdef int sum_part(const SharedRows* rows, Py_ssize_t part, Team* team) except -1
     cdef TableBlock band
     if is_plain:
         products.table.hi = table.lo
-    plan_strips(&ahead, &loader.columns, summation.pack_rows)
-    plan_strips(&ahead, &loader.weights, summation.pack_rows)
+    if not loader.columns.is_cached:
+        plan_strips(&ahead, &loader.columns, summation.pack_rows)
+        plan_strips(&ahead, &loader.weights, summation.pack_rows)
     ahead.n_requests = 2 * n_tiles
     while start < rows.stop and (left < right or part == 0):
         n_rows = min(rows.stop - start, summation.pack_rows)
