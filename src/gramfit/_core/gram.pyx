@@ -74,10 +74,9 @@ cdef enum Verdict:
 cdef inline Py_ssize_t choose_pack_rows(const PackLoader* loader, bint exact) noexcept nogil:
     """Short packs alternate reading and arithmetic so quickly that the two overlap. Long ones pay
     better for the start and end of each tile."""
-    cdef bint needs_overlap = not exact and not loader.columns.is_cached
-    if loader.width > LONG_PACK_COLUMNS:
+    if exact or loader.width > LONG_PACK_COLUMNS:
         return PACK_ROWS
-    return 128 if needs_overlap and 4 <= loader.width <= SHORT_PACK_COLUMNS else 256
+    return 128 if 4 <= loader.width <= SHORT_PACK_COLUMNS and not loader.columns.is_cached else 256
 
 
 cdef inline bint is_moderate(double value, double limit) noexcept nogil:

@@ -18,7 +18,8 @@ from gramfit._core.one_fit.tiles cimport *
 from gramfit._core.vector cimport *
 
 cdef enum:
-    EXACT_COST = 4  # plain multiply-adds
+    EXACT_COST = 4  # in plain multiply-adds, for `count_work`
+    READING_COST = 64  # of a value, which may have to come from a disk
 
 cdef struct SharedRows:
     Summation* summation
@@ -161,6 +162,7 @@ cdef int sum_part(const SharedRows* rows, Py_ssize_t part, Team* team) except -1
         if not fill_pack(summation, loader, start, n_rows):
             return False
         start += n_rows
+        count_work(team, READING_COST * n_rows * table.width)
         until_carry = 0 if start == rows.stop else until_carry - 1
         aim_at(&ahead, start)
         band = TableBlock(0, 0, left, left)
@@ -191,9 +193,7 @@ cdef int sum_products(Summation* summation, Py_ssize_t start, Py_ssize_t stop) e
     return run_stages(&summation.team, Stages(sum_step, &rows, 2, n_parts, most_threads=n_parts))
 
 
-cdef int survey_part(
-    void* context, Py_ssize_t _stage, Py_ssize_t part, Team* _team
-) except -1 nogil:
+cdef int survey_part(void* context, Py_ssize_t _stage, Py_ssize_t part, Team* team) except -1 nogil:
     cdef const SharedRows* rows = <const SharedRows*> context
     cdef const Summation* summation = rows.summation
     cdef PackLoader* loader = &summation.loaders[part]
@@ -205,6 +205,7 @@ cdef int survey_part(
         if not load_pack(loader, start, n_rows, summation.zeros, take_roots=False):
             return False
         widen_ranges(loader)
+        count_work(team, READING_COST * n_rows * loader.width)
         start += summation.pack_rows
     return True
 

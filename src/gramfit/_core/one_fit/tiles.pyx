@@ -11,7 +11,7 @@ from gramfit._core.one_fit.table cimport DDMatrix, add_exactly, add_product_exac
 from gramfit._core.vector cimport *
 
 cdef enum:
-    MAX_TILE = 6
+    MAX_TILE = 5
 
 cdef struct Tile:
     Py_ssize_t top  # the first of the columns that index its rows
@@ -177,7 +177,6 @@ cdef inline void add_tiles(
                 elif width > 2 and n_left == 2: add_tile(arithmetic, 2, products, pack, &tile)
                 elif width > 3 and n_left == 3: add_tile(arithmetic, 3, products, pack, &tile)
                 elif width > 4 and n_left == 4: add_tile(arithmetic, 4, products, pack, &tile)
-                elif width > 5 and n_left == 5: add_tile(arithmetic, 5, products, pack, &tile)
                 tile.top += height
             offset += width
         first = last
