@@ -191,3 +191,18 @@ def test_windows_run_across_the_batches_of_a_table():
 def test_no_rows_is_an_error():
     with pytest.raises(gramfit.GramfitError, match="the data have no rows"):
         gramfit.fit_rolling(np.empty(0), np.empty(0), window=3)
+
+
+@pytest.mark.parametrize("direction", [1, -1], ids=["oldest weighs most", "latest weighs most"])
+def test_weights_that_decay_over_many_orders(direction):
+    random = np.random.default_rng(0)
+    x, y = random.normal(size=(2, 3_000, 2))
+    weights = 0.5 ** (np.arange(3_000)[::direction] / 3)
+    weights[1_500:1_503] = 0
+    rolling = gramfit.fit_rolling(x, y, window=40, weights=weights, min_rows=30)
+    assert np.isnan(rolling.coef[:29]).all()
+    for row in range(39, 3_000, 37):
+        rows = slice(row - 39, row + 1)
+        model = gramfit.fit(x[rows], y[rows], weights=weights[rows])
+        for name in ("coef", "stderr", "sigma", "r2"):
+            np.testing.assert_allclose(getattr(rolling, name)[row], getattr(model, name), rtol=1e-9)

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 # A step keeps a table for each of its rows in cache, but each step costs a few merges.
 MAX_STEP = 128
 MAX_WIDE_STEP = 64
+MAX_WEIGHT_EXPONENT = 95  # lanes take weights within 2 ** ±100
+MAX_RESCALED_ROWS = 1 << 15
 # Multiply-adds in one task, roughly. Its steps are a multiple of the most lanes that a kernel has.
 TASK_WORK = 1 << 24
 MOST_LANES = 8
@@ -129,8 +131,10 @@ class Windows:
             whole.fill(row, accumulate(*rows, n_responses=m), self.min_rows)
 
     def _fit_together(self, threads: int) -> None:
-        cores = _trailing(self._sum_steps(threads), self.core_steps) if self.core_steps else None
+        cores = self._cores(threads)
         left = self._fit_lanes(cores, threads)
+        if left and self.weights is not None and self.window and self.regression.fits_lanes:
+            left = left if self.solution.ridge else self._fit_rescaled(left, self.weights, threads)
 
         def fit_one(row: int) -> float:
             min_rows = self.min_rows if row >= self.first_fitted else self.n_rows + 1
@@ -141,6 +145,39 @@ class Windows:
             self.solution.may_be_aliased = True
             conditions = ordered_map(fit_one, left, threads)
             self.solution.condition = max(self.solution.condition, *conditions)
+
+    def _cores(self, threads: int) -> SumsStack | None:
+        return _trailing(self._sum_steps(threads), self.core_steps) if self.core_steps else None
+
+    def _fit_rescaled(self, left: list[int], weights: NDArray[Any], threads: int) -> list[int]:
+        """Bring weights that have drifted far from 1 back within the lanes' range, a run at a time.
+
+        Only sigma depends on their scale. Returns the rows of the windows that are still left.
+        """
+        whole, m, stop = self.solution, self.solution.n_responses, 0
+        for row in left:
+            if row < stop:
+                continue
+            first, stop = max(row + 1 - self.window, 0), row + self.window
+            run = weights[first : row + MAX_RESCALED_ROWS].astype(np.float64)
+            exponents = np.frexp(run)[1]
+            half = int(exponents[row - first]) // 2
+            is_far = (run > 0) & (np.abs(exponents - 2 * half) > MAX_WEIGHT_EXPONENT)
+            length = int(np.append(is_far, True).argmax())
+            if first + length <= row or not half:
+                continue
+            stop, skipped = first + length, row - first
+            values = empty_values(length, self.width, m, whole.intercept)
+            found = StackedSolution(values, m, whole.intercept, 0.0, whole.dtypes)
+            limits = self.window, max(self.first_fitted - first, skipped), self.min_rows
+            scaled = np.ldexp(run[:length], -2 * half)
+            part = Windows(self._rows(first, stop)[0], scaled, found, *limits)
+            part._fit_lanes(part._cores(threads), threads)
+            values[1 + m : 1 + 2 * m] *= 2.0**half
+            whole.values[:, row:stop] = values[:, skipped:]
+            whole.condition = max(whole.condition, found.condition)
+            whole.may_be_aliased |= found.may_be_aliased
+        return np.flatnonzero(np.isnan(whole.values[0])).tolist()
 
     def _fit_lanes(self, cores: SumsStack | None, threads: int) -> list[int]:
         """Fit all that lanes can, and return the rows of the other windows."""
