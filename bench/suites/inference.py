@@ -1,11 +1,13 @@
-"""Robust standard errors, categories and formulas, on 2,000,000 rows of five columns."""
+"""Robust standard errors, categories and formulas, on five columns."""
 
+import json
+import sys
 from dataclasses import replace
 
 import numpy as np
 
 from bench.contenders import feols
-from bench.harness import Call, Case, Faster, Table, Within
+from bench.harness import AtMost, Call, Case, Command, Faster, Memory, Table, Within
 from bench.problems import (
     coefficients,
     csv_file,
@@ -125,6 +127,51 @@ def polars_then_numpy(data):
     return Call(run)
 
 
+def panel(n_levels):
+    """Twenty rows for each level of `g`."""
+    return lambda store: with_groups(regression(20 * n_levels, 5, "F")(store), n_levels)
+
+
+def panel_file(store):
+    problem = rounded(panel(4500)(store))
+    return problem, csv_file(problem)
+
+
+def fit_and_summary(problem):
+    import gramfit
+
+    frame = problem.pandas()
+
+    def run():
+        model = gramfit.fit(frame, f"{FORMULA} + C(g)", cluster="g")
+        str(model.summary())
+        return model.stderr[SLOPES]
+
+    return Call(run)
+
+
+FIT_AND_SUMMARY = """
+import sys, gramfit
+model = gramfit.fit(sys.argv[1], sys.argv[2], cluster="g")
+print(model.summary(), model.stderr[1:6].tolist(), sep="\\n")
+"""
+
+
+def whole_process(data):
+    command = [sys.executable, "-c", FIT_AND_SUMMARY, data[1], f"{FORMULA} + C(g)"]
+    return Command(command, lambda output: json.loads(output.splitlines()[-1]))
+
+
+def errors_within_clusters(problem):
+    """The slopes' errors when each cluster also has a coefficient."""
+    codes, columns = problem.extra["g"], np.column_stack([problem.x, problem.y])
+    means = np.transpose([np.bincount(codes, column) / np.bincount(codes) for column in columns.T])
+    within = columns - means[codes]
+    n, k = problem.design.shape
+    errors = sandwich_errors(replace(problem, x=within[:, :-1], y=within[:, -1]))
+    return errors[SLOPES] * np.sqrt((n - k) / (n - k - (len(means) - 1)))
+
+
 TABLES = [
     Table(
         "Robust errors and categories, 2,000,000 × 5",
@@ -173,5 +220,33 @@ TABLES = [
                 ("with a category of 200 levels", categorised, [*NAMES, "g"]),
             ]
         ],
+    ),
+    Table(
+        "A coefficient for every level: fit and summary, clustered by level",
+        [
+            *(
+                Case(
+                    f"{n_levels:,} levels",
+                    panel(n_levels),
+                    fit_and_summary,
+                    expected=errors_within_clusters,
+                    targets=[AtMost(1), *targets],
+                )
+                for n_levels, targets in [
+                    (3800, []),
+                    (4200, [Within(1.5, "3,800 levels")]),
+                    (4500, []),
+                ]
+            ),
+            Case(
+                "4,500 levels from a CSV file, whole process",
+                panel_file,
+                whole_process,
+                expected=lambda data: errors_within_clusters(data[0]),
+                targets=[AtMost(1), Memory(400)],
+                budget=1,
+            ),
+        ],
+        memory=True,
     ),
 ]

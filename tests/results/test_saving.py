@@ -75,7 +75,11 @@ KEPT_FITS = {
     "by-two": lambda: gramfit.fit_by(DATED, "y ~ 1", by=["day", "구"]),
     "by-huge": lambda: gramfit.fit_by(DATED, "y ~ I(k * 1e100)", by="구"),
 }
+# Its first rows are those of DATED, which every kept fit must predict.
+PANEL = {name: np.tile(values, 40) for name, values in DATED.items()}
+PANEL |= {"k": np.r_[DATED["k"], np.arange(312) % 130], "y": np.arange(320) ** 2 % 17}
 KEPT_SINCE_2 = {
+    "many-levels": lambda: gramfit.fit(PANEL, "y ~ w + C(k)", cluster="day"),
     "absorbed": lambda: gramfit.fit(DATED, "y ~ 1 | 구 + day | w ~ k", cluster=["구", "day"]),
     "by-robust": lambda: gramfit.fit_by(DATED, "y", "k", by="구", se="HC1", where="w > 0.5"),
     "by-moments": lambda: gramfit.moments(DATED, "y ~ k + 구", by="day"),

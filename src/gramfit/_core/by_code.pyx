@@ -283,14 +283,14 @@ def products_by_cell(
 
 
 def centre_from(cnp.ndarray table, Py_ssize_t first):
-    """Finish a square `Sums` table whose columns from `first` on hold totals and raw products."""
-    cdef Py_ssize_t width = table.shape[2], plane = width * width, i, j
+    """Finish a `Sums` table whose columns from `first` on hold totals and raw products."""
+    cdef Py_ssize_t height = table.shape[1], width = table.shape[2], plane = height * width, i, j
     cdef double* hi = doubles(table)
     totals_array = table[:, 0].copy()
     cdef const double* totals = doubles(totals_array)
     cdef dd leading, entry, total  # leading is the total weight in row 0, and mean i in row i
     with nogil:
-        for i in range(width):
+        for i in range(height):
             if i % 256 == 255:
                 with gil:
                     PyErr_CheckSignals()  # thousands of levels take seconds

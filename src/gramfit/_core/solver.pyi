@@ -13,8 +13,21 @@ def solve(
     ridge: float,
     roundings: _Floats | None,
     excluded: NDArray[np.bool_] | None,
+    tolerances: _Floats | None,
     checkpoint: Callable[[], None],
     together: Callable[[Callable[[], None], int], None],
     threads: int,
 ) -> tuple[_Floats, _Floats, _Floats, _Floats, _Floats, float]: ...
+
+class ColumnRules:
+    squares: _Floats
+    tolerances: _Floats
+    has_negligible: bool
+    def __init__(
+        self, diagonal: _Floats, n_responses: int, intercept: bool, roundings: _Floats | None
+    ) -> None: ...
+    def finish(
+        self, slopes: _Floats, rss: _Floats, kept: NDArray[np.bool_]
+    ) -> tuple[_Floats, _Floats]: ...
+
 def invert(factor: _Floats) -> _Floats: ...

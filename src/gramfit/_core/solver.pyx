@@ -399,13 +399,14 @@ cdef void write_coefficients(
 
 def solve(
     sums, *, Py_ssize_t n_responses, bint intercept, double ridge, cnp.ndarray roundings,
-    cnp.ndarray excluded, checkpoint, together, Py_ssize_t threads,
+    cnp.ndarray excluded, cnp.ndarray tolerances, checkpoint, together, Py_ssize_t threads,
 ):
     """Regress the last columns of some `Sums` on the others.
 
     `excluded` is None, or a mask of regressors to alias in place of those found to be only
-    rounding. `checkpoint` and `together` are as one_fit/team.pxd describes. Returns (coef, slopes,
-    squares, factor, means, condition), as gramfit.estimators.solution.Solution describes them.
+    rounding. `tolerances` is None, or those of the columns before others were eliminated from them.
+    `checkpoint` and `together` are as one_fit/team.pxd describes. Returns (coef, slopes, squares,
+    factor, means, condition), as gramfit.estimators.solution.Solution describes them.
     """
     cdef cnp.ndarray entries = sums.table, exponents = sums.exponents, factor = sums.factor
     cdef Team team = Team(<PyObject*> checkpoint, <PyObject*> together, threads, 0, 0)
@@ -427,7 +428,10 @@ def solve(
     problem.matrix = table_of(entries, exponents)
     cdef const double* rounding_data = NULL if roundings is None else doubles(roundings)
     set_up(&problem, &moments, intercept, ridge, rounding_data)
-    if excluded is None and n_responses and not ridge:  # a penalty keeps such slopes small
+    if tolerances is not None:
+        tolerances = tolerances.reshape(p)
+        problem.tolerances = doubles(tolerances)
+    elif excluded is None and n_responses and not ridge:  # a penalty keeps such slopes small
         negligible = negligible_columns(&problem, rounding_data)
         if negligible is not None:
             excluded = only_rounding(&problem, &moments, negligible, sums.n - intercept)
@@ -435,7 +439,7 @@ def solve(
         excluded = np.ascontiguousarray(excluded, bool).reshape(p)
         problem.excluded = <unsigned char*> cnp.PyArray_DATA(excluded)
 
-    cdef bint plain = p > MAX_ALWAYS_EXACT and not problem.excluded
+    cdef bint plain = p > MAX_ALWAYS_EXACT and not problem.excluded and tolerances is None
     plain = plain and is_far_from_aliasing(&problem)
     cdef double* matrix = NULL
     problem.inverse_eigenvalue = 0
@@ -464,6 +468,55 @@ def solve(
             write_squares(&problem, r, explain(&problem, &moments, r), squares_data)
             write_coefficients(&problem, &moments, intercept, r, coef_data)
     return coef, slopes, squares, factor, means, condition
+
+
+cdef class ColumnRules:
+    """The steps of `solve` that need only each column's mean and square, for another solver.
+
+    `diagonal` is a table of those two rows, in the data's units.
+    """
+
+    cdef readonly cnp.ndarray squares, tolerances
+    cdef readonly bint has_negligible
+    cdef Problem problem
+    cdef DDMatrix moments
+    cdef bint intercept
+    cdef list keep_alive
+
+    def __init__(
+        self, cnp.ndarray diagonal, Py_ssize_t n_responses, bint intercept, cnp.ndarray roundings
+    ):
+        cdef Py_ssize_t width = diagonal.shape[2] - 1, p = width - n_responses
+        if not 0 <= p <= width or (roundings is not None and roundings.shape[0] < p):
+            raise ValueError("the table does not hold this regression")
+        cdef const double* rounding_data = NULL if roundings is None else doubles(roundings)
+        cdef Problem* problem = &self.problem
+        exponents, changed = np.zeros(1 + width, np.int64), diagonal.copy()
+        self.keep_alive, self.intercept = [diagonal, exponents, changed], intercept
+        self.moments, problem.matrix = table_of(diagonal, exponents), table_of(changed, exponents)
+        self.squares, self.tolerances = new_zeros(1, width), new_zeros(1, p)
+        problem.n_regressors, problem.n_responses = p, n_responses
+        problem.squares, problem.tolerances = doubles(self.squares), doubles(self.tolerances)
+        problem.work = scratch(self.keep_alive, 3 * p)
+        problem.penalties, problem.sizes = problem.work + p, problem.work + 2 * p
+        set_up(problem, &self.moments, intercept, 0, rounding_data)
+        self.has_negligible = negligible_columns(problem, rounding_data) is not None
+
+    def finish(self, cnp.ndarray slopes, rss, kept):
+        """(coef, squares), as `solve` gives them. Slopes that are only rounding become 0."""
+        cdef Problem* problem = &self.problem
+        cdef Py_ssize_t p = problem.n_regressors, m = problem.n_responses, r
+        cdef cnp.ndarray pivots = kept.astype(np.float64).reshape(p)
+        problem.factor = DDMatrix(doubles(pivots), NULL, NULL, p, 0, 0)  # only its diagonal is read
+        slopes = slopes.reshape(2, p, m)
+        problem.slopes = planes_of(slopes)
+        coef, squares = new_zeros(2, self.intercept + p, m), new_zeros(2, 3, m)
+        cdef dd total
+        for r in range(m):
+            total = get(&problem.matrix, square_at(&problem.matrix, 1 + p + r))
+            write_squares(problem, r, dd_sub(total, dd_of(rss[r], 0)), doubles(squares))
+            write_coefficients(problem, &self.moments, self.intercept, r, doubles(coef))
+        return coef, squares
 
 
 def check_signals():

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gramfit._core.dependence import null_space
 from gramfit.estimators.affine import RowMap, as_pair, lengths
 from gramfit.sums.dense import times_power_of_two
 
@@ -58,12 +57,11 @@ class Dependence:
         p, kept = solution.n_regressors, solution.kept
         self._solution, self._centres = solution, solution.centres[:, :p]
         self.roundings = roundings_of(dtypes[:p]) if dtypes else np.full(p, FLOAT64_ROUNDING)
-        triangle = solution.factor[0, :, :p] / np.sqrt(solution.means[0, 0])
-        triangle = times_power_of_two(triangle, solution.exponents[1 : 1 + p])
-        deviations = lengths(triangle.T)
+        deviations = solution.norms / np.sqrt(solution.means[0, 0])
+        deviations = times_power_of_two(deviations, solution.exponents[1 : 1 + p])
         sizes = np.hypot(deviations, self._centres[0])
         tolerances = self.roundings * sizes + SUMS_ROUNDING * deviations
-        self.null_space = null_space(triangle, deviations, tolerances, slopes)
+        self.null_space = solution.null_space(deviations, tolerances, slopes)
         self.noise = tolerances @ np.abs(self.null_space)
         # A column that is only rounding may have other rounding in new rows.
         shares = np.minimum(NEGLIGIBLE_ROUNDINGS * self.roundings, MAX_NEGLIGIBLE_SHARE)
@@ -98,7 +96,7 @@ class Dependence:
         multiples = -self.null_space * solution.kept[:, None]
         if solution.intercept:
             multiples = np.vstack([self._centres[0] @ self.null_space, multiples])
-        errors = np.outer(lengths(solution.unwhiten) * solution.root_weight, self.noise)
+        errors = np.outer(solution.unit_errors * solution.root_weight, self.noise)
         return np.where(np.abs(multiples) > errors, multiples, 0.0)
 
     @cached_property

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gramfit._core import responses, solver
+from gramfit._core.dependence import null_space
 from gramfit.errors import GramfitError
 from gramfit.estimators.affine import MAX_PLAIN_CANCELLATION, RowMap, as_pair, lengths
 from gramfit.estimators.combinations import CombinationMaps
@@ -42,12 +43,14 @@ def solve(
     dtypes: Dtypes = None,
     threads: int | None = 1,
     excluded: NDArray[np.bool_] | None = None,
+    tolerances: Floats | None = None,
 ) -> Solution:
     """Regress the last columns on the others, whose stored types are `dtypes` (default float64).
 
     `excluded` masks the regressors to alias, where another fit has decided which are only rounding.
+    `tolerances` for aliasing are those of the regressors before others were eliminated from them.
     """
-    if n_responses >= MANY_RESPONSES and excluded is None:
+    if n_responses >= MANY_RESPONSES and excluded is None and tolerances is None:
         found = _solve_in_lanes(sums, n_responses, intercept, ridge, dtypes, threads)
         if found:
             return found
@@ -59,6 +62,7 @@ def solve(
         ridge=ridge,
         roundings=roundings,
         excluded=excluded,
+        tolerances=tolerances,
         checkpoint=checkpoint,
         together=together,
         threads=thread_count(threads) if len(sums.exponents) > WIDE else 1,
@@ -240,8 +244,18 @@ class Solution:
         return matrix
 
     @cached_property
+    def norms(self) -> Floats:
+        """The length of each centred regressor, in scaled units."""
+        return np.linalg.norm(self.factor[0, :, : self.n_regressors], axis=0)
+
+    @cached_property
+    def unit_errors(self) -> Floats:
+        """The classical standard errors if sigma were 1; zero where aliased."""
+        return lengths(self.unwhiten)
+
+    @cached_property
     def stderr(self) -> Floats:
-        norms = np.where(np.isnan(self.coef[:, 0]), np.nan, lengths(self.unwhiten))
+        norms = np.where(np.isnan(self.coef[:, 0]), np.nan, self.unit_errors)
         with np.errstate(over="ignore"):
             return np.outer(norms, self.sigma)
 
@@ -254,6 +268,17 @@ class Solution:
         if (key := tuple(dtypes or ())) not in self._dependences:
             self._dependences[key] = Dependence(self, dtypes)
         return self._dependences[key]
+
+    def directions(self, positions: NDArray[np.intp]) -> NDArray[Any]:
+        """Those of these regressors' `effects`, as `Covariance.wald` takes them."""
+        return self.intercept + positions
+
+    def null_space(self, deviations: Floats, tolerances: Floats, slopes: Floats | None) -> Floats:
+        """As `Dependence` describes it. The arguments are root mean squares in the data's units."""
+        p = self.n_regressors
+        triangle = self.factor[0, :, :p] / np.sqrt(self.means[0, 0])
+        triangle = times_power_of_two(triangle, self.exponents[1 : 1 + p])
+        return null_space(triangle, deviations, tolerances, slopes)
 
     def determines(self, regressors: Pieces, dtypes: Dtypes = None) -> NDArray[np.bool_]:
         """Which rows the data can predict."""
@@ -314,7 +339,7 @@ class Solution:
         if self.condition > MAX_PLAIN_CANCELLATION:
             return exact
         # Centring only the columns that need it keeps round numbers round: 3 + 2 × 4 is 11.
-        deviations = np.linalg.norm(self.factor[0, :, :p], axis=0) / np.sqrt(self.means[0, 0])
+        deviations = self.norms / np.sqrt(self.means[0, 0])
         centre = np.where(np.abs(self.means[0, 1 : 1 + p]) > 16 * deviations, centres[0, :p], 0.0)
         offset = self.coef[0] if self.intercept and not centre.any() else exact([centre[None]])[0]
         return RowMap(self.data_slopes, as_pair(centre), as_pair(offset), exact=False)

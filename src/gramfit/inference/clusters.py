@@ -17,6 +17,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from gramfit._core import by_code
+from gramfit.estimators.arrowhead import ArrowheadSolution
+from gramfit.inference.arrowhead import Entries, max_scores, sparse_root
 from gramfit.inference.covariance import SINGULAR
 from gramfit.inference.residuals import Residuals, SecondPass
 from gramfit.inference.scores import Scores, roots_of
@@ -126,7 +128,7 @@ class SumByCluster(SecondPass):
         )
         return ClusterTotals(scores, tuple(pairs))
 
-    def meat_roots(self, source: Source, settings: Settings) -> Floats:
+    def meat_roots(self, source: Source, settings: Settings) -> Any:
         (scores, pairs), design = self.total(source, settings), self.record.design
         counts: Any = [
             np.bincount(dense.codes[1], minlength=len(design.groups))
@@ -138,6 +140,8 @@ class SumByCluster(SecondPass):
         self.fewest = design.clusters[np.argmin([np.max(count) for count in counts])]
         if self.record.effects:
             self.n_nested = self.record.by_fit(self._count_nested(self.record.effects, pairs))
+        if len(scores) == 1 and (found := self._sparse_roots(*scores[0])):
+            return found
         roots = [self._roots(*parts) for parts in scores]
         if len(roots) == 1:
             return roots[0]
@@ -176,6 +180,20 @@ class SumByCluster(SecondPass):
             roots[is_indefinite] = np.linalg.solve(invertible, repaired)
         return roots
 
+    def _sparse_roots(self, dense: Keyed[Totals], *sparse: Keyed[Totals]) -> list[Any] | None:
+        """Those of a `SparseSandwich`, or None where square roots would be as small."""
+        solution, m = self.record.solution, len(self.record.design.responses)
+        if not isinstance(solution, ArrowheadSolution):
+            return None
+        if len(dense) * len(solution.border_terms) + sum(map(len, sparse)) > max_scores(solution):
+            return None
+        totals = dense.stack.sums[: len(dense)].reshape(len(dense), 2, m, -1)
+        clusters = np.concatenate([_clusters_of(keyed, dense) for keyed in sparse])
+        terms = np.concatenate([solution.intercept + keyed.codes[-1] for keyed in sparse])
+        values = np.concatenate([keyed.stack.sums[: len(keyed)] for keyed in sparse])
+        more = [Entries(clusters, terms, values[..., r]) for r in range(m)]
+        return [sparse_root(solution, totals[:, :, r], self._dense, more[r]) for r in range(m)]
+
     def _roots(self, dense: Keyed[Totals], *sparse: Keyed[Totals]) -> Floats:
         design = self.record.design
         responses, width = range(len(design.responses)), len(design.names)
@@ -184,7 +202,7 @@ class SumByCluster(SecondPass):
             scores = [Scores(sums[:, 0, response], dense.codes[-1]) for response in responses]
             return roots_of(self.record, [each.products() for each in scores])
         step = max(TOTALS_PER_STEP // width, 4 * width)
-        slots = [dense.slots_of(Keyed(k.levels[:-1], k.codes[:-1], k.stack)) for k in sparse]
+        slots = [_clusters_of(keyed, dense) for keyed in sparse]
 
         def products(response: int, start: int) -> Sums | Keyed[Totals]:
             totals = np.zeros((min(step, len(sums) - start), 2, width))
@@ -199,3 +217,8 @@ class SumByCluster(SecondPass):
         starts = range(0, len(sums), step)
         by_response = [reduce(merged, (products(r, start) for start in starts)) for r in responses]
         return roots_of(self.record, by_response)
+
+
+def _clusters_of(by_column: Keyed[Totals], by_cluster: Keyed[Totals]) -> Codes:
+    """The slot of each total's cluster."""
+    return by_cluster.slots_of(Keyed(by_column.levels[:-1], by_column.codes[:-1], by_column.stack))

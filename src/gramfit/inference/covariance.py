@@ -77,6 +77,11 @@ class Sandwich(Covariance):
     def __init__(self, se: str, meat_roots: Floats, n_clusters: Any, lags: Any) -> None:
         self.se, self.meat_roots, self.n_clusters, self.lags = se, meat_roots, n_clusters, lags
 
+    @property
+    def is_undefined(self) -> Any:
+        """Whether the fit has no errors, or which fits in a stack."""
+        return np.isnan(self.meat_roots[..., 0, 0, 0])
+
     def of_fit(self, at: int) -> Sandwich:
         """That of one fit in a stack."""
         counts = (None if c is None else c.item(at) for c in (self.n_clusters, self.lags))
@@ -102,7 +107,7 @@ class Sandwich(Covariance):
         with np.errstate(all="ignore"):
             gaps = np.swapaxes(gaps / sigma[..., None, :], -1, -2)
             if directions.ndim == 2:
-                roots = directions @ self.meat_roots / sigma[..., None, None]
+                roots = self.roots(solution, directions) / sigma[..., None, None]
             else:
                 roots = self.meat_roots[..., directions, :] / sigma[..., None, None]
                 # An aliased term has no gap, and any variance of its own keeps it out of the test.

@@ -128,7 +128,7 @@ def anova(model: Statistics) -> Anova:
             names.append(term.name)
             counts.append(len(positions))
             squares.append(_sum_of_squares(effects[positions]))
-            fvalues.append(_wald(model, effects[positions], design.intercept + positions))
+            fvalues.append(_wald(model, effects[positions], solution.directions(positions)))
     df = np.array([*counts, model.df_resid])
     sum_sq = np.array([*squares, solution.rss])
     fvalue = np.array([*fvalues, np.full_like(solution.rss, np.nan)])

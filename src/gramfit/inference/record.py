@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from gramfit.errors import GramfitError
+from gramfit.estimators.arrowhead import solve_arrowhead
 from gramfit.estimators.identification import unidentified_in_one
-from gramfit.estimators.solution import solve
+from gramfit.estimators.solution import Solution, solve
 from gramfit.inference.covariance import CLASSICAL, Covariance, covariance_for
 from gramfit.passes.counts import NOTHING_DROPPED, RowCounts
+from gramfit.sums.arrowhead import ArrowheadSums
 from gramfit.support.frozen import read_only
 
 if TYPE_CHECKING:
@@ -114,7 +116,11 @@ def solved(
         raise no_usable_rows(design, counts)
     if not design.terms:
         check_not_empty(design)
-    solution = solve(sums, len(design.responses), design.intercept, ridge, design.dtypes, threads)
+    m = len(design.responses)
+    solution: Solution | None = None
+    if isinstance(sums, ArrowheadSums) and not ridge:
+        solution = solve_arrowhead(sums, m, design.intercept, design.dtypes)
+    solution = solution or solve(sums, m, design.intercept, ridge, design.dtypes, threads)
     marks = unidentified_in_one(design, solution) if design.levels else None
     return FitRecord(design, sums, solution, covariance_for(ridge), ridge, counts, (), marks)
 

@@ -80,8 +80,7 @@ class ResidualMap:
         if record.design.by:
             self.term_sizes *= 1 + solution.condition
             return
-        norms = np.linalg.norm(solution.factor[0, :, : solution.n_regressors], axis=0)
-        self.term_sizes += norms @ np.abs(solution.slopes[0])
+        self.term_sizes += solution.norms @ np.abs(solution.slopes[0])
         # Whether y minus a float64 prediction leaves the residuals enough digits.
         weight, centres = solution.means[0, 0], solution.means[0, 1 + solution.n_regressors :]
         sizes = self.term_sizes + np.sqrt(weight) * np.abs(centres)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from numbers import Integral
+from operator import mul
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gramfit.design.names import counted
 from gramfit.errors import GramfitError
+from gramfit.inference.arrowhead import SparseSandwich
 from gramfit.inference.clusters import SumByCluster
 from gramfit.inference.covariance import KINDS, Sandwich, per_fit
 from gramfit.inference.residuals import OtherRows
@@ -70,7 +72,7 @@ def with_robust_errors(
             "fit a copy that nothing is writing to"
         ) from None
     cautions = record.cautions + cautions
-    is_undefined = np.isnan(sandwich.meat_roots[..., 0, 0, 0]) & (record.solution.df_resid > 0)
+    is_undefined = sandwich.is_undefined & (record.solution.df_resid > 0)
     if count := int(np.count_nonzero(is_undefined)):
         where = f" in {counted(count, 'group')}" * bool(record.design.by)
         cautions += (f"{se} errors are undefined{where}, because {_UNDEFINED[se]}",)
@@ -105,6 +107,9 @@ def _sandwich(
         correction = np.where(given_lags < n, 1, np.nan)
     # A perfect fit's residuals are only rounding, and without degrees of freedom sigma is NaN.
     scales = np.sqrt(correction) * second.map.units * np.sign(solution.sigma)
+    if isinstance(roots, list):
+        roots = list(map(mul, roots, np.nan_to_num(scales)))
+        return SparseSandwich(se, roots, n_clusters), cautions
     roots = np.ascontiguousarray(roots * scales[..., None, None])
     return Sandwich(se, roots, n_clusters, lags), cautions
 

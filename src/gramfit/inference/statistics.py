@@ -11,6 +11,8 @@ import numpy as np
 
 from gramfit._core.t_tails import two_sided
 from gramfit.errors import GramfitError
+from gramfit.estimators.arrowhead import ArrowheadSolution
+from gramfit.inference.arrowhead import overall_f
 from gramfit.inference.covariance import per_fit
 from gramfit.inference.remarks import notes_of_effects
 from gramfit.support.frozen import Frozen, json_ready, read_only
@@ -326,6 +328,8 @@ class Statistics(Estimates):
     @cached_property
     def _fvalue(self) -> Floats:
         solution = self.record.solution
+        if isinstance(solution, ArrowheadSolution):
+            return overall_f(self.record.covariance, solution, self.df_model)
         slopes = np.arange(solution.intercept, len(self.record.design.names))
         return self.record.covariance.wald(solution, solution.effects, slopes, self.df_model)
 

@@ -6,9 +6,11 @@ import numpy as np
 
 from gramfit.design.expressions import CALLABLE, MAX_DEPTH, Expression, columns_of
 from gramfit.design.terms import Design, Factor, Term, check_size
+from gramfit.estimators.arrowhead import ArrowheadSolution
 from gramfit.estimators.identification import unidentified_in_one
 from gramfit.estimators.solution import Solution
 from gramfit.estimators.stacked import StackedSolution, empty_values
+from gramfit.inference.arrowhead import SparseSandwich
 from gramfit.inference.covariance import KINDS, Sandwich, covariance_for
 from gramfit.inference.record import FitRecord, Instrumented
 from gramfit.inference.stacked import unidentified_in_groups
@@ -23,6 +25,7 @@ from gramfit.saving.arrays import (
 )
 from gramfit.saving.effects import decode_effects, encode_effects
 from gramfit.sources.keys import KeyIndex
+from gramfit.sums.arrowhead import ArrowheadSums
 from gramfit.sums.dense import Sums
 from gramfit.sums.groups import Drops, GroupedSums
 from gramfit.sums.named import NamedSums
@@ -58,12 +61,12 @@ def encode(record: Saved) -> tuple[str, Json]:
     content |= {"ridge": record.ridge, "cautions": record.cautions, "sandwich": None}
     if isinstance(sandwich := record.covariance, Sandwich):
         numbers = {key: json_ready(getattr(sandwich, key)) for key in ("se", "n_clusters", "lags")}
-        content["sandwich"] = numbers | {"roots": encode_array(sandwich.meat_roots)}
+        content["sandwich"] = numbers | _encode_roots(sandwich)
     content["effects"] = record.effects and encode_effects(record.effects, design)
     content["instrumented"] = record.instrumented and _encode_instrumented(record.instrumented)
     if design.by:
         return "groups", content | {"values": encode_array(record.solution.values)}
-    content["solution"] = {name: encode_array(getattr(record.solution, name)) for name in _SOLUTION}
+    content["solution"] = _encode_solution(record.solution)
     # These two are for people and other programs; `load` does not use them.
     readable = {"terms": design.names, "coef": json_ready(record.shaped(record.solution.coef))}
     return "model", readable | content
@@ -98,7 +101,7 @@ def decode(kind: str, saved: Json) -> Saved:
         marks = unidentified_in_groups(sums, solution)
     else:
         sums = _decode_sums(saved["sums"], p, m, square=False)
-        solution = _decode_solution(saved["solution"], sums.n, design.intercept, p, m)
+        solution = _decode_solution(saved["solution"], sums, design.intercept, p, m)
         marks = unidentified_in_one(design, solution)
     cautions = tuple(map(str, saved["cautions"]))
     record = FitRecord(
@@ -207,6 +210,8 @@ def _decode_expression(saved: Any, depth: int) -> Expression:
 
 
 def _encode_sums(sums: Sums) -> Json:
+    if isinstance(sums, ArrowheadSums):
+        return {"stored": _encode_sums(sums.stored), "order": encode_array(sums.order)}
     return {
         name: None if (value := getattr(sums, name)) is None else encode_array(value)
         for name in ("table", "exponents", "counts", "log_weights", "factor")
@@ -214,9 +219,17 @@ def _encode_sums(sums: Sums) -> Json:
 
 
 def _decode_sums(saved: Json, p: int, m: int, square: bool) -> Sums:
+    if "stored" in saved:
+        _, height, width = saved["stored"]["table"]["shape"]
+        order = decode_array(saved["order"], (p + m,), dtype=np.int64)
+        require(0 < height < width and set(order) <= set(range(width - 1)), "a level is invalid")
+        return ArrowheadSums(_decode_table(saved["stored"], [height], width, []), order)
     width = 1 + p + m
     heights = [width] if square else [width, p + 2]
-    factors = [(1, rows, p + m) for rows in (p, p + m)]
+    return _decode_table(saved, heights, width, [(1, rows, p + m) for rows in (p, p + m)])
+
+
+def _decode_table(saved: Json, heights: list[int], width: int, factors: list[Any]) -> Sums:
     return Sums(
         decode_array(saved["table"], *((2, height, width) for height in heights)),
         decode_array(saved["exponents"], (width,), dtype=np.int64),
@@ -249,10 +262,22 @@ def _decode_groups(saved: Json, design: Design, counts: RowCounts, p: int) -> Gr
     return GroupedSums(design, SumsStack(1 + p + m, records, unpacked), counts, Drops(drops, names))
 
 
-def _decode_solution(parts: Json, n: int, intercept: bool, p: int, m: int) -> Solution:
-    require(n > 0, "it has no rows")
+def _encode_solution(solution: Solution) -> Json:
+    if isinstance(solution, ArrowheadSolution):
+        others = np.flatnonzero(~solution.is_eliminated).tolist()
+        return {"border": _encode_solution(solution.border), "in_border": others}
+    return {name: encode_array(getattr(solution, name)) for name in _SOLUTION}
+
+
+def _decode_solution(parts: Json, sums: Any, intercept: bool, p: int, m: int) -> Solution:
+    require(sums.n > 0, "it has no rows")
+    if "border" in parts:
+        is_eliminated = np.isin(np.arange(p), parts["in_border"], invert=True)
+        require(sums.is_level[:p][is_eliminated].all(), "a level is invalid")
+        border = _decode_solution(parts["border"], sums, intercept, p - is_eliminated.sum(), m)
+        return ArrowheadSolution(sums, intercept, is_eliminated, border)
     return Solution(
-        n,
+        sums.n,
         intercept,
         decode_array(parts["exponents"], (1 + p + m,), dtype=np.int64),
         decode_array(parts["coef"], (intercept + p, m)),
@@ -262,6 +287,25 @@ def _decode_solution(parts: Json, n: int, intercept: bool, p: int, m: int) -> So
         decode_array(parts["means"], (2, 1 + p + m)),
         float(decode_array(parts["condition"], ())),
     )
+
+
+def _encode_roots(sandwich: Sandwich) -> Json:
+    if not isinstance(sandwich, SparseSandwich):
+        return {"roots": encode_array(sandwich.meat_roots)}
+    roots = [root.tocoo() for root in sandwich.sparse_roots]
+    return {
+        "width": roots[0].shape[1],
+        "positions": [encode_array(np.array([root.row, root.col], np.int64)) for root in roots],
+        "entries": [encode_array(root.data) for root in roots],
+    }
+
+
+def _decode_sparse_root(entries: Json, positions: Json, shape: tuple[int, int]) -> Any:
+    from scipy.sparse import csr_array
+
+    count = entries["shape"][0]
+    rows, columns = decode_array(positions, (2, count), dtype=np.int64)
+    return csr_array((decode_array(entries, (count,)), (rows, columns)), shape)
 
 
 def _decode_sandwich(saved: Json | None, record: FitRecord) -> Sandwich | None:
@@ -276,4 +320,10 @@ def _decode_sandwich(saved: Json | None, record: FitRecord) -> Sandwich | None:
         for count in counts
     )
     require(is_valid, "its standard errors are invalid")
+    if "entries" in saved:
+        is_valid = isinstance(record.solution, ArrowheadSolution) and len(saved["entries"]) == m
+        require(is_valid and 0 < saved["width"] <= 4 * k * k, "its standard errors are invalid")
+        pairs = zip(saved["entries"], saved["positions"], strict=True)
+        roots = [_decode_sparse_root(*pair, (k, saved["width"])) for pair in pairs]
+        return SparseSandwich(saved["se"], roots, counts[0])
     return Sandwich(saved["se"], decode_array(saved["roots"], (*fits, m, k, k)), *counts)

@@ -26,6 +26,7 @@ from gramfit.passes.counts import RowCounts
 from gramfit.passes.reader import Needs, Reader
 from gramfit.passes.run import BlockPlan, Reduction
 from gramfit.sources.levels import Levels, sorted_order
+from gramfit.sums.arrowhead import ArrowheadSums, diagonal_term
 from gramfit.sums.dense import Sums, accumulate, block_rows, times_power_of_two
 from gramfit.sums.keyed import Keyed, Totals, as_doubles
 
@@ -146,8 +147,13 @@ class SumByLevel(Reduction[LevelSums]):
                 self._check_size({n: np.unique(c) for n, (_, c) in _columns(earlier, True).items()})
         return earlier
 
-    def finish(self, total: LevelSums, design: Design) -> tuple[Design, Sums]:
-        """The design with the levels that the rows in use had, and its sums."""
+    def finish(
+        self, total: LevelSums, design: Design, is_whole: bool = False
+    ) -> tuple[Design, Sums]:
+        """The design with the levels that the rows in use had, and its sums.
+
+        `is_whole` asks for the whole table, however many levels there are.
+        """
         levels: dict[str, Any] = dict.fromkeys(self.design.categories, ())
         ranks = {}
         for name, (known, codes) in _columns(total, True).items():
@@ -157,7 +163,13 @@ class SumByLevel(Reduction[LevelSums]):
             ranks[name][used] = np.arange(len(used))
         self._check_size(levels)
         design = design._replace(levels=levels)
-        sums = _expand(self, design, total, ranks)
+        # A second pass may meet fewer levels, but must choose as the first did.
+        diagonal = (
+            None if is_whole else diagonal_term(self.design if self.design.levels else design)
+        )
+        if diagonal and design.shape_of(diagonal)[0] < 2:
+            diagonal = None
+        sums = _expand(self, design, total, ranks, diagonal)
         if design.weights is not None and self.design.responses:
             _check_weights(design, sums)
         return design, sums
@@ -202,7 +214,9 @@ def _dense_sums(rows: Rows, values: list[Floats]) -> Sums:
 
 
 def _check_weights(design: Design, sums: Sums) -> None:
-    weight, means, squares = sums.table[0, 0, 0], sums.table[0, 0, 1:], sums.table[0].diagonal()[1:]
+    table = sums.diagonal()[0] if isinstance(sums, ArrowheadSums) else sums.table[0]
+    weight, means = table[0, 0], table[0, 1:]
+    squares = table[1, 1:] if len(table) == 2 else table.diagonal()[1:]
     cancels = weight * means**2 > MAX_WEIGHT_RATIO * squares
     for column in compress(design.all_columns, cancels):
         if math.prod(design.shape_of(column.term)) > 1:
@@ -235,19 +249,26 @@ def _move_means(table: Floats, old: Floats, new: Floats) -> None:
 
 
 def _expand(
-    layout: SumByLevel, design: Design, total: LevelSums, ranks: dict[str, NDArray[np.intp]]
+    layout: SumByLevel,
+    design: Design,
+    total: LevelSums,
+    ranks: dict[str, NDArray[np.intp]],
+    diagonal: Term | None,
 ) -> Sums:
-    """The sums of `design.all_columns` and the responses. `ranks` gives each code's level."""
+    """The sums of `design.all_columns` and the responses. `ranks` gives each code's level.
+
+    The `diagonal` term, if there is one, gets no rows in the table.
+    """
     dense, origins, cells = total
     # The table first holds the values, then the cells of each term with categories.
     starts, width = {value: at for at, value in enumerate(layout.values)}, len(layout.values)
     exponents = dense.exponents[:width].tolist()
-    for term in layout.categorical:
+    for term in sorted(layout.categorical, key=lambda term: term == diagonal):
         starts[term], n_cells = width, math.prod(design.shape_of(term))
         exponents += [exponents[layout.value_of(term)] if term.numeric else 0] * n_cells
         width += n_cells
     n_dense = len(layout.values)
-    table = np.zeros((2, width, width))
+    table = np.zeros((2, starts[diagonal] if diagonal else width, width))
     table[:, :n_dense, :n_dense] = dense.table[:, :n_dense, :n_dense]
 
     def columns_of(term: Term, tabulation: Tabulation) -> Any:
@@ -259,6 +280,9 @@ def _expand(
 
     if dense.n:
         for left, right, tabulation, column in layout.pairs:
+            if left == diagonal == right:
+                continue
+            left, right = sorted((left, right), key=starts.__getitem__)
             products = cells[tabulation].stack.sums[: len(cells[tabulation]), :, column]
             table[:, columns_of(left, tabulation), columns_of(right, tabulation)] = products.T
         by_code.centre_from(table, n_dense)
@@ -276,7 +300,8 @@ def _expand(
                 table[:, 0, start] = 1, 0
         order += range(start - 1, start - 1 + n_cells)
     counts = np.concatenate([dense.counts[:2], np.zeros(width, np.int64)])
-    return Sums(table, np.array(exponents, np.int64), counts, dense.log_weights).select(order)
+    sums = Sums(table, np.array(exponents, np.int64), counts, dense.log_weights)
+    return ArrowheadSums(sums, np.array(order)) if diagonal else sums.select(order)
 
 
 def _scaled(values: Floats, exponents: Any) -> Floats:

@@ -24,7 +24,7 @@ def gather(source: Source, design: Design, settings: Settings, cross_responses: 
     if design.categories:
         by_level = SumByLevel(design)
         total, counts = run(source, design, by_level, settings)
-        design, sums = by_level.finish(total, with_declared_orders(design, source))
+        design, sums = by_level.finish(total, with_declared_orders(design, source), cross_responses)
     else:
         sums, counts = run(source, design, SumDense(cross_responses), settings)
     return NamedSums(design.rounded_to(counts.rounded), sums, counts)
