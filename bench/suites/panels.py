@@ -35,13 +35,15 @@ def firms_of(pattern: str, n_workers: int, n_firms: int, random) -> np.ndarray:
     return (moves.cumsum(axis=1) % n_firms).ravel()
 
 
-def columns_of(pattern: str, n_workers: int, n_firms: int) -> dict[str, np.ndarray]:
+def columns_of(
+    pattern: str, n_workers: int, n_firms: int, factors=ALL_THREE
+) -> dict[str, np.ndarray]:
     random, n_rows = np.random.default_rng(0), n_workers * YEARS
     columns = {"worker": np.arange(n_rows) // YEARS, "year": np.arange(n_rows) % YEARS}
     columns["firm"] = firms_of(pattern, n_workers, n_firms, random)
 
     def effects() -> np.ndarray:
-        return sum(random.normal(size=n_workers)[columns[name]] for name in ALL_THREE)
+        return sum(random.normal(size=n_workers)[columns[name]] for name in factors)
 
     for name in NAMES:
         columns[name] = (random.normal(size=n_rows) + effects() / 2).round(4)
@@ -222,7 +224,8 @@ def large_file(n_rows: int):
         n_workers = store.rows(n_rows) // YEARS
 
         def write(path: Path) -> None:
-            pl.DataFrame(columns_of("sticky", n_workers, n_workers // 25)).write_csv(path)
+            columns = columns_of("sticky", n_workers, n_workers // 25, ["worker", "firm"])
+            pl.DataFrame(columns).write_csv(path)
 
         return store.file(f"panel-{n_rows}.csv", write)
 

@@ -1,5 +1,6 @@
 """Absorbed effects, against indicator columns in exact fractions."""
 
+import gc
 import io
 import pickle
 from fractions import Fraction
@@ -238,3 +239,14 @@ def test_arrays_and_a_model_of_effects_alone():
 def test_refusals(call, message):
     with pytest.raises(GramfitError, match=message):
         call(panel(10))
+
+
+def test_the_sums_by_level_do_not_wait_for_the_garbage_collector(every_solver):
+    frame = panel(11)
+    gc.collect()
+    gc.disable()
+    try:
+        gramfit.fit(frame, "y", "x", absorb=["a", "b"])
+        assert not [found for found in gc.get_objects() if type(found) is reduced.ReducedSystem]
+    finally:
+        gc.enable()

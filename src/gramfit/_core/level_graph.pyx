@@ -15,16 +15,18 @@ cnp.import_array()
 
 cdef enum:
     ROWS_AHEAD = 16
+    SAMPLED_LEVELS = 256
 
 cdef uint64_t GOLDEN_RATIO = 0x9E3779B97F4A7C15
 
 
-def sort_cells(list parts, Py_ssize_t first, Py_ssize_t n_levels, Py_ssize_t n_parts):
+def sort_cells(list parts, Py_ssize_t first, Py_ssize_t n_levels, int n_parts, bint must_join):
     """The fields of a `CellTable`, by a counting sort on factor `first`. Empties `parts`.
 
     A part is (levels, weights): an int32 column for each factor, and (rows, 1 or 2) weights or None
     for ones. Rows with the same levels become one cell, whose weight has `n_parts` parts.
     If every cell is one row without a weight, the table has a single weight of 1.
+    Without `must_join`, rows stay apart if a sample of them has no repeats.
     """
     places = np.zeros(n_levels + 2, np.int64)
     for levels, _ in parts:
@@ -38,12 +40,19 @@ def sort_cells(list parts, Py_ssize_t first, Py_ssize_t n_levels, Py_ssize_t n_p
         written = None if all_ones else weights
         scatter(list(levels), first, own, integers(places) + 1, others, written)
     starts = places[: n_levels + 1]
-    n_cells = join_repeats(starts, others, weights, all_ones)
+    n_cells = len(others)
+    if must_join or has_repeats(starts[: SAMPLED_LEVELS + 1].copy(), others):
+        n_cells = join_repeats(starts, others, weights, all_ones)
     if all_ones and n_cells == len(others):
         return starts, others, np.ones((1, 1))
     others.resize((n_cells, others.shape[1]), refcheck=False)
     weights.resize((n_cells, n_parts), refcheck=False)
     return starts, others, weights
+
+
+cdef bint has_repeats(starts, others) except -1:
+    sample = others[: starts[len(starts) - 1]].copy()
+    return join_repeats(starts, sample, np.empty((len(sample), 1)), True) < len(sample)
 
 
 cdef count_levels(cnp.ndarray column, int64_t* counts):
@@ -58,7 +67,8 @@ cdef scatter(
     list columns, Py_ssize_t first, cnp.ndarray own_weights, int64_t* next_place,
     cnp.ndarray sorted_others, cnp.ndarray sorted_weights,
 ):
-    first_levels, rest = columns[first], np.stack(columns[:first] + columns[first + 1 :], axis=1)
+    first_levels = columns.pop(first)
+    rest = np.stack(columns, axis=1) if len(columns) > 1 else columns[0]
     cdef const int32_t* levels = codes_in(first_levels)
     cdef const int32_t* others = codes_in(rest)
     cdef int32_t* out = codes_in(sorted_others)

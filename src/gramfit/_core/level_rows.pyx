@@ -15,7 +15,7 @@ from gramfit._core.vector cimport *
 cnp.import_array()
 
 cdef enum:
-    ROWS_AHEAD = 16  # of the row whose level is prefetched
+    ROWS_AHEAD = 48  # of the row whose level is prefetched
 
 
 def pack(list columns, cnp.ndarray out):

@@ -12,7 +12,7 @@ from gramfit._core.vector cimport prefetch
 cnp.import_array()
 
 cdef enum:
-    ROWS_AHEAD = 16  # of the row whose entry is prefetched
+    ROWS_AHEAD = 48  # of the row whose entry is prefetched
     FIRST_BITS = 6
 
 cdef uint64_t GOLDEN_RATIO = 0x9E3779B97F4A7C15

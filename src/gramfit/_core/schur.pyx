@@ -6,12 +6,14 @@ complement remains to be solved. Every array has a last axis for the columns, wh
 one of the shape (..., 2, width) holds high and low parts.
 """
 
+import numpy as np
+
 cimport cython
 cimport numpy as cnp
-from libc.stdint cimport int32_t
+from libc.stdint cimport int32_t, int64_t
 
 from gramfit._core.common.cell_table cimport Cells, cells_of
-from gramfit._core.common.arrays cimport doubles
+from gramfit._core.common.arrays cimport doubles, integers
 from gramfit._core.common.codes cimport codes_in
 from gramfit._core.common.vector_math cimport (
     dd, dd_div, dd_gather, dd_mul, dd_of, dd_sub_product, two_sum,
@@ -35,12 +37,18 @@ cdef inline void store_parts(double* high, Py_ssize_t width, dd value) noexcept 
 
 
 def centre(
-    cnp.ndarray sums, cnp.ndarray weights, cnp.ndarray groups, cnp.ndarray means, cnp.ndarray scales
+    cnp.ndarray sums, Py_ssize_t n_columns, cnp.ndarray groups, cnp.ndarray means,
+    cnp.ndarray scales,
 ):
-    """Turn each level's sums into those of (x - mean) × scale, by its group's means and scales."""
+    """Turn each level's sums into those of (x - mean) × scale, by its group's means and scales.
+
+    Gives the two sums that follow the columns: the weights (levels, 2), and the counts of rows.
+    """
     cdef Py_ssize_t width = sums.shape[2], level, lane, group
+    weights, counts = np.empty((len(sums), 2)), np.empty(len(sums), np.int64)
     cdef double* total = doubles(sums)
-    cdef const double* weight = doubles(weights)
+    cdef double* weight = doubles(weights)
+    cdef int64_t* count = integers(counts)
     cdef const double* mean = doubles(means)
     cdef const double* scale = doubles(scales)
     cdef const int32_t* group_of = codes_in(groups)
@@ -48,7 +56,8 @@ def centre(
     cdef vec factor
     with nogil:
         for level in range(sums.shape[0]):
-            group, lane = group_of[level], 0
+            weight[2 * level], weight[2 * level + 1] = total[n_columns], total[width + n_columns]
+            count[level], group, lane = <int64_t> (total[n_columns + 1] + 0.5), group_of[level], 0
             while lane < width:
                 value = dd_sub_product(
                     load_parts(total + lane, width),
@@ -59,6 +68,7 @@ def centre(
                 store_parts(total + lane, width, dd_of(value.hi * factor, value.lo * factor))
                 lane += LANES
             total += 2 * width
+    return weights, counts
 
 
 def restore_units(cnp.ndarray effects, cnp.ndarray groups, cnp.ndarray units, cnp.ndarray shifts):

@@ -7,7 +7,7 @@ improved until that error is negligible beside what is left.
 
 from __future__ import annotations
 
-from itertools import accumulate, combinations, pairwise
+from itertools import accumulate, combinations, pairwise, starmap
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from gramfit.support.array_types import Floats, Integers
 
 MAX_ROUNDS = 12
+MIN_TASK_LEVELS = 1 << 14
 # The error allowed in a sum of squares within levels: as a share of one row's variance, and of the
 # smallest variance in any direction.
 ROW_TOLERANCE, DIRECTION_TOLERANCE = 1e-9, 1e-13
@@ -125,10 +126,11 @@ class _EffectSystem:
         self.n_columns = k = len(moments[0].exponents) - 1
         self._scale(moments, tables[0].shape[2])
         self.groups = list(map(groups_of, levels))
-        self.level_weights = [table[:, :, k].copy() for table in tables]
-        self.level_counts = [np.rint(table[:, 0, k + 1]).astype(np.int64) for table in tables]
-        for table, weights, groups in zip(tables, self.level_weights, self.groups, strict=True):
-            schur.centre(table, weights, groups, self.means, self.scales)
+        centred = (
+            schur.centre(t, k, g, self.means, self.scales)
+            for t, g in zip(tables, self.groups, strict=True)
+        )
+        self.level_weights, self.level_counts = map(list, zip(*centred, strict=True))
         self.first, self.threads = int(np.argmax(list(map(len, tables)))), threads
         self.others = [at for at in range(len(tables)) if at != self.first]
         edges = accumulate((len(tables[at]) for at in self.others), initial=0)
@@ -200,7 +202,9 @@ class _EffectSystem:
             self.elimination.solve_first(levels, *effects, residuals, products)
             return products, residuals
 
-        tasks = self.reduced.tasks if self.reduced else [range(len(self.first_effects))]
+        n_levels = len(self.first_effects)
+        edges = [*range(0, n_levels, max(MIN_TASK_LEVELS, self.products.size)), n_levels]
+        tasks = self.reduced.tasks if self.reduced else list(starmap(range, pairwise(edges)))
         products, residuals = self.products.copy(), self.other_sums.copy()
         for parts in ordered_map(part, tasks, min(self.threads, len(tasks))):
             for total, more in zip((products, residuals), parts, strict=True):
@@ -277,7 +281,7 @@ class _EffectSystem:
 
         weighted = weights[:, None] * fits
         n_left = [
-            np.bincount(g[is_left], minlength=n_groups)
+            np.bincount(g[is_left], minlength=n_groups) if n_groups > 1 else [is_left.sum()]
             for g, is_left in zip(self.groups, left, strict=True)
         ]
         return _Singletons(

@@ -6,8 +6,6 @@ cells. "Energy" is δᵀSδ for an error δ in the effects: it is the error of a
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -56,15 +54,16 @@ class ReducedSystem:
         edges = np.searchsorted(cells.starts, np.linspace(0, n_cells, count + 1))
         # Runs of the largest factor's levels. They are cut without regard to the threads.
         self.tasks = [range(*ends) for ends in pairwise(edges.tolist())]
-        self._precondition: Callable[[Floats], Floats] = self._by_diagonal
+        # The preconditioner is the inverse if there is one; else the diagonal, with these factors.
+        self._inverse: Floats | None = None
+        self._graphs: dict[range, ApproximateCholesky] = {}
         self._is_on_trial = max(map(len, spans)) > FEW_LEVELS
         self._is_direct = n_levels <= MAX_DIRECT_LEVELS and n_levels * n_cells <= MAX_DIRECT_WORK
 
     def solve(self, residuals: Floats, tolerances: Floats) -> tuple[Floats, Floats]:
         """δ with S δ = residuals, and the energy that is left: if possible, within tolerance."""
         if self._is_direct:
-            inverse = self._inverse(residuals.shape[1])
-            self._precondition = partial(np.einsum, "ij,jk->ik", inverse, order="C")
+            self._inverse = self._inverted(residuals.shape[1])
             self._is_direct = self._is_on_trial = False
         effects, direction = aligned_zeros(*residuals.shape), aligned_zeros(*residuals.shape)
         sizes: list[Floats] = []  # rᵀ M⁻¹ r, before each step
@@ -82,7 +81,7 @@ class ReducedSystem:
             if self._is_on_trial and len(gains) == TRIAL_STEPS:
                 self._is_on_trial = False
                 if (sizes[-1] > TRIAL_GAIN * sizes[0])[is_open].any():
-                    self._precondition = self._by_graphs()
+                    self._factor_graphs()
                     rest, energies = self.solve(residuals, tolerances)
                     return effects + rest, energies
             self._count_step()
@@ -111,27 +110,22 @@ class ReducedSystem:
             total += other
         return total
 
-    def _by_diagonal(self, residuals: Floats) -> Floats:
-        return residuals / self._weights
+    def _precondition(self, residuals: Floats) -> Floats:
+        if self._inverse is not None:
+            return np.einsum("ij,jk->ik", self._inverse, residuals)
+        result = np.divide(residuals, self._weights, out=aligned_empty(*residuals.shape))
+        for span, factor in self._graphs.items():
+            result[span.start : span.stop] = residuals[span.start : span.stop]
+            factor.solve(result[span.start : span.stop])
+        return result
 
-    def _by_graphs(self) -> Callable[[Floats], Floats]:
-        factors = {
-            span: ApproximateCholesky(self._cells, at, span)
-            for at, span in enumerate(self._spans)
-            if len(span) > FEW_LEVELS
-        }
+    def _factor_graphs(self) -> None:
+        for at, span in enumerate(self._spans):
+            if len(span) > FEW_LEVELS:
+                self._graphs[span] = ApproximateCholesky(self._cells, at, span)
 
-        def precondition(residuals: Floats) -> Floats:
-            result = np.divide(residuals, self._weights, out=aligned_empty(*residuals.shape))
-            for span, factor in factors.items():
-                result[span.start : span.stop] = residuals[span.start : span.stop]
-                factor.solve(result[span.start : span.stop])
-            return result
-
-        return precondition
-
-    def _inverse(self, width: int) -> Floats:
-        """Of S scaled by the weights, with its null space given a small positive eigenvalue."""
+    def _inverted(self, width: int) -> Floats:
+        """The inverse of S scaled by the weights, with an eigenvalue of 1 for its null space."""
         size, scales = len(self._weights), self._weights**-0.5
         units = (np.eye(size, width, -start) * scales for start in range(0, size, width))
         matrix = np.hstack(list(map(self._multiply, units)))[:, :size] * scales

@@ -96,10 +96,10 @@ class LevelTotals:
         if self._n_waiting > max(MIN_CELLS_TO_JOIN, self._n_joined):
             self._join_cells()
 
-    def take_cells(self, first: int) -> CellTable:
+    def take_cells(self, first: int, must_join: bool = False) -> CellTable:
         """Sorted by the levels of that factor. They are given away."""
         n_levels, n_parts = len(self.by_level[first]), 1 + self._is_weighted
-        return CellTable(*level_graph.sort_cells(self._cells, first, n_levels, n_parts))
+        return CellTable(*level_graph.sort_cells(self._cells, first, n_levels, n_parts, must_join))
 
     def _add(self, rows: UnsummedRows) -> None:
         slots = list(map(Keyed.slots_of_rows, self._by_level, rows.codes))
@@ -115,7 +115,7 @@ class LevelTotals:
     def _join_cells(self) -> None:
         first = int(np.argmax(list(map(len, self.by_level))))
         if self._n_waiting:
-            starts, others, weights = self.take_cells(first)
+            starts, others, weights = self.take_cells(first, must_join=True)
             levels = list(others.T)
             levels.insert(first, np.arange(len(starts) - 1, dtype=np.int32).repeat(np.diff(starts)))
             all_ones = len(weights) < len(others)
