@@ -123,8 +123,8 @@ def test_a_level_that_a_group_lacks_has_no_prediction(absent):
 
 
 def test_a_picture_describes_the_rows_that_it_shows():
-    model = gramfit.fit([0, 1, 2, 3], [0, 1, 2, 3])
-    figure = model.plot([0, 1, 2], [1, 0, 2])  # 2 of the 2 in squares about the mean are left
+    model = gramfit.fit([0, 2, 4, 6], [0, 1, 2, 3])
+    figure = model.plot([0, 2, 4], [1, 0, 2])  # 2 of the 2 in squares about the mean are left
     [caption] = figure.axes[0].texts
     plt.close(figure)
     assert "3 rows" in caption.get_text()
@@ -248,7 +248,7 @@ def test_a_declared_order_reaches_groups_and_merged_moments():
 )
 def test_a_regressor_that_is_constant_within_each_level(fit):
     frame = pd.DataFrame({"id": np.arange(120) % 10, "x": RANDOM.normal(size=120)})
-    frame = frame.assign(educ=frame.id**2 % 7, half=frame.id % 2)
+    frame = frame.assign(educ=frame.id**2 % 7, half=frame.index // 60)
     frame["y"] = frame.educ + frame.x + RANDOM.normal(0, 0.1, 120)
     with pytest.warns(GramfitWarning, match="not identified.*: 'educ'$"):
         found = fit(frame, "y ~ educ + x + C(id)")
@@ -262,9 +262,10 @@ def test_a_regressor_that_is_constant_within_each_level(fit):
 
 
 def test_a_level_that_is_only_absent_leaves_the_others_identified():
-    frame = pd.DataFrame({"k": np.arange(60) // 10, "x": RANDOM.normal(size=60), "y": range(60)})
+    k = np.arange(60) // 10 * (np.arange(60) % 2)  # the reference is in every other row
+    frame = pd.DataFrame({"k": k, "x": RANDOM.normal(size=60), "y": range(60)})
     with pytest.warns(GramfitWarning, match="without a coefficient"):
-        assert gramfit.fit_by(frame, "y ~ x + C(k)", by=frame.k // 3).unidentified == []
+        assert gramfit.fit_by(frame, "y ~ x + C(k)", by=np.arange(60) // 30).unidentified == []
         assert gramfit.fit_rolling(frame, "y ~ x + C(k)", window=30).unidentified == []
 
 

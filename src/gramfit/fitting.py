@@ -68,7 +68,7 @@ def fit(
             record = solved(design, sums, ridge, counts, threads)
             solution = record.solution
             is_doubtful = solution.condition > MAX_CONDITION or solution.rank < len(solution.coef)
-            if is_doubtful or counts.dropped:
+            if is_doubtful or counts.dropped or not solution.squares.item(0):  # a perfect fit
                 for caution in (*counts.cautions, *cautions_of_model(record)):
                     warn(caution)
             return Model(record)

@@ -145,7 +145,12 @@ class Task:
             raise GramfitError(f"absorbed effects and instruments need fit or fit_by: {reason}")
 
     def warn_of_data(self, design: Design, counts: RowCounts) -> None:
-        for caution in (*self._cautions, *cautions_of_levels(design), *counts.cautions):
+        for caution in (
+            *self._cautions,
+            *cautions_of_levels(design),
+            *counts.cautions,
+            *counts.doubts,
+        ):
             warn(caution)
 
     def finished(self, record: FitRecord) -> FitRecord:

@@ -104,6 +104,45 @@ def test_columns_without_effect_are_kept_unless_both_tiny_and_negligible(units):
     assert_allclose(gramfit.fit(x, y).coef, ExactFit(x, y).coef, rtol=1e-11)
 
 
+GROUP = np.repeat(range(12), 10)
+
+
+def less_group_mean(constant):
+    values = constant + 0.1 * GROUP + 0.3
+    return values - (values.reshape(12, 10).cumsum(axis=1)[:, -1] / 10)[GROUP]
+
+
+ROUNDING = [np.sin(np.pi * np.arange(120)), *map(less_group_mean, [0, 1e7, 9e7, 1e9])]
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("column", ROUNDING)
+@pytest.mark.parametrize("n_real", [0, 1])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_alone_or_left_by_large_numbers(column, n_real, intercept):
+    assert column.any()
+    x, y = np.column_stack([column, RNG(0).normal(size=(120, n_real))]), RNG(1).normal(size=120)
+    model = gramfit.fit(x, y, intercept=intercept)
+    assert model.aliased == ["x0"]
+    with pytest.warns(gramfit.GramfitWarning, match="cannot tell apart"):
+        fits = gramfit.fit_by(x, y, by=np.arange(120) % 2, intercept=intercept)
+        windows = gramfit.fit_rolling(x, y, window=100, intercept=intercept)
+    assert np.isnan([*fits.coef[:, +intercept], *windows.coef[:, +intercept]]).all()
+    assert np.isfinite([model.predict(x), fits.predict(x, by=np.arange(120) % 2)]).all()
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("units", [[1e-7], [1e-9], [1e-12], [1e-19], [1e-9, 1], [1e-8, 1e-12]])
+@pytest.mark.parametrize("is_whole", [True, False])
+def test_real_columns_in_small_units_stay_without_any_effect(units, is_whole):
+    x, y = RNG(0).normal(0, 2, (120, len(units))), RNG(1).normal(size=120)
+    x = (x.round() if is_whole else x) * units
+    right = ExactFit(x, y).coef
+    assert_allclose(gramfit.fit(x, y).coef, right, rtol=1e-10)
+    assert_allclose(gramfit.fit_by(x, y, by=np.zeros(120)).coef[0], right, rtol=1e-10)
+    assert_allclose(gramfit.fit_rolling(x, y, window=120).coef[-1], right, rtol=1e-10)
+
+
 def test_numpy_s_second_opinion_does_not_bring_it_back():
     t = np.linspace(0, 1, 200)
     a = np.column_stack([np.vander(t, 30), 1e-11 * RNG(0).normal(size=200)])

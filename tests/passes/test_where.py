@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gramfit
-from gramfit import GramfitError
+from gramfit import GramfitError, GramfitWarning
 from gramfit.cli import main
 
 FRAME = pd.DataFrame(
@@ -21,6 +21,8 @@ FRAME = pd.DataFrame(
         "on": [True, False] * 4,
         "id": 2**53 + np.arange(8),
         "body mass": [0.1, 0.2] * 4,
+        "seoul": pd.date_range("2024-02-27", periods=8, tz="Asia/Seoul"),
+        "path": ["C:\\new", "D:\\"] * 4,
     }
 )
 
@@ -54,10 +56,20 @@ def kept(data, condition):
         ("country != 'KR'", [1, 3, 6, 7]),
         ("country in ['a&b|c', \"it's\"]", [3, 6]),
         ("country not in ('KR', 'US')", [3, 6]),
-        ("country == 'nowhere'", []),
         ("x in [1, 8]", [0, 7]),
         ("day >= '2024-03-04'", [6, 7]),
         ("day == '2024-02-29'", [2]),
+        ("seoul < '2024-02-29T00:00+09:00'", [0, 1]),
+        ("seoul <= '2024-02-27T15:00Z'", [0, 1]),
+        ("on != 'False'", [0, 2, 4, 6]),
+        ("on == 'TRUE'", [0, 2, 4, 6]),
+        ("x in ['1', '2.0']", [0, 1]),
+        (r"path == 'C:\new'", [0, 2, 4, 6]),
+        (r"path == 'D:\\' & x < 3", [1]),
+        (r"country == 'it\'s' | country == 'a&b|c'", [3, 6]),
+        ("x is None | country is None", [4, 5]),
+        ("x is not None & ~(country is None)", [0, 1, 2, 3, 6, 7]),
+        ("id < 1e17", [*range(8)]),
         ("on", [0, 2, 4, 6]),
         ("on == False & x < 3", [1]),
         (f"id == {2**53 + 1}", [1]),
@@ -66,6 +78,42 @@ def kept(data, condition):
 )
 def test_the_rows_kept(data, condition, rows):
     assert kept(data, condition) == rows
+
+
+@pytest.mark.parametrize("value", ["'kr'", "1"])
+def test_a_value_that_no_row_has_is_a_warning(data, value):
+    with pytest.warns(GramfitWarning, match=f"no row has {value} in column 'country'"):
+        assert kept(data, f"country not in ['US', {value}]") == [0, 2, 3, 5, 6]
+
+
+def test_one_partition_with_the_value_is_enough():
+    parts = pytest.importorskip("dask.dataframe").from_pandas(FRAME, 4)
+    assert kept(parts, "country == 'a&b|c'") == [3]
+    with pytest.warns(GramfitWarning, match="no row has 'a&b'"):
+        assert kept(parts, "country == 'a&b'") == []
+
+
+def test_a_marker_of_missing_values_is_named(tmp_path):
+    FRAME.assign(k=["NA", "EU", "AS", "AS"] * 2).to_csv(path := tmp_path / "t.csv")
+    with pytest.warns(GramfitWarning, match='not_na="NA"'):
+        assert kept(path, "k != 'EU'") == [2, 3, 6, 7]
+    assert kept(gramfit.csv(path, not_na="NA"), "k != 'EU'") == [0, 2, 3, 4, 6, 7]
+
+
+@pytest.mark.parametrize(
+    ("column", "condition"),
+    [
+        (["true", "FALSE"] * 4, "k != false"),
+        (pd.Categorical(np.float32([0.2, 0.1] * 4)), "k != 0.1"),
+        (pd.Categorical([2, 1] * 4), "k > 1"),
+    ],
+)
+def test_values_in_text_and_categories(column, condition):
+    assert kept(FRAME.assign(k=column), condition) == [0, 2, 4, 6]
+
+
+def test_a_stream_whose_first_table_lacks_the_values():
+    assert kept(iter([FRAME[:2].assign(country=None), FRAME[2:]]), "country == 'KR'") == [2, 5]
 
 
 def test_a_float32_column_equals_the_number_that_it_was_made_from():
@@ -80,6 +128,18 @@ def test_a_float32_column_equals_the_number_that_it_was_made_from():
         ("country > 'K'", "only be compared with"),
         ("day > 2024", "quote the date"),
         ("day > '3/1/2024'", "write the date"),
+        ("day <= '20240201'", "write the date"),
+        ("day >= 2024-2-1", "quote the date"),
+        ("2/1/2024 <= day", "quote the date"),
+        ("seoul >= '2024-03-01'", "needs its offset"),
+        ("day != ''", "is None"),
+        ("x != NA", "is None"),
+        ("x != 'one'", "never equals 'one'"),
+        ("id != 1.5", "never equals 1.5"),
+        ("on != 2", "never equals 2"),
+        (f"id > {2**53 + 1}", "exact only"),
+        ("id == 2**53 + 1", "exact only"),
+        ("x > " + "9" * 400, "exact only"),
         ("1 > 0", "uses no column"),
         ("z > 0", "no column 'z'"),
         ("__import__('os').getpid() > 0", "in the condition"),

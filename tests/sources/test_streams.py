@@ -95,7 +95,7 @@ def test_a_column_empty_at_first_is_still_a_column():
     [
         ([], "no tables"),
         ([{"x0": [1]}, {"z": [1]}], "table 1 has no column 'x0'"),
-        ([{"x0": ["1"]}, {"x0": [1]}], "number column in table 1, but a text column before"),
+        ([{"x0": ["1"]}, {"x0": [1]}], "holds numbers in table 1, but text before"),
         ([np.ones((2, 2)), np.ones((2, 3))], "table 1 has 3 columns"),
         ([(np.ones((2, 2)), np.ones(2))], "item 0 of the data is of type tuple"),
     ],
@@ -238,5 +238,5 @@ def test_small_tables_of_plain_numbers_among_others(convert):
         gramfit.fit([*tables[:3], convert({"x": np.r_[1, np.inf], "y": np.ones(2)})], "y", "x")
     with pytest.raises(gramfit.GramfitError, match="table 3 has no column 'x'"):
         gramfit.fit([*tables[:3], convert({"z": np.ones(2), "y": np.ones(2)})], "y", "x")
-    with pytest.raises(gramfit.GramfitError, match="date column in table 3"):
+    with pytest.raises(gramfit.GramfitError, match="holds dates in table 3"):
         gramfit.fit([*tables[:3], convert({"x": np.ones(2, "M8[us]"), "y": np.ones(2)})], "y", "x")

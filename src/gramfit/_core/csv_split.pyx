@@ -224,7 +224,8 @@ cdef bint is_comment(const Splitter* text, Py_ssize_t first) noexcept nogil:
     cdef const uint8_t* stop = text.bytes + text.ends[first + 1]
     while start < stop and start[0] in b" \t":
         start += 1
-    if not text.skips_comments and stop - start >= 2 and not memcmp(start, b"//", 2):
+    cdef bint has_other_mark = stop - start >= 2 and not memcmp(start, b"//", 2) or start[0] == c'%'
+    if not text.skips_comments and has_other_mark:
         return True
     if start[0] != <uint8_t>text.comment[0] or text.bytes + text.stop - start < text.comment_length:
         return False
@@ -248,7 +249,7 @@ cdef Py_ssize_t find_rows(
     cdef uint8_t is_doubtful[256]
     cdef uint8_t lead
     memset(is_doubtful, 0, 256)
-    for lead in b" \t\r\n/":
+    for lead in b" \t\r\n/%":
         is_doubtful[lead] = True
     is_doubtful[text.sep] = is_doubtful[text.quote] = is_doubtful[<uint8_t>text.comment[0]] = True
     cdef bint is_spaced = text.sep == c' '
@@ -334,6 +335,20 @@ cdef bint holds_rows(
     return column == field and n_alike > 2 * n_unlike
 
 
+cdef bint spans_dittos(
+    const Splitter* text, const uint8_t* cell, Py_ssize_t length, bint is_first, bint is_last
+) noexcept nogil:
+    """Whether each of a quoted cell's quotes, read as text, would be a whole cell of its column."""
+    cdef uint8_t after = cell[1], before = cell[length - 2]
+    return (
+        text.sep != c' '
+        and not (is_first and is_last)
+        and cell[0] == cell[length - 1] == text.quote
+        and (after in b"\r\n" if is_last else after == text.sep)
+        and (before in b"\r\n" if is_first else before == text.sep)
+    )
+
+
 cdef Py_ssize_t find_stray_quotes(
     const Splitter* text, const uint32_t* rows, Py_ssize_t n_rows, Py_ssize_t least
 ) noexcept nogil:
@@ -353,7 +368,10 @@ cdef Py_ssize_t find_stray_quotes(
             if (
                 (cell[0] == text.quote or cell[0] == c' ' and cell[1] == text.quote)
                 and may_hold_row(text, cell, length, width)
-                and holds_rows(text, ends, width, field)
+                and (
+                    holds_rows(text, ends, width, field)
+                    or spans_dittos(text, cell, length, field == 0, field == width - 1)
+                )
             ):
                 return ends[field] + 1
     return -1

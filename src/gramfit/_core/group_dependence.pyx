@@ -69,6 +69,8 @@ cdef vec summarise(
         is_aliased, lost = vnot(solver.kept[j]), tolerances[j]
         scale = whitening_scale(solver, table, j) * vsqrt(table[0].hi / n_used)
         limits[j] = negligible_size(solver.roundings[j - 1], vmin(largest, vsplat(1)))
+        is_chance = vand(solver.excluded[j], is_independent(solver, column, j))
+        limits[j] = vmax(vand(is_chance, vsqrt(solver.stored[j] / table[0].hi)), limits[j])
         is_rounding, noise = at_most(sizes[j], limits[j]), tolerances[j]
         for i in range(1, j):
             lost = vfma(vabs(column[i].hi), tolerances[i], lost)

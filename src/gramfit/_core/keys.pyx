@@ -159,13 +159,23 @@ cdef inline void place(Slots slots, Slot entry) noexcept nogil:
     store_release(&slot.tag, entry.tag)
 
 
+cdef inline bint is_word(const char *text, Py_ssize_t length, const char *word) noexcept nogil:
+    """Whether ASCII text is this lower-case word, in any case."""
+    cdef Py_ssize_t at = 0
+    while at < length and (text[at] | 0x20) == word[at]:
+        at += 1
+    return at == length and not word[at]
+
+
 cdef bint is_plain_name(const char *text, Py_ssize_t length) noexcept nogil:
-    """Whether text is ASCII, starts with a letter, ends without a space and spells no number."""
+    """Whether text is ASCII, starts with a letter, ends without a space and spells no value."""
     cdef Py_ssize_t at
     for at in range(length):
         if not c' ' <= text[at] <= c'~':
             return False
-    if length == 0 or length == 3 and memcmp(text, b"inf", 3) == 0:
+    if length == 0 or is_word(text, length, b"inf"):
+        return False
+    if is_word(text, length, b"true") or is_word(text, length, b"false"):
         return False
     return c'a' <= text[0] | 0x20 <= c'z' and text[length - 1] != c' '
 

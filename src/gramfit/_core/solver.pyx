@@ -185,15 +185,22 @@ cdef double factorise_exactly(Problem* problem, double* zeros) except -1 nogil:
     return sqrt(inverse_square)
 
 
-cdef list negligible_columns(const Problem* problem, const double* roundings):
+cdef list negligible_columns(
+    const Problem* problem, const DDMatrix* moments, const double* roundings
+):
     """The regressors that are small enough to be only rounding, or None."""
-    cdef double largest = 0, limit
+    cdef double largest = 0, limit, stored
     cdef Py_ssize_t j
     cdef list found = None
     for j in range(problem.n_regressors):
         largest = max(largest, problem.sizes[j])
     for j in range(problem.n_regressors):
         limit = negligible_size(roundings[j] if roundings else FLOAT64_ROUNDING, min(largest, 1))
+        if MIN_ROUNDING_ALONE <= problem.sizes[j] <= MAX_NEGLIGIBLE_SHARE:
+            limit, stored = max(limit, MAX_ROUNDING_ALONE), stored_square(moments, 1 + j)
+            stored = ldexp(stored, 2 * (moments.exponents[0] + moments.exponents[1 + j]))
+            if stored < 1 and fabs(past_32_bits(stored)) <= GRAIN_RESOLUTION * stored:
+                limit = MAX_NEGLIGIBLE_SHARE
         if MIN_ROUNDING_SIZE <= problem.sizes[j] <= limit and problem.squares[j]:
             found = found or []
             found.append(j)
@@ -432,7 +439,7 @@ def solve(
         tolerances = tolerances.reshape(p)
         problem.tolerances = doubles(tolerances)
     elif excluded is None and n_responses and not ridge:  # a penalty keeps such slopes small
-        negligible = negligible_columns(&problem, rounding_data)
+        negligible = negligible_columns(&problem, &moments, rounding_data)
         if negligible is not None:
             excluded = only_rounding(&problem, &moments, negligible, sums.n - intercept)
     if excluded is not None and excluded.any():
@@ -500,7 +507,7 @@ cdef class ColumnRules:
         problem.work = scratch(self.keep_alive, 3 * p)
         problem.penalties, problem.sizes = problem.work + p, problem.work + 2 * p
         set_up(problem, &self.moments, intercept, 0, rounding_data)
-        self.has_negligible = negligible_columns(problem, rounding_data) is not None
+        self.has_negligible = negligible_columns(problem, &self.moments, rounding_data) is not None
 
     def finish(self, cnp.ndarray slopes, rss, kept):
         """(coef, squares), as `solve` gives them. Slopes that are only rounding become 0."""

@@ -10,7 +10,8 @@ from gramfit.design.names import counted
 from gramfit.errors import GramfitError
 
 QUOTING = "put backticks round a name that has spaces or symbols"
-QUOTED_OR_CARET = re.compile(r"""`[^`]*`|"[^"]*"|'[^']*'|\^""")
+QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
+QUOTED_OR_CARET = re.compile(rf"`[^`]*`|{QUOTED}|\^")
 _PLACEHOLDER = re.compile(r"_gramfit_\d+_")
 
 _OPERATORS = {
@@ -60,7 +61,10 @@ class Arithmetic:
     def _mask(self, match: re.Match[str]) -> str:
         if match[0] == "^":  # Python would give it the precedence of exclusive or
             return "**"
-        return self.placeholder(match[0][1:-1]) if match[0][0] == "`" else match[0]
+        if match[0][0] == "`":
+            return self.placeholder(match[0][1:-1])
+        # A backslash escapes only a quote or a backslash, so that C:\new holds no line break.
+        return re.sub(r"""(\\['"\\])|\\""", lambda found: found[1] or r"\\", match[0])
 
     def name(self, identifier: str) -> str:
         return self.names.get(identifier, identifier)

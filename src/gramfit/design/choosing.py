@@ -239,13 +239,15 @@ class _Chooser:
         return Factor(name, name)
 
     def described(self, design: Design) -> Design:
-        """With the marks that the source's numbers are written with."""
+        """With the marks that the source's numbers are written with, and which are dates."""
         marked = {field.name: field.unit for field in self.fields if field.unit is not None}
-        if not marked and self.source.decimal is None:
+        dated = {field.name for field in self.fields if field.kind == "date"}
+        if not marked and not dated and self.source.decimal is None:
             return design
         numbers = (*design.numeric_variables, *design.response_variables)
         units = {name: marked[name] for name in numbers if name in marked}
-        return design._replace(units=units, decimal=self.source.decimal)
+        dates = tuple(sorted(dated.intersection(numbers)))
+        return design._replace(units=units, decimal=self.source.decimal, dates=dates)
 
     def with_booleans_coded(self, terms: list[Term], intercept: bool) -> list[Term]:
         """In a formula a boolean has two levels, as in R. Where one is dropped, it stays 0 or 1."""

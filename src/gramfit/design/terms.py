@@ -15,7 +15,7 @@ from gramfit.design.expressions import Expression, columns_of
 from gramfit.design.names import listed
 from gramfit.errors import GramfitError
 from gramfit.support.dtypes import FLOAT64
-from gramfit.support.spelling import level_name
+from gramfit.support.spelling import level_name, shared_name
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -93,6 +93,8 @@ class DesignFields(NamedTuple):
     # For data that were text: each numeric column's mark, such as "%" or "", and the decimal mark.
     units: Mapping[str, str] = {}
     decimal: str | None = None
+    # The numeric columns that held dates; None if that is not known, as from an older file.
+    dates: tuple[str, ...] | None = ()
     # The key columns of a fit for each group, and its keys once the data have been read.
     by: tuple[str, ...] = ()
     groups: KeyIndex | None = None
@@ -286,7 +288,7 @@ class Design(DesignFields):
     def keys(self, columns: Iterable[ModelColumn]) -> list[Hashable]:
         """What identifies each of these columns, then each response, from one design to another."""
         labels = {
-            n: [(n, level_name(level)) for level in found] for n, found in self.levels.items()
+            n: [(n, shared_name(level)) for level in found] for n, found in self.levels.items()
         }
         keys: list[Hashable] = []
         for _, term, cell in (*columns, *(ModelColumn("", term) for term in self.response_terms)):
@@ -349,13 +351,16 @@ class Design(DesignFields):
 
     def _level_order(self, factor: Factor) -> list[int]:
         """The positions of a factor's levels, with the reference first."""
-        names = [level_name(level) for level in self.levels[str(factor.expression)]]
-        if factor.reference is not None and factor.reference not in names:
+        levels = self.levels[str(factor.expression)]
+        if factor.reference is None:
+            return list(range(len(levels)))
+        is_other = [shared_name(level) != shared_name(factor.reference) for level in levels]
+        if all(is_other):
             raise GramfitError(
                 f"{factor.name}: the reference level {factor.reference!r} is not in the rows used; "
-                f"the levels are {listed(names)}"
+                f"the levels are {listed(list(map(level_name, levels)))}"
             )
-        return sorted(range(len(names)), key=lambda code: names[code] != factor.reference)
+        return sorted(range(len(levels)), key=is_other.__getitem__)
 
 
 def variables_of(factors: Iterable[Factor]) -> list[str]:
@@ -366,18 +371,6 @@ def coarsest(dtypes: Iterable[np.dtype[Any]]) -> np.dtype[Any]:
     """The least precise floating-point type among these and float64."""
     floats = [np.dtype(dtype.type) for dtype in dtypes if dtype.kind == "f"]
     return min([FLOAT64, *floats], key=lambda dtype: dtype.itemsize)
-
-
-def check_units(name: str, fitted: str | None, found: str | None) -> None:
-    """A currency sign may be left off, but 20% is not 20, and $ is not €."""
-    if fitted is None or found is None or fitted == found:
-        return
-    if "%" in (fitted, found) or (fitted and found):
-        first, second = (f"with {unit}" if unit else "with no mark" for unit in (fitted, found))
-        raise GramfitError(
-            f"column {name!r} was written {first} in the data that were fitted, but {second} in "
-            "these; write both alike"
-        )
 
 
 def check_size(terms: Sequence[Term], n_levels: Mapping[str, int], n_responses: int = 0) -> None:

@@ -25,6 +25,9 @@ FLOAT64_ROUNDING = 1e-15
 ROUNDINGS = {2: 5e-4, 4: 6e-8}
 # As in the solver's rules, _core/common/rules.pxi.
 SUMS_ROUNDING, NEGLIGIBLE_ROUNDINGS, MAX_NEGLIGIBLE_SHARE = 1e-13, 3e5, 2e-6
+MAX_ROUNDING_ALONE = 3e-13
+# No value of a grainy column, whose root mean square is at most MAX_NEGLIGIBLE_SHARE, passes this.
+MAX_GRAIN = 1e-4
 # A new row follows a dependence if it is within this many times the fit's own tolerance for it.
 DEPENDENCE_MARGIN = 2
 
@@ -66,6 +69,8 @@ class Dependence:
         # A column that is only rounding may have other rounding in new rows.
         shares = np.minimum(NEGLIGIBLE_ROUNDINGS * self.roundings, MAX_NEGLIGIBLE_SHARE)
         limits = shares * min(sizes.max(), 1)
+        limits[deviations == 0] = np.maximum(limits, MAX_ROUNDING_ALONE)[deviations == 0]
+        self._may_be_grainy = ((deviations == 0) & (sizes <= MAX_NEGLIGIBLE_SHARE))[~kept]
         if (is_tiny := sizes <= limits).any():
             is_rounding = is_tiny[~kept] & ~self.null_space[is_tiny & kept].any(axis=0)
             self.noise[is_rounding] += limits[~kept][is_rounding]
@@ -83,6 +88,8 @@ class Dependence:
             own += SUMS_ROUNDING * np.abs(x - self._centres[0])
             allowed = np.outer(1 + distances, allowed)
             allowed += DEPENDENCE_MARGIN * own @ np.abs(self.null_space)
+            small = np.clip(x[:, ~solution.kept], -MAX_GRAIN, MAX_GRAIN).astype(np.float32)
+            allowed += 2 * MAX_GRAIN * (self._may_be_grainy & (small == x[:, ~solution.kept]))
             holds[rows] = ~(departures[rows] > allowed).any(axis=1)
         return holds
 

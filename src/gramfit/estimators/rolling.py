@@ -99,7 +99,7 @@ class CollectRows(Reduction[Collected]):
             pieces = columns
             if order:
                 vectors = columns_in(columns)
-                pieces = [*(vectors[at] for at in order), *vectors[len(order) :]]
+                pieces = [*(vectors[at] for at in order), *vectors[len(design.columns) :]]
             return solve_windows(
                 pieces,
                 weights,

@@ -82,7 +82,7 @@ def _solve_in_lanes(
         return None
     own = Sums(table[:, : p + 1, : p + 1].copy(), sums.exponents[: p + 1], sums.counts, 0.0)
     sizes = np.hypot(own.norms(np.arange(p)) / np.sqrt(own.weight), own.mean)
-    if ((sizes > 0) & (sizes < 2 * MAX_NEGLIGIBLE_SHARE * min(sizes.max(), 1))).any():
+    if ((sizes > 0) & (sizes < 2 * MAX_NEGLIGIBLE_SHARE)).any():
         return None
     shared = solve(own, 0, intercept, ridge, dtypes)
     if len(shared.factor) < 2:

@@ -142,6 +142,14 @@ class StackedSolution:
         self.values[1:, at] = np.vstack([found.r2, found.sigma, found.coef, found.stderr]).ravel()
         return found
 
+    def alias(self, regressors: NDArray[np.bool_]) -> None:
+        """Leave out (fits, p) regressors whose slopes are 0 anyway."""
+        rss = self.rss
+        self.coef[:, self.intercept :][regressors] = np.nan
+        vars(self).pop("rank", None)
+        fits = regressors.any(axis=1) & (self.df_resid > 0)
+        self.sigma[fits] = np.sqrt(rss[fits] / self.df_resid[fits, None])
+
     @cached_property
     def n(self) -> Integers:
         return self.values[0].astype(np.int64)

@@ -24,12 +24,16 @@ from gramfit.support.dtypes import REAL_KINDS
 from gramfit.support.spelling import unused_name
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from gramfit.inference.record import FitRecord
     from gramfit.passes.rows import Rows
     from gramfit.support.array_types import Floats
 
 # Looking coefficients up adds them in float64, which loses up to this factor in accuracy.
 MAX_LOOKUP_CONDITION = 1e6
+# A level with less than this share of a fit's weight cannot be told from one with no rows.
+MIN_LEVEL_SHARE = 1e-14
 
 
 class Predicted(NamedTuple):
@@ -45,10 +49,10 @@ class Predicted(NamedTuple):
 def short_way(record: FitRecord) -> Callable[[Any], Floats | None]:
     """Predicts from a plain array, or from one row in a dict. None leaves the data to `predict`."""
     design, solution = record.design, record.solution
-    names, is_flat = design.variables, design.flat
+    names, is_flat, has_dates = design.variables, design.flat, design.dates
 
     def predict_plainly(data: Any) -> Floats | None:
-        rows = row_of(data, names) if type(data) is dict else as_rows(data, names)
+        rows = row_of(data, names) if type(data) is dict and not has_dates else as_rows(data, names)
         if type(rows) is not np.ndarray or not 0 < rows.ndim < 3:
             return None
         if not 0 < rows.size == len(rows) * len(names) or rows.dtype.kind not in REAL_KINDS:
@@ -136,6 +140,9 @@ class EachRow(Reduction[Predicted]):
         if record.design.by or solution.rank < len(solution.coef):
             by_columns = solution.determines(rows.x, *(rows.routing or [record.design.dtypes]))
             determined = by_columns if determined is None else determined & by_columns
+        if record.ridge and record.design.levels and not record.effects:
+            is_fitted = _has_fitted_levels(record, rows)
+            determined = is_fitted if determined is None else determined & is_fitted
         if determined is None:
             return Predicted([values], 0)
         first = values[:, 0, 0] if values.ndim == 3 else values[:, 0]
@@ -151,6 +158,8 @@ class EachRow(Reduction[Predicted]):
             causes = [
                 f"no rows like them were fitted, which left {listed(aliased)} without a coefficient"
             ] * bool(aliased)
+            if record.ridge and not (aliased or record.effects):
+                causes.append("a level has no rows in the group that was fitted")
             if record.effects:
                 causes.append(
                     "an absorbed level is new or was a singleton, or no rows connect their levels"
@@ -159,6 +168,21 @@ class EachRow(Reduction[Predicted]):
                 f"the fit does not determine the value of {rows} here, so NaN is given: "
                 + "; or ".join(causes)
             )
+
+
+def _has_fitted_levels(record: FitRecord, rows: Rows) -> NDArray[np.bool_]:
+    """A penalty aliases nothing, so the indicators' means must show the levels that a fit had."""
+    design, is_fitted = record.design, np.ones(rows.n_rows, bool)
+    fits = rows.routing[0] if design.by else 0
+    means = record.sums.stack.means_of(fits) if design.by else record.sums.mean[None]
+    for term, columns in design.cell_columns.items():
+        if len(term) == 1:
+            # The reference, whose column is -1, has what the others leave.
+            rest = 1 - means[:, columns[columns >= 0]].sum(axis=1)
+            own = columns[rows.codes[term.categories[0]]]
+            shares = np.where(own < 0, rest, means[np.arange(len(means)), own])
+            is_fitted &= shares > MIN_LEVEL_SHARE
+    return is_fitted
 
 
 class Subtract(EachRow):

@@ -17,6 +17,8 @@ from gramfit.sums.arrowhead import ArrowheadSums
 from gramfit.support.frozen import read_only
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from gramfit.design.terms import Design
     from gramfit.estimators.effects import Effects
     from gramfit.estimators.identification import Marks
@@ -110,6 +112,7 @@ def solved(
     ridge: float,
     counts: RowCounts = NOTHING_DROPPED,
     threads: int | None = None,
+    excluded: NDArray[np.bool_] | None = None,
 ) -> FitRecord:
     """One fit, with the errors that need no second pass."""
     if not sums.n:
@@ -120,7 +123,7 @@ def solved(
     solution: Solution | None = None
     if isinstance(sums, ArrowheadSums) and not ridge:
         solution = solve_arrowhead(sums, m, design.intercept, design.dtypes)
-    solution = solution or solve(sums, m, design.intercept, ridge, design.dtypes, threads)
+    solution = solution or solve(sums, m, design.intercept, ridge, design.dtypes, threads, excluded)
     marks = unidentified_in_one(design, solution) if design.levels else None
     return FitRecord(design, sums, solution, covariance_for(ridge), ridge, counts, (), marks)
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from gramfit.design.terms import Design
     from gramfit.inference.record import FitRecord
     from gramfit.sources.levels import Level
+    from gramfit.support.array_types import Floats
 
 # Past this condition number the accuracy promise no longer holds.
 MAX_CONDITION = 1e8
@@ -40,6 +41,8 @@ def cautions_of_model(record: FitRecord) -> list[str]:
             f"rounding), "
             f"so left without a coefficient: {listed(aliased)}{_describe_unidentified(record)}"
         )
+    if not solution.squares.item(0) and solution.df_resid and len(design.responses) == 1:
+        cautions += _describe_copy(design, np.nan_to_num(solution.coef[:, 0]))
     return cautions + _describe_condition(solution.condition)
 
 
@@ -110,11 +113,23 @@ def _describe_levels(design: Design, n_rows: int) -> list[str]:
     ]
 
 
+def _describe_copy(design: Design, coef: Floats) -> list[str]:
+    """Given the coefficients of a perfect fit."""
+    at = int(np.abs(coef).argmax())
+    if coef[at] != 1 or np.count_nonzero(coef) > 1 or at < design.intercept:
+        return []
+    return [
+        f"the regressor {design.names[at]!r} equals the response, so the fit says nothing; "
+        "name the regressors in x"
+    ]
+
+
 def _describe_unidentified(record: FitRecord) -> str:
     if record.unidentified is None:
         return ""
     names = listed(record.design.names_of(record.unidentified))
-    return f"; not identified, because the levels of a category determine them: {names}"
+    cause = "the levels of a category determine them, or its reference level has no rows"
+    return f"; not identified, because {cause}: {names}"
 
 
 def _describe_condition(condition: float) -> list[str]:

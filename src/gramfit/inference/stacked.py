@@ -28,6 +28,10 @@ KEYS_NAMED = 5
 
 def record_of_groups(sums: GroupedSums, ridge: float, threads: int | None) -> FitRecord:
     design, solution = sums.design, _solved(sums.design, sums.stack, ridge, thread_count(threads))
+    if ridge and design.levels and not design.absorbed:  # a penalty alone gives absent levels a 0
+        is_level = [len(column.term) == len(column.cell) == 1 for column in design.columns]
+        means = sums.stack.means_of(np.arange(len(solution), dtype=np.int32))
+        solution.alias((means[:, : len(is_level)] == 0) & is_level)
     record = _record(design, sums, solution, sums.counts, unidentified_in_groups(sums, solution))
     is_aliased = np.isnan(solution.coef[..., 0])
     groups = np.flatnonzero(is_aliased.any(axis=1))
@@ -50,7 +54,10 @@ def unidentified_in_groups(sums: GroupedSums, solution: StackedSolution) -> Mark
 def record_of_group(record: FitRecord, at: int) -> FitRecord:
     """One group of a stack, as a fit of its own."""
     design = record.design._replace(by=(), groups=None)
-    one = solved(design, record.sums.stack[at], record.ridge, record.sums.counts_of(at))
+    absent = ~record.solution.kept[at] if record.ridge else None
+    one = solved(
+        design, record.sums.stack[at], record.ridge, record.sums.counts_of(at), excluded=absent
+    )
     if isinstance(record.covariance, Sandwich):
         one = one._replace(covariance=record.covariance.of_fit(at))
     if record.effects:

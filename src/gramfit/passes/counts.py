@@ -21,9 +21,18 @@ class RowCounts(NamedTuple):
     notes: tuple[str, ...] = ()
     # The data columns that hold values rounded to less than float64, with the coarsest such type.
     rounded: Mapping[str, Any] = {}
+    # Warnings that `where` may not mean what was intended. Of parts, only those that all share.
+    doubts: tuple[str, ...] = ()
 
     def __add__(self, other: RowCounts) -> RowCounts:  # type: ignore[override]
-        if not (other.dropped or other.missing or other.hints or other.notes or other.rounded):
+        if not (
+            other.dropped
+            or other.missing
+            or other.hints
+            or other.notes
+            or other.rounded
+            or self.doubts
+        ):
             return (
                 self._replace(filtered=self.filtered + other.filtered) if other.filtered else self
             )
@@ -35,6 +44,7 @@ class RowCounts(NamedTuple):
             tuple(dict.fromkeys(self.hints + other.hints)),
             tuple(dict.fromkeys(self.notes + other.notes)),
             dict(finest_first),
+            tuple(doubt for doubt in self.doubts if doubt in other.doubts),
         )
 
     @property

@@ -13,11 +13,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gramfit.design.arithmetic import QUOTING, Arithmetic, is_literal
+from gramfit.design.arithmetic import QUOTED, QUOTING, Arithmetic, is_literal
 from gramfit.design.expressions import Expression, columns_of, evaluate, renamed
 from gramfit.errors import GramfitError
-from gramfit.sources.cells import days
-from gramfit.sources.levels import Levels
+from gramfit.sources.cells import days, instant
+from gramfit.sources.levels import Levels, parse_time, parsed_level_of
+from gramfit.sources.orders import DeclaredOrder
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -32,8 +33,9 @@ if TYPE_CHECKING:
 MAX_LENGTH = 100_000
 # In Python these would bind more tightly than the comparisons beside them.
 _LOGIC = {"&": " and ", "|": " or ", "~": " not ", "!": " not ", "%": " in "}
-_TEXT_OR_LOGIC = re.compile(r""""[^"]*"|'[^']*'|&&?|\|\|?|~|!(?!=)|%in%""")
+_TEXT_OR_LOGIC = re.compile(QUOTED + r"""|&&?|\|\|?|~|!(?!=)|%in%""")
 _TRUTH = {"TRUE": True, "true": True, "FALSE": False, "false": False}
+_MISSING = {"None", "NA", "NULL", "NaN", "nan", "np.nan", "pd.NA", "''"}
 
 
 def _differs(left: Any, right: Any) -> Any:
@@ -61,6 +63,8 @@ class RowFilter:
         # The columns that it reads: numbers by name, and labels as a `Request` lists them.
         self.numbers: dict[str, int] = {}
         self.labels: list[tuple[int, Levels]] = []
+        # For each comparison of a column with keys, those that no row has had yet, by their codes.
+        self._sought: list[tuple[str, dict[int, Any]]] = []
         tests = list(map(self._has_value, required))
         if where is not None:
             tests.append(self._parse(where))
@@ -95,6 +99,14 @@ class RowFilter:
                 )
                 pairs: list[ast.expr] = [ast.Compare(a, [sign], [b]) for a, sign, b in links]
                 return self._condition(ast.BoolOp(ast.And(), pairs), negated)
+            case ast.Compare(ops=[ast.Is() | ast.IsNot()], comparators=[ast.Constant(value=None)]):
+                if not (field := self._field(node.left)):
+                    raise GramfitError("only a column's name can stand before is None")
+                present = self._has_value(field.name)
+                is_wanted = isinstance(node.ops[0], ast.IsNot) != negated
+                return lambda columns, labels: present(columns, labels) == is_wanted
+            case ast.Compare(comparators=[right]) if ast.unparse(right) in _MISSING:
+                raise GramfitError("test for a missing value with x is None, or x is not None")
             case ast.Compare(ops=[ast.In() | ast.NotIn() as sign], comparators=[items]):
                 choices = getattr(items, "elts", [items])
                 return self._membership(node.left, choices, negated != isinstance(sign, ast.NotIn))
@@ -115,13 +127,12 @@ class RowFilter:
         if not all(map(_is_value, choices)):
             raise GramfitError("in takes a list of numbers or quoted text, such as ['a', 'b']")
         literals, field = list(map(_value, choices)), self._field(node)
-        is_text = any(isinstance(value, str) for value in literals)
+        if field and field.kind == "number":
+            literals = [_as_number(value, field) for value in literals]
+        is_quoted = any(isinstance(_value(choice), str) for choice in choices)
         is_long = any(isinstance(value, int) and abs(value) >= 2**53 for value in literals)
-        if field and field.kind != "date" and (field.kind == "text" or is_text or is_long):
-            levels, at = Levels(as_text=is_text), len(self.labels)
-            self.labels.append((self._names.find(field.name), levels))
-            wanted = levels.of_values(literals)
-            return lambda _, labels: np.isin(labels[at], wanted, invert=negated) & (labels[at] >= 0)
+        if field and field.kind != "date" and (field.kind == "text" or is_quoted or is_long):
+            return self._among_keys(field, literals, negated)
         expression = self._expression(node)
         numbers = [
             evaluate(self._arithmetic.expression(self._beside(c, node)), {}) for c in choices
@@ -133,21 +144,54 @@ class RowFilter:
 
         return test
 
+    def _among_keys(self, field: Field, literals: Sequence[Any], negated: bool) -> Test:
+        types, at = set(map(type, literals)), len(self.labels)
+        levels = Levels(as_text=str in types, parses=types == {bool})
+        self.labels.append((self._names.find(field.name), levels))
+        wanted = levels.of_values(literals)
+        unmet = {code: v for code, v in zip(wanted.tolist(), literals, strict=True) if code >= 0}
+        if literals:
+            self._sought.append((field.name, unmet))
+
+        def test(_: object, labels: Sequence[Codes]) -> NDArray[np.bool_]:
+            matches = np.isin(labels[at], wanted)
+            for code in np.flatnonzero(np.bincount(labels[at][matches])).tolist() if unmet else ():
+                unmet.pop(code, None)
+            return (matches != negated) & (labels[at] >= 0)
+
+        return test
+
+    def doubts(self) -> tuple[str, ...]:
+        """After a scan: the values that no row had, and text that was taken for missing."""
+        doubts = []
+        for name, unmet in self._sought:
+            doubts += [f"no row has {value!r:.60} in column {name!r}" for value in unmet.values()]
+            if hint := self._source.explain_missing(name):
+                doubts.append(f"in column {name!r}, {hint}")
+        return tuple(f"check the condition: {doubt}" for doubt in dict.fromkeys(doubts))
+
     def _beside(self, node: ast.expr, other: ast.expr) -> ast.expr:
-        """A value as the column that it is compared with would hold it: a date, or a float32."""
-        if not _is_value(node):
+        """A constant as the column that it is compared with would hold it: a date, or a float32."""
+        value = _value(node) if _is_value(node) else None
+        if value is None and any(isinstance(part, ast.Name) for part in ast.walk(node)):
             return node
-        value, field = _value(node), self._field(other)
+        field = self._field(other)
         if isinstance(value, str):
             if not field or field.kind not in ("date", "empty"):
                 raise GramfitError(f"the text {value!r} can only be compared with ==, != or in")
-            try:
-                value = float(days(np.datetime64(value)))
-            except ValueError:
-                raise GramfitError(f"write the date {value!r} as in '2024-03-01'") from None
-        elif field and field.kind == "date":
+            return ast.Constant(_as_days(value, field))
+        if field and field.kind == "date":
             raise GramfitError(f"{field.name!r} holds dates; quote the date, as in '2024-03-01'")
-        elif field and field.dtype.kind == "f" and abs(value) <= np.finfo(field.dtype).max:
+        if value is None:
+            with np.errstate(all="ignore"):
+                value = float(evaluate(self._arithmetic.expression(node), {}))
+        is_whole = not any(isinstance(getattr(n, "value", 0), float) for n in ast.walk(node))
+        if is_whole and abs(value) >= 2**53:
+            raise GramfitError(
+                "a whole number of 2^53 or more is exact only in digits after a column's name and "
+                "==, != or in; to compare with it roughly, write it as in 1.7e18"
+            )
+        if field and field.dtype.kind == "f" and abs(value) <= float(np.finfo(field.dtype).max):
             value = float(field.dtype.type(value))
         return ast.Constant(value)
 
@@ -165,7 +209,7 @@ class RowFilter:
 
     def _read_as_numbers(self, name: str) -> str:
         field = self._named(name)
-        if field.kind == "text":
+        if field.kind == "text" and not isinstance(field.order, DeclaredOrder):  # may be numbers
             raise GramfitError(f"{field.name!r} holds text; compare it with a value in quotes")
         self.numbers[field.name] = self._names.find(name)
         return field.name
@@ -178,7 +222,8 @@ class RowFilter:
     def _named(self, name: str) -> Field:
         position = self._names.find(name)
         self._source.look_for_values([position])
-        return self._source.fields[position]
+        field = self._source.fields[position]
+        return field._replace(kind="empty") if field.is_assumed else field
 
 
 def _is_value(node: ast.expr) -> bool:
@@ -187,6 +232,32 @@ def _is_value(node: ast.expr) -> bool:
 
 def _value(node: ast.expr) -> Any:
     return _TRUTH[node.id] if isinstance(node, ast.Name) else ast.literal_eval(node)
+
+
+def _as_number(value: Any, field: Field) -> Any:
+    """What a numeric column is to equal. One that could never do so is a slip."""
+    number: Any = parsed_level_of(value) if isinstance(value, str) else value
+    holds = {"b": "booleans", "f": "numbers"}.get(field.dtype.kind, "whole numbers")
+    if (
+        not isinstance(number, int | float)
+        or (holds == "whole numbers" and number % 1)
+        or (holds == "booleans" and number not in (0, 1))
+    ):
+        raise GramfitError(f"{field.name!r} holds {holds}, so it never equals {value!r:.60}")
+    return number
+
+
+def _as_days(text: str, field: Field) -> float:
+    try:
+        moment = parse_time(text)
+    except ValueError:
+        raise GramfitError(f"write the date {text!r} as in '2024-03-01'") from None
+    if field.is_local and moment.tzinfo is None:
+        raise GramfitError(
+            f"{field.name!r} has a time zone, so {text!r} needs its offset from UTC, as in "
+            f"'{moment.isoformat()}+09:00' or '{moment.isoformat()}Z'"
+        )
+    return float(days(instant(moment)))
 
 
 def _joined(join: np.ufunc, tests: Sequence[Test]) -> Test:

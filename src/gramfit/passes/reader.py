@@ -8,16 +8,16 @@ from itertools import chain
 from typing import NamedTuple
 
 from gramfit.design.names import Names, counted, listed
-from gramfit.design.terms import Design, check_units
+from gramfit.design.terms import Design
 from gramfit.errors import GramfitError
 from gramfit.passes.filtering import RowFilter
 from gramfit.sources.keys import Translation
 from gramfit.sources.levels import Level, Levels, hidden_by_number, is_text
-from gramfit.sources.protocol import Field, Request, Source
+from gramfit.sources.protocol import Field, Request, Source, check_units
 
 VALUES_PER_BLOCK = 1 << 18
 MIN_BLOCK_ROWS = 256
-# Of an absorbed factor's millions of levels, these show whether they are text.
+# Of a key column's millions of levels, these show whether they are text.
 LEVELS_SAMPLED = 1000
 
 
@@ -59,7 +59,16 @@ class Reader:
         numbers = [where[name] for name in self.numbers]
         if design.units:
             for name, position in zip(self.numbers, numbers, strict=True):
-                check_units(name, design.units.get(name), fields[position].unit)
+                check_units(
+                    name,
+                    design.units.get(name),
+                    fields[position].unit,
+                    ("the data that were fitted", "these"),
+                )
+
+        if needs.every_row and source.named and design.dates is not None:
+            for name in design.numeric_variables:
+                _check_dates(fields[where[name]], name in design.dates)
 
         self.levels = {
             name: _levels_for(fields[where[name]], design.levels.get(name, ()), numbered=True)
@@ -109,7 +118,7 @@ class Reader:
                 if fitted is not None and fitted.source() is source:
                     keys[name] = at, fitted
                     continue
-                known = groups.get(name, ()) if fitted is None else fitted.values[:LEVELS_SAMPLED]
+                known = groups.get(name, ()) if fitted is None else fitted.values
                 keys[name] = at, _levels_for(source.fields[at], known, numbered=False)
                 keys[name][1].source = weakref.ref(source)
         return keys
@@ -159,13 +168,24 @@ class Reader:
 
 def _levels_for(field: Field, known: Sequence[Level], numbered: bool) -> Levels:
     """A dictionary that reads the column as the fit read it. `numbered` starts it with `known`."""
-    as_text = field.kind in ("number", "date") and is_text(known)
-    if as_text and field.unit is None and (example := hidden_by_number(known)):
+    sample = known[:LEVELS_SAMPLED]
+    as_text = field.kind in ("number", "date") and is_text(sample)
+    if as_text and field.unit is None and (example := hidden_by_number(sample)):
         raise GramfitError(
             f"column {field.name!r} holds numbers, but the model's keys are text such as "
             f"{example!r}, which a number cannot spell; read the column as text"
         )
-    return Levels(known if numbered else (), as_text)
+    parses = field.kind == "text" and bool(known) and str not in map(type, known)
+    levels = Levels(known if numbered else (), as_text, parses)
+    levels.fitted = known
+    return levels
+
+
+def _check_dates(field: Field, were_dates: bool) -> None:
+    """Dates are read as days since 1970, which a year or any other number is not."""
+    if field.kind == ("number" if were_dates else "date") and not field.is_assumed:
+        now, then = ("numbers", "dates") if were_dates else ("dates", "numbers")
+        raise GramfitError(f"column {field.name!r} holds {now}, but {then} were fitted")
 
 
 def _refuse_shared(where: dict[str, int], source: Source) -> None:

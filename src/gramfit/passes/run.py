@@ -94,6 +94,8 @@ def run(
             state, counts = reduce(merge, parts, next(parts, None) or of_block(_no_rows(reader)))
         finally:  # or a traceback would keep a file or a query open
             getattr(parts, "close", tuple)()
+        if reader.filter:
+            counts = counts._replace(doubts=reader.filter.doubts())
     if counts.dropped:  # in an order that owes nothing to the rows'
         names = [*reader.numbers, *reader.levels, *reader.key_names]
         missing = {name: counts.missing[name] for name in names if counts.missing.get(name)}

@@ -213,7 +213,9 @@ class GroupedMoments(ByKey, Summed):
     def __getitem__(self, key: Key) -> Moments:
         at, record = self._position(key), self.record
         design = record.design._replace(by=(), groups=None, keeps_every_cell=False)
-        return Moments(NamedSums(design, record.stack[at], record.counts_of(at)))
+        return Moments(
+            NamedSums(design, record.stack[at], record.counts_of(at)).without_absent_levels()
+        )
 
     def fit(
         self, x: Any = None, *, y: Any = None, intercept: bool | None = None, ridge: float = 0.0

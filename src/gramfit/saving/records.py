@@ -35,7 +35,7 @@ from gramfit.support.frozen import json_ready
 Saved = FitRecord | NamedSums | GroupedSums
 
 _AS_THEY_ARE = [
-    *("decimal", "where", "clusters", "absorbed", "roundings", "based"),
+    *("decimal", "where", "clusters", "absorbed", "roundings", "based", "dates"),
     *("n_endogenous", "n_instruments"),
 ]
 _SOLUTION = ("exponents", "coef", "slopes", "squares", "factor", "means", "condition")
@@ -175,6 +175,7 @@ def _decode_design(saved: Json) -> Design:
         clusters=tuple(map(str, saved["clusters"])),
         absorbed=tuple(tuple(map(str, factor)) for factor in saved["absorbed"]),
         roundings=saved["roundings"] and tuple(map(float, saved["roundings"])),
+        dates=None if saved.get("dates") is None else tuple(map(str, saved["dates"])),
         based=tuple(map(str, saved["based"])),
         n_endogenous=int(saved["n_endogenous"]),
         n_instruments=int(saved["n_instruments"]),

@@ -69,6 +69,9 @@ def own_columns(data: Any, given: Any) -> Any:
         return next((str(name) for name, column in data.items() if column is given), None)
     if type(given) is np.ndarray:
         return None if given.base is None else _names_of_view(data, given)
+    if is_pandas(given) and not hasattr(given, "name") and given.ndim == 1:  # an extension array
+        arrays = named_arrays(data) if is_pandas(data) and data.ndim == 2 else ()
+        return next((str(name) for name, own in arrays if given.equals(own)), None)
     if _is_pyarrow(data, *PYARROW_TABLES):
         return _names_in_pyarrow(data, given)
     if not _is_a(data, "DataFrame") or not _is_a(given, "Series", "DataFrame"):

@@ -99,6 +99,8 @@ def _as_array(data: Any, name: str) -> NDArray[Any]:
         return np.array(data, object)  # NumPy would turn the numbers among them to text as well
     if array.ndim == 2 and isinstance(data, list | tuple) and hasattr(data[0], "mask"):
         return np.ma.array(data)
+    if array.dtype == float and isinstance(data, list | tuple) and (abs(array) >= 2**53).any():
+        return np.array(data, object)  # long integers among them keep their digits
     return array
 
 

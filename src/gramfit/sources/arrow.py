@@ -13,7 +13,7 @@ from gramfit._core.arrow import Batch, Chunks, Stream, batch_of, schema_of
 from gramfit.errors import GramfitError
 from gramfit.sources.arrow_columns import DTYPES, EXTENSION_NAME, arrow_column
 from gramfit.sources.orders import DeclaredOrder, include_order
-from gramfit.sources.protocol import Block, Request, Result, Source, read_twice
+from gramfit.sources.protocol import Block, Field, Request, Result, Source, read_twice
 from gramfit.sources.table import Table
 
 if TYPE_CHECKING:
@@ -58,6 +58,7 @@ class ArrowStream(Source):
     """Batches that are made as they are asked for, and released once used."""
 
     is_computed = True
+    fields: list[Field]
 
     def __init__(self, data: Any, rereadable: bool) -> None:
         self._data, self.rereadable = data, rereadable
@@ -68,21 +69,21 @@ class ArrowStream(Source):
             # An open result locks its connection, so the query is opened only during a scan.
             empty = data.limit(0) if hasattr(type(data), "limit") else data
             with closing(Stream(empty.__arrow_c_stream__())) as stream:
-                fields = _table(stream.schema, [], None).fields
+                fields = _table(stream.schema, [], None, is_query=True).fields
             # A limit renames columns that share a name.
             names = [field.name for field in fields] if empty is data else data.columns
             self.fields = [f._replace(name=name) for f, name in zip(fields, names, strict=True)]
         else:
             self._unread = stream = Stream(data.__arrow_c_stream__())
-            self.fields = _table(stream.schema, [], None).fields
+            self.fields = list(_table(stream.schema, [], None).fields)
             if any(isinstance(field.order, DeclaredOrder) for field in self.fields):
                 self._first += islice(_checked(stream), 1)  # categories come only with rows
                 self._table_of(stream, self._first, range(len(self.fields)))
 
     def _table_of(self, stream: Stream, batches: list[Batch], labels: Iterable[int]) -> Table:
-        table = _table(stream.schema, batches, None)
+        table = _table(stream.schema, batches, None, is_query=self.rereadable)
         for position in labels:
-            include_order(self.fields[position], table.fields[position])
+            include_order(self.fields, position, table.fields[position])
         return table
 
     def scan(
@@ -156,8 +157,13 @@ def _checked(stream: Stream) -> Iterator[Batch]:
 
 
 def _table(
-    schema: Schema, batches: Iterable[Batch], role: str | None, one_column: bool = False
+    schema: Schema,
+    batches: Iterable[Batch],
+    role: str | None,
+    one_column: bool = False,
+    is_query: bool = False,
 ) -> Table:
+    """The dictionaries of a query are its ENUM types, which DuckDB does not flag as ordered."""
     chunks = Chunks.of(tuple(batches))
     name = schema.name
     if one_column or schema.format != STRUCT or EXTENSION_NAME in schema.metadata:
@@ -170,7 +176,7 @@ def _table(
     else:
         index_names, categorical = pandas_columns(schema.metadata.get(b"pandas"))
         columns = [
-            arrow_column(child.name, child, chunks.child(at), child.name in categorical)
+            arrow_column(child.name, child, chunks.child(at), is_query or child.name in categorical)
             for at, child in enumerate(schema.children)
             if role is None or child.name not in index_names
         ]

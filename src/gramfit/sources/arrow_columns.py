@@ -20,6 +20,7 @@ from gramfit.sources.columns import (
     as_codes,
     as_numbers,
     has_values,
+    in_zone,
     not_numbers,
     recoder,
 )
@@ -72,11 +73,13 @@ def arrow_column(name: str, schema: Schema, chunks: Chunks, is_ordered: bool = F
         return _Dictionary(name, chunks, dtype, schema.dictionary, is_ordered or schema.is_ordered)
     if code in DTYPES:
         dtype = DTYPES[code]
+        column: Column
         if len(chunks.run_ends()) == 1 and not chunks.may_hold_nulls():
-            return ArrayColumn(name, chunks.values(dtype))
-        return _FixedWidth(
-            name, chunks, dtype, lambda run: run.values(dtype), dtype.kind in REAL_KINDS
-        )
+            column = ArrayColumn(name, chunks.values(dtype))
+        else:
+            is_real = dtype.kind in REAL_KINDS
+            column = _FixedWidth(name, chunks, dtype, lambda run: run.values(dtype), is_real)
+        return in_zone(column, parameters) if parameters else column
     if code in TEXT_ENTRY_BYTES:
         return _Text(name, chunks, TEXT_ENTRY_BYTES[code])
     if code == "b":
@@ -254,7 +257,7 @@ def _interval_days(run: Chunks) -> NDArray[np.float64]:
 
 
 def _decimals(scale: int, bits: int, run: Chunks) -> NDArray[Any]:
-    """The nearest floats; or integers if there is no fraction, so that keys stay exact."""
+    """The nearest floats; but integers where a float would merge keys."""
     stored = run.values(np.dtype(f"V{bits // 8}"))
     words = stored.view(np.int32 if bits == 32 else np.int64).reshape(
         run.n_rows, max(bits // 64, 1)
@@ -271,4 +274,9 @@ def _decimals(scale: int, bits: int, run: Chunks) -> NDArray[Any]:
         int.from_bytes(cell, "little", signed=True) * up / down
         for cell in stored[too_long].tolist()
     ]
+    if len(rows := np.flatnonzero(np.abs(values) >= 2**53)):
+        values = values.astype(object)
+        for row in rows.tolist():
+            whole, rest = divmod(int.from_bytes(stored[row], "little", signed=True) * up, down)
+            values[row] = values[row] if rest else whole
     return values

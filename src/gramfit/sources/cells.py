@@ -26,7 +26,10 @@ def kind_of(value: Any) -> Kind:
         return "date" if isinstance(value, _DATES) else "number"
     if isinstance(value, Enum):
         return "text"
-    pandas_missing = getattr(sys.modules.get("pandas"), "NA", None)
+    pandas = sys.modules.get("pandas")
+    if isinstance(value, getattr(pandas, "Period", ())):
+        return "date"
+    pandas_missing = getattr(pandas, "NA", None)
     return "empty" if value is None or value is np.ma.masked or value is pandas_missing else "other"
 
 
@@ -64,6 +67,7 @@ def days(times: Any) -> Any:
 
 
 def instant(value: Any) -> np.datetime64:
+    value = getattr(value, "start_time", value)  # of a pandas Period
     if hasattr(value, "to_datetime64"):  # keeps a pandas Timestamp's nanoseconds
         return value.to_datetime64()
     if getattr(value, "tzinfo", None) is not None:

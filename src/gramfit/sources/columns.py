@@ -154,6 +154,11 @@ class UnreadableColumn(Column):
         )
 
 
+def in_zone(column: Column, zone: str) -> Column:
+    column.field = column.field._replace(is_local=zone not in ("UTC", "Etc/UTC", "+00:00"))
+    return column
+
+
 def not_numbers(name: str, holds: str) -> GramfitError:
     return GramfitError(f"column {name!r} holds {holds}, not real numbers; convert it first")
 

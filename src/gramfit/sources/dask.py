@@ -102,6 +102,10 @@ class DaskSource(PartitionedSource):
         if not hasattr(type(values), "chunks"):
             if hasattr(values, "dask"):
                 raise GramfitError(f"{role} must be an array too; convert it with .to_dask_array()")
+            if isinstance(values, Mapping):  # several keys, each of its own type
+                columns = {name: np.asarray(column) for name, column in values.items()}
+                types = [(name, column.dtype) for name, column in columns.items()]
+                values = np.rec.fromarrays(list(columns.values()), types)
             values = from_array(np.asanyarray(values), chunks=-1)
         if values.ndim and np.isnan([values.shape[0], self._data.shape[0]]).any():
             if values.numblocks[0] != self._data.numblocks[0]:

@@ -14,6 +14,7 @@ from gramfit.sources.columns import (
     ConvertedColumn,
     UnreadableColumn,
     array_column,
+    in_zone,
 )
 from gramfit.sources.table import Table, check_shape
 
@@ -67,7 +68,7 @@ def _column(name: str, values: Any) -> Column:
     if isinstance(array, pd.arrays.ArrowExtensionArray):
         return arrow_table(array.__arrow_array__(), name, one_column=True).column(0)
     if isinstance(array, pd.arrays.DatetimeArray):
-        return ArrayColumn(name, np.asarray(array.tz_convert(None)))
+        return in_zone(ArrayColumn(name, np.asarray(array.tz_convert(None))), str(array.tz))
     if isinstance(array, pd.arrays.NumpyExtensionArray):  # strings held as objects, for one
         return array_column(name, np.asarray(array))
     if isinstance(array, pd.arrays.PeriodArray):

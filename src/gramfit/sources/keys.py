@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gramfit._core.numbering import CodeNumbers, PairNumbers
-from gramfit.sources.levels import Level, Levels, level_of, sorted_order
+from gramfit.sources.levels import Level, Levels, level_of, parsed_level_of, sorted_order
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -116,12 +116,19 @@ class KeyIndex:
         return found
 
     def find(self, key: Key) -> int | None:
-        parts = [level_of(part) for part in (key if isinstance(key, tuple | list) else [key])]
+        parts = key if isinstance(key, tuple | list) else [key]
         if len(parts) != len(self.columns):
             return None
-        codes = [levels.of_values([part]) for levels, part in zip(self.levels, parts, strict=True)]
+        codes = [
+            levels.of_values([level_of(part) if has_text else parsed_level_of(part)])
+            for levels, part, has_text in zip(self.levels, parts, self._have_text, strict=True)
+        ]
         position = self.positions(codes).item()
         return position if 0 <= position < len(self) else None
+
+    @cached_property
+    def _have_text(self) -> list[bool]:
+        return [str in map(type, column) for column in self.columns]
 
     @cached_property
     def _numbering(self) -> KeyNumbering:

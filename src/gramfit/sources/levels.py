@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 Level = str | int | float | bool | datetime.date | np.datetime64
 
 _DATE_NAME = re.compile(r"\d{4}-\d\d-\d\d(T.*)?")
+_DATE_CELL = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d.*)?)?")
+_NUMBER_CELL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_TRUTH = {"True": True, "False": False}
 
 
 def level_of(value: Any) -> Level | None:
@@ -48,11 +51,32 @@ def level_of(value: Any) -> Level | None:
         return bool(value)
     if isinstance(value, DURATIONS):
         value = number_of(value)
+    elif isinstance(value, np.float32 | np.float16) and not float(value).is_integer():
+        value = float(str(value))  # the decimal that it is written as
     return int(value) if abs(value) != np.inf and value == int(value) else float(value)
 
 
+def parsed_level_of(value: Any) -> Level | None:
+    """Likewise, with text such as "007", "TRUE" or "2024-03" read as a file's cell would be."""
+    if isinstance(level := level_of(value), str):
+        with suppress(ValueError):
+            if _NUMBER_CELL.fullmatch(level):
+                return int(level) if level.lstrip("-+").isdecimal() else level_of(float(level))
+            if _DATE_CELL.fullmatch(level):
+                return level_of(parse_time(level))
+        return _TRUTH.get(level.capitalize(), level)
+    return level
+
+
+def parse_time(text: str) -> datetime.datetime:
+    """An ISO 8601 month, date or time, written with its hyphens."""
+    if not _DATE_CELL.fullmatch(text):
+        raise ValueError(text)
+    return datetime.datetime.fromisoformat(text + "-01" * (len(text) == len("2024-03")))
+
+
 def identity_of(level: Level) -> Hashable:
-    """Equal for levels of one name: the text "2" and the number 2, or a date and its text."""
+    """Equal for levels of one name: a number, a boolean or a date, and its text."""
     if not isinstance(level, str):
         return level if isinstance(level, int | float) else level_name(level)
     if level[0] in "-0123456789i":
@@ -60,12 +84,14 @@ def identity_of(level: Level) -> Hashable:
             number = int(level) if level.lstrip("-").isdecimal() else level_of(float(level))
             if str(number) == level:
                 return number
-    return level
+    return _TRUTH.get(level, level)
 
 
 def is_text(levels: Sequence[Level]) -> bool:
     """Whether these levels came from a column that was read as written."""
-    return {str} == set(map(type, levels)) and not all(map(_DATE_NAME.fullmatch, levels))  # type: ignore[arg-type]
+    return {str} == set(map(type, levels)) and not all(
+        level in _TRUTH or _DATE_NAME.fullmatch(str(level)) for level in levels
+    )
 
 
 def hidden_by_number(levels: Sequence[Level]) -> Level | None:
@@ -83,10 +109,17 @@ class Levels:
     Every `of_` method returns int32 positions in `values`, or -1 for missing.
     """
 
-    def __init__(self, initial: Iterable[Any] = (), as_text: bool = False) -> None:
-        # Whether a file's cells are to be read as written, even if they look like numbers or dates.
-        self.as_text = as_text
-        self._dictionary = keys.LevelDictionary(level_of, identity_of)
+    def __init__(
+        self, initial: Iterable[Any] = (), as_text: bool = False, parses: bool = False
+    ) -> None:
+        # Whether a file's cells are to be read as written, even if they look like numbers or dates;
+        # and whether, the other way round, text in memory is to be read as such cells are.
+        self.as_text, self.parses = as_text, parses
+        # The keys of a fit. In a file, one of them is never a marker of a missing value.
+        self.fitted: Sequence[Level] = ()
+        self._dictionary = keys.LevelDictionary(
+            parsed_level_of if parses else level_of, identity_of
+        )
         self._tables: dict[str, keys.HashTable] = {}  # one for each way of storing values
         # In order of discovery, which varies between runs. It may hold levels of no used row.
         self.values: list[Level] = self._dictionary.levels
@@ -96,7 +129,7 @@ class Levels:
             self.of_values(initial)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Levels, (self.values, self.as_text)
+        return Levels, (self.values, self.as_text, self.parses)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -123,9 +156,10 @@ class Levels:
             return self._table("integer").of_words(values.astype(np.int64, copy=False), None)
         if kind == "b":
             return self._table("bool").of_words(values.astype(np.int64), bool)
-        dtype = np.dtype(np.float64) if kind == "f" else values.dtype.newbyteorder("=")
-        return self._table(dtype.str).of_words(
-            values.astype(dtype, copy=False), lambda bits: np.int64(bits).view(dtype)
+        own = values.dtype.newbyteorder("=")
+        dtype = np.dtype(np.float64) if kind == "f" else own
+        return self._table(own.str).of_words(
+            values.astype(dtype, copy=False), lambda bits: np.int64(bits).view(dtype).astype(own)
         )
 
     def has_integer(self, value: float) -> bool:

@@ -85,7 +85,9 @@ def declarations_of(field: Field) -> Iterable[Declaration]:
     return field.order.declarations() if isinstance(field.order, DeclaredOrder) else ()
 
 
-def include_order(field: Field, later: Field) -> None:
+def include_order(fields: list[Field], at: int, later: Field) -> None:
     """Add to a column's order what a later table declares for the same column."""
-    if isinstance(field.order, DeclaredOrder) and isinstance(later.order, DeclaredOrder):
-        field.order.include(later.order)
+    if isinstance(later.order, DeclaredOrder):
+        if not isinstance(order := fields[at].order, DeclaredOrder):
+            fields[at] = fields[at]._replace(order=(order := DeclaredOrder(tuple)))
+        order.include(later.order)

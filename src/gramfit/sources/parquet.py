@@ -47,7 +47,7 @@ class ParquetSource(Source):
 
         return [
             field._replace(order=DeclaredOrder(partial(declarations, field.name)))
-            if field.name in file.ordered
+            if isinstance(field.order, DeclaredOrder)
             else field
             for field in file.fields
         ]
@@ -95,7 +95,7 @@ class _File:
             if field.kind != "other" and self._is_all_null(leaves[field.name]):
                 self.fields[position] = field._replace(kind="empty")
             elif field.name in categorical:
-                self.fields[position] = field._replace(kind="text")
+                self.fields[position] = field._replace(kind="text", order=DeclaredOrder(tuple))
 
     def declarations(self, name: str) -> Iterator[Declaration]:
         """A column's categories in each row group. They come whole with its first row."""

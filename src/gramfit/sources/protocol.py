@@ -21,6 +21,7 @@ Result = TypeVar("Result")
 
 # "date" reads as a number too. "empty" has no values. "other" is an error to read.
 Kind = Literal["number", "date", "text", "empty", "other"]
+CONTENTS = {"number": "numbers", "date": "dates", "text": "text", "other": "values of another type"}
 
 
 class Field(NamedTuple):
@@ -36,6 +37,10 @@ class Field(NamedTuple):
     order: Sequence[Any] = ()
     # Whether it was a pandas frame's index. It is then read only when it is named.
     is_index: bool = False
+    # Whether its times have a zone other than UTC.
+    is_local: bool = False
+    # Whether it is only taken for numbers, because a stream has shown none of its values yet.
+    is_assumed: bool = False
 
 
 class Request(NamedTuple):
@@ -160,6 +165,18 @@ class PartitionedSource(Source):
 
 def columns_in(pieces: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
     return [column for piece in pieces for column in (piece.T if piece.ndim == 2 else [piece])]
+
+
+def check_units(name: str, first: str | None, second: str | None, places: tuple[str, str]) -> None:
+    """A currency sign may be left off, but 20% is not 20, and $ is not €."""
+    if first is None or second is None or first == second:
+        return
+    if "%" in (first, second) or (first and second):
+        first, second = (f"with {unit}" if unit else "with no mark" for unit in (first, second))
+        raise GramfitError(
+            f"column {name!r} was written {first} in {places[0]}, but {second} in {places[1]}; "
+            "write both alike"
+        )
 
 
 def read_twice() -> GramfitError:

@@ -11,11 +11,21 @@ import numpy as np
 
 from gramfit.errors import GramfitError, RowError
 from gramfit.sources.orders import include_order
-from gramfit.sources.protocol import Block, Field, Kind, Request, Result, Source, read_twice
+from gramfit.sources.protocol import (
+    CONTENTS,
+    Block,
+    Field,
+    Kind,
+    Request,
+    Result,
+    Source,
+    check_units,
+    read_twice,
+)
 from gramfit.sources.small_tables import SMALL_TABLE_VALUES, SmallTables
 from gramfit.sources.table import Table
 
-_NAME_AND_KIND = attrgetter("name", "kind")
+_MEANING = attrgetter("name", "kind", "unit")
 
 
 class TableStream(Source):
@@ -25,6 +35,7 @@ class TableStream(Source):
     """
 
     is_computed = True
+    fields: list[Field]
 
     def __init__(self, tables: Iterable[Any], open_one: Callable[[Any], Source]) -> None:
         self._tables, self._open_one = tables, open_one
@@ -91,7 +102,7 @@ class TableStream(Source):
                 except GramfitError as error:
                     raise _placed(error, place) from None
             for at, (wanted, _) in enumerate(request.labels):
-                include_order(self.fields[wanted], source.fields[own.labels[at][0]])
+                include_order(self.fields, wanted, source.fields[own.labels[at][0]])
             self.notes += [note for note in source.notes if note not in self.notes]
         yield from small.flush()
 
@@ -106,7 +117,9 @@ class OpenEnded:
     """The fields of a first table. Its empty columns count as numbers until they are settled."""
 
     def __init__(self, first: Sequence[Field]) -> None:
-        self.fields = [f._replace(kind="number") if f.kind == "empty" else f for f in first]
+        self.fields = [
+            f._replace(kind="number", is_assumed=True) if f.kind == "empty" else f for f in first
+        ]
         self._unsettled = {at for at, field in enumerate(first) if field.kind == "empty"}
 
     def settle(self, positions: Iterable[int], tables: Iterator[Sequence[Field]]) -> None:
@@ -127,10 +140,11 @@ class ColumnMatcher:
     def __init__(self, request: Request, fields: Sequence[Field]) -> None:
         self.request, self.fields = request, fields
         self.kinds: dict[str, Kind] = {}
+        self._units: dict[str, str] = {}
         self._latest: tuple[list[Any], Request] | None = None
 
     def request_for(self, fields: Sequence[Field], place: str) -> Request:
-        columns = list(map(_NAME_AND_KIND, fields))
+        columns = list(map(_MEANING, fields))
         if self._latest is None or self._latest[0] != columns:
             self._latest = columns, self._match(fields, place)
         return self._latest[1]
@@ -149,9 +163,12 @@ class ColumnMatcher:
             kind = fields[positions[name]].kind
             if kind != "empty" and self.kinds.setdefault(name, kind) != kind:
                 raise GramfitError(
-                    f"column {name!r} is a {kind} column in {place}, but a {self.kinds[name]} "
-                    "column before; give it one type throughout"
+                    f"column {name!r} holds {CONTENTS[kind]} in {place}, but "
+                    f"{CONTENTS[self.kinds[name]]} before; give it one type throughout"
                 )
+            if (unit := fields[positions[name]].unit) is not None:
+                check_units(name, self._units.get(name), unit, ("an earlier table", place))
+                self._units[name] = self._units.get(name) or unit
             if kind == "text" and self.fields[wanted].kind != kind and wanted in numbers:
                 raise GramfitError(
                     f"column {name!r} holds text in {place}, but is being read as numbers; name "

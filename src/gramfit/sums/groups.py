@@ -98,7 +98,9 @@ class GroupedSums(NamedTuple):
         stack = select(self.stack, self.design, design, design.all_columns)
         drops = np.zeros((len(stack), 2, 1 + len(names := _counted_columns(design))))
         if self.drops.counts.size:
-            drops[:, 0] = self.drops.counts[:, [0, *(1 + self.drops.names.index(n) for n in names)]]
+            renamed = {design.weights: self.design.weights}
+            places = (1 + self.drops.names.index(renamed.get(name) or name) for name in names)
+            drops[:, 0] = self.drops.counts[:, [0, *places]]
         own = Keyed(levels, codes, stack.take(np.arange(len(stack))))
         return GroupTotals(own, Keyed(levels, codes, Totals(drops)))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gramfit.design.names import listed
@@ -12,12 +13,12 @@ from gramfit.design.terms import (
     ModelColumn,
     Term,
     check_size,
-    check_units,
     coarsest,
 )
 from gramfit.errors import GramfitError
 from gramfit.passes.counts import NOTHING_DROPPED, RowCounts
-from gramfit.sources.levels import Levels, sorted_order
+from gramfit.sources.levels import Level, Levels, hidden_by_number, is_text, sorted_order
+from gramfit.sources.protocol import check_units
 
 if TYPE_CHECKING:
     from gramfit.sums.dense import Sums
@@ -38,6 +39,24 @@ class NamedSums(NamedTuple):
             ours = select(ours, first.design, design, design.all_columns)
             theirs = select(theirs, second.design, design, design.all_columns)
         return NamedSums(design, ours + theirs, self.counts + other.counts)
+
+    def without_absent_levels(self) -> NamedSums:
+        """As if only these rows had been read, and not those of other groups too."""
+        whole, sums = self.design, self.sums
+        if not whole.levels or not sums.n:
+            return self
+        has_rows = (sums.mean != 0) | (sums.std > 0)
+        present = {
+            level
+            for column in compress(whole.all_columns, has_rows)
+            for level in zip(column.term.categories, column.cell, strict=True)
+        }
+        levels = {
+            name: tuple(v for code, v in enumerate(found) if (name, code) in present) or found
+            for name, found in whole.levels.items()
+        }
+        design = whole._replace(levels=levels)
+        return NamedSums(design, select(sums, whole, design, design.all_columns), self.counts)
 
 
 def coded(sums: Any, whole: Design, design: Design) -> Any:
@@ -72,12 +91,26 @@ def _check_alike(first: Design, second: Design, compare_kinds: bool) -> None:
         for key, term in ours.items():
             if compare_kinds and term.key != theirs[key].key:
                 raise refuse(f"{term.name!r} holds text in one and numbers in the other")
+    if compare_kinds and first.dates is not None and second.dates is not None:
+        for name in sorted({*first.dates} ^ {*second.dates}):
+            raise refuse(f"{name!r} holds dates in one and numbers in the other")
     if (first.weights is None) != (second.weights is None):
         raise refuse("only one has weights")
     if first.by != second.by:
         raise refuse(f"their key columns differ: {listed(first.by)} against {listed(second.by)}")
     if first.intercept != second.intercept:
         raise refuse("only one has an intercept")
+
+
+def _check_read_alike(name: str, *parts: Sequence[Level]) -> None:
+    """The key 7 of one part may have been written 007, as a key of the other part is."""
+    for text, other in (parts, parts[::-1]):
+        has_numbers = other and isinstance(other[0], int | float)
+        if has_numbers and is_text(text) and (example := hidden_by_number(text)):
+            raise GramfitError(
+                f"these moments cannot be added: column {name!r} has numbers as keys in one, "
+                f"and text such as {example!r} in the other; read it as text in both"
+            )
 
 
 def joined(first: Design, second: Design, has_rows: bool) -> Design:
@@ -90,10 +123,16 @@ def joined(first: Design, second: Design, has_rows: bool) -> Design:
     def coarser(factors: Sequence[Factor]) -> Term:
         return Term(f._replace(dtype=coarsest([f.dtype, theirs[f.name]])) for f in factors)
 
+    units = dict(second.units)
     for name, unit in first.units.items():
-        check_units(name, unit, second.units.get(name))
+        check_units(name, unit, units.get(name), ("one part", "the other"))
+        units[name] = unit or units.get(name, unit)
+    if first.groups and second.groups:
+        for keys in zip(first.by, first.groups.columns, second.groups.columns, strict=True):
+            _check_read_alike(*keys)
     orders, levels = {**second.orders, **first.orders}, {}
     for name, found in first.levels.items():
+        _check_read_alike(name, found, second.levels[name])
         both = Levels([*found, *second.levels[name]])
         order = sorted_order(both.values, orders.get(name, ()))
         levels[name] = tuple(both.values_of(order))
@@ -103,5 +142,6 @@ def joined(first: Design, second: Design, has_rows: bool) -> Design:
         responses=tuple(coarser(first.responses)),
         levels=levels,
         orders=orders,
+        units=units,
         where=first.where if first.where == second.where else None,
     )

@@ -85,6 +85,16 @@ class SumsStack:
         totals[list(self.unpacked)] += [sums.log_weights for sums in self.unpacked.values()]
         return totals
 
+    def means_of(self, fits: Codes) -> Floats:
+        """(fits, columns)."""
+        means = np.zeros((len(fits), self.width - 1))
+        if self.width <= MAX_LANE_WIDTH:  # a mean opens each column of the packed table
+            columns = np.arange(1, self.width)
+            means = self.records[fits[:, None], TABLE + columns * (columns + 1)]
+        for at in self.unpacked.keys() & set(fits.tolist()):
+            means[fits == at] = self[at].mean
+        return means
+
     def put(self, at: int, sums: Sums) -> None:
         self.records[at] = 0
         self.unpacked.pop(at, None)

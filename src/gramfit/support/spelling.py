@@ -24,3 +24,9 @@ def level_name(level: object) -> str:
     if isinstance(level, date | np.datetime64):
         return str(np.datetime_as_string(np.datetime64(level), unit="auto"))
     return str(int(level) if isinstance(level, bool) else level)
+
+
+def shared_name(level: object) -> str:
+    """The same for one level from any source: the text "True" is the boolean."""
+    name = level_name(level)
+    return {"False": "0", "True": "1"}.get(name, name)

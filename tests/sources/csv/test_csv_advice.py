@@ -54,6 +54,7 @@ ASKS = {
     "a commented row": (f"g,x,y\n{TOP}# a,2,500\n{BOTTOM}", "comment"),
     "a commented first row": (f"g,x,y\n#a,2,500\n{TOP}{BOTTOM}", "comment"),
     "a commented last row": (f"{TABLE}#a,2,500\n", "comment"),
+    "a row behind a percent sign": (f"g,x,y\n{TOP}%a,2,500\n{BOTTOM}", "comment"),
     "a row behind slashes": (f"g,x,y\n{TOP}// a,2,500\n{BOTTOM}", "comment"),
     "an indented comment": (f"g,x,y\n{TOP}\t# a,2,500\n{BOTTOM}", "comment"),
     "a comment among rows": (f"g,x,y\n{TOP}  # checked\n{BOTTOM}", "comment"),
@@ -236,3 +237,19 @@ def test_a_marker_is_no_level(marker, command):
         assert len(gramfit.fit_by(opened(text, **options), "y", "x", by="g").coef) == n_levels
     assert command(text, "-y", "y", "-x", "g")["n"] == 9
     assert command(text, "-y", "y", "-x", "g", "--not-na", marker)["n"] == 12
+
+
+@pytest.mark.parametrize("ragged", ["checked", "a,3", "a,3,9,,,"])
+@pytest.mark.parametrize("ditto", ['",2,7,u', 'a,",7,u', 'a,2,7,"'])
+def test_ditto_marks_with_a_ragged_line_between_them(ditto, ragged):
+    text = f"g,x,y,t\na,1,5,u\n{ditto}\n{ragged}\na,4,11,u\n{ditto}\n" + "a,6,15,u\n" * 6
+    with pytest.raises(gramfit.GramfitError, match='quote=""'):
+        gramfit.fit(opened(text), "y", [])
+
+
+@pytest.mark.parametrize("x", [[], ["1990"]])
+def test_a_second_table_under_other_years(x):
+    first = "land,1990,1991\na,1.5,3\nb,2.5,5\nc,3.5,7\n"
+    with pytest.raises(gramfit.GramfitError, match=r"rows=3 .* skip=5 "):
+        gramfit.fit(opened(first + "\nland,2000,2001\na,7.5,1\nb,8.5,2\nc,1,2\n"), "1991", x)
+    assert gramfit.fit(opened(first + "d,2000,2001\ne,1,2\n"), "1991", x).n == 5

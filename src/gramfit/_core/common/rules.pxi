@@ -22,11 +22,26 @@ cdef inline real alias_tolerance(real rounding, real stored_norm, real centred_n
 
 # A column may be nothing but rounding, as sin(πt) is at whole t. It is *negligible* when its root
 # mean square is between MIN_ROUNDING_SIZE and `negligible_size`, and is then kept only if it has a
-# clear effect.
+# clear effect. Whatever the other columns, so is one from MIN_ROUNDING_ALONE up to
+# MAX_ROUNDING_ALONE, or up to MAX_NEGLIGIBLE_SHARE if it is grainy.
 cdef extern from *:
     const double MIN_ROUNDING_SIZE "1e-60"  # anything less comes from extreme units
     const double NEGLIGIBLE_ROUNDINGS "3e5"  # sin(πt) stays below this many up to t = 1e6
     const double MAX_NEGLIGIBLE_SHARE "2e-6"  # float32 has too few digits to allow as many
+    const double MIN_ROUNDING_ALONE "1e-18"  # these bound what numbers from 1 to 1,000 leave,
+    const double MAX_ROUNDING_ALONE "3e-13"  # and spare units such as pico
+    const double GRAIN_RESOLUTION "1e-14"
+
+
+cdef inline real past_32_bits(real square) noexcept nogil:
+    """What rounding to 32 bits takes from a sum of squares, by Veltkamp's splitting.
+
+    A column is *grainy* if that is below GRAIN_RESOLUTION of the sum. Large numbers that cancel
+    leave such a column: small whole multiples of their last bit, whose squares add up to few bits.
+    The sum must be below 1, or an indicator of rows that weigh little would pass for one.
+    """
+    cdef real scaled = 2097153.0 * square  # 2 ** 21 + 1
+    return square - (scaled - (scaled - square))
 
 
 cdef inline real negligible_size(double rounding, real largest_up_to_one) noexcept nogil:

@@ -6,7 +6,8 @@ from libc.math cimport INFINITY
 from libc.string cimport memcpy, memset
 
 from gramfit._core.common.vector_math cimport (
-    MAX_NEGLIGIBLE_SHARE, MIN_ROUNDING_SIZE, clear_gain, dd, negligible_size,
+    GRAIN_RESOLUTION, MAX_NEGLIGIBLE_SHARE, MAX_ROUNDING_ALONE, MIN_ROUNDING_ALONE,
+    MIN_ROUNDING_SIZE, clear_gain, dd, negligible_size, past_32_bits,
 )
 from gramfit._core.many_fits.lanes cimport at_most, column_at
 from gramfit._core.many_fits.sweep cimport LaneSolver, sweep
@@ -16,22 +17,26 @@ from gramfit._core.vector cimport *
 cdef inline vec any_negligible(
     const LaneSolver* solver, const dd* table, Py_ssize_t p
 ) noexcept nogil:
-    """Which lanes have a negligible regressor. If any has, `solver.excluded` marks them all.
-
-    None has with a ridge, which clears `stored`.
-    """
-    cdef vec largest = vsplat(0), least = vsplat(INFINITY), found = vsplat(0), share, own
+    """Which lanes have a negligible regressor. If any has, `solver.excluded` marks them all."""
+    cdef vec largest = vsplat(0), least = vsplat(INFINITY), found = vsplat(0), size, limit
+    cdef vec weight = table[0].hi, is_grainy, is_small, alone, share
     cdef Py_ssize_t j
     for j in range(1, p + 1):
         largest, least = vmax(solver.stored[j], largest), vmin(solver.stored[j], least)
-    largest = vmin(largest, table[0].hi)
-    if not vany(at_most(least, vsplat(MAX_NEGLIGIBLE_SHARE * MAX_NEGLIGIBLE_SHARE) * largest)):
+    if solver.ridge or not vany(at_most(least, vsplat(MAX_NEGLIGIBLE_SHARE ** 2) * weight)):
         return found
-    least = vsplat(MIN_ROUNDING_SIZE * MIN_ROUNDING_SIZE) * table[0].hi
     for j in range(1, p + 1):
-        share, own = negligible_size(solver.roundings[j - 1], vsplat(1)), solver.stored[j]
-        own = vand(at_most(least, own), at_most(own, share * share * largest))
-        solver.excluded[j] = vand(own, vless(vsplat(0), solver.totals[j].hi))
+        # Sizes and limits are squared, and times the total weight.
+        size = solver.stored[j]
+        is_grainy = at_most(vabs(past_32_bits(size)), vsplat(GRAIN_RESOLUTION) * size)
+        is_grainy = vand(is_grainy, vless(size, vsplat(1)))
+        alone = vselect(is_grainy, vsplat(MAX_NEGLIGIBLE_SHARE), vsplat(MAX_ROUNDING_ALONE))
+        alone = vand(at_most(vsplat(MIN_ROUNDING_ALONE ** 2) * weight, size), alone)
+        share = negligible_size(solver.roundings[j - 1], vsplat(1))
+        limit = vmax(share * share * vmin(largest, weight), alone * alone * weight)
+        is_small = at_most(vsplat(MIN_ROUNDING_SIZE ** 2) * weight, size)
+        is_small = vand(is_small, at_most(size, limit))
+        solver.excluded[j] = vand(is_small, vless(vsplat(0), solver.totals[j].hi))
         found = vor(found, solver.excluded[j])
     return found
 

@@ -205,6 +205,7 @@ def _r2(sample: Sample) -> str:
 
 
 def _predicted(subject: Subject, model: Statistics, data: Any, interval: str | None = None) -> Any:
+    record = model.record._replace(design=model.record.design._replace(dates=None))  # as days
     with warnings.catch_warnings():  # a line that the fit does not determine is simply not drawn
         warnings.simplefilter("ignore", GramfitWarning)
-        return subject.of_response(predict(model.record, data, interval, subject.level))
+        return subject.of_response(predict(record, data, interval, subject.level))

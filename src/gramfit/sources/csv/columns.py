@@ -38,6 +38,7 @@ _DATE = "|".join(
         rf"{_MONTH}[-/ ]*({_DAY}([-/, ]+({_YEAR}|\d\d))?|{_YEAR}|\d\d)",
     ]
 )
+_OFFSET = r":.*[-+][0:]*[1-9]"
 _OTHER_DATE = rf"(?i)((mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?({_DATE})([T, ]+{_TIME}.*)?|{_TIME}"
 
 
@@ -47,6 +48,7 @@ class CsvColumn(NamedTuple):
     form: int = 0  # ISO_DATE, PATTERNED_DATE, or the place of the numbers' unit in UNITS
     is_boolean: bool = False  # whether its numbers are written as TRUE and FALSE
     is_declared: bool = False  # whether `numeric=` names it
+    is_local: bool = False  # whether its first times have an offset from UTC
 
 
 def judge_columns(
@@ -84,11 +86,12 @@ def _judge_column(
     if date_format:
         texts = [records.cell(cell) for cell in cells[:TEXTS_EXAMINED]]
         if 2 * sum(_is_spelled(text, date_format) for text in texts) > len(texts):
-            return CsvColumn(name, "date", PATTERNED_DATE)
+            return CsvColumn(name, "date", PATTERNED_DATE, is_local="%z" in date_format)
     n_numbers, n_first = np.count_nonzero(is_number), min(len(kinds), CELLS_EXAMINED)
     if 2 * max(n_numbers * n_first / len(kinds), np.count_nonzero(is_number[:n_first])) < n_first:
         if 2 * np.count_nonzero(kinds == ord("d")) >= len(kinds):
-            return CsvColumn(name, "date", ISO_DATE)
+            is_local = any(re.search(_OFFSET, records.cell(c)) for c in cells[:TEXTS_EXAMINED])
+            return CsvColumn(name, "date", ISO_DATE, is_local=is_local)
         texts = [records.cell(cell) for cell in cells[kinds == ord("t")][:TEXTS_EXAMINED]]
         # The first test spares most files the cost of compiling the long pattern.
         dated = [t for t in texts if re.search(r"\d", t) and re.fullmatch(_OTHER_DATE, t)]

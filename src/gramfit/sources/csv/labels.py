@@ -23,13 +23,15 @@ class Labels:
     """One column that is read as labels, through all the files of a scan."""
 
     def __init__(self, name: str, levels: Levels, options: CsvOptions) -> None:
-        self.name, self.levels, self.kept = name, levels, options.not_na
+        self.name, self.levels = name, levels
         # A marker that a fitted model has as a level is that level.
-        self.markers = set(MISSING).difference(["None"], options.na, options.not_na, levels.values)
+        self.kept = {*options.not_na, *set(MISSING).intersection(levels.fitted or levels.values)}
+        self.markers = set(MISSING).difference(["None"], options.na, self.kept)
         self.missing = {"", *options.na, *self.markers}
         self.markers_met: set[str] = set()
         self.spellings = _SPELLINGS.setdefault(levels, {})
         self.merged: dict[float, set[str]] = {}
+        self.months: set[str] = set()  # those that were met beside their own first day
 
     def takes_integers(self, column: CsvColumn) -> bool:
         """Whether a cell of plain digits is simply that number."""
@@ -58,6 +60,9 @@ class Labels:
     def of_number(self, value: float, text: str, column: CsvColumn) -> Any:
         """The level of a cell that has been read as this number."""
         if column.kind == "date":  # a float of days is too coarse for fractions of a second
+            form = text if re.fullmatch(r"\d{4}-\d\d", text) else ""  # a month, or any day
+            if not value % 1 and (first := self.spellings.setdefault(value, form)) != form:
+                self.months.add(first or form)
             digits = re.search(r":\d\d[.,](\d{1,9})|$", text)[1] or "0"  # type: ignore[index]
             unit, scale = ("us", 6) if len(digits) <= 6 else ("ns", 9)
             second = np.datetime64(round(value * 86400 - float(f".{digits}")), "s")
@@ -77,6 +82,11 @@ def refuse_merged(columns: list[tuple[int, Labels]]) -> None:
         for value, text in column.spellings.items():
             if column.levels.has_integer(value):
                 column.merged.setdefault(value, {text}).add(str(int(value)))
+        for month in sorted(column.months):
+            raise GramfitError(
+                f"column {excerpt(column.name)} has the month {month} and its first day, which as "
+                f"dates are one key; pass {option('text', column.name)} to keep them apart"
+            )
         for value in sorted(column.merged):
             forms = {_form(text): text for text in sorted(column.merged[value], reverse=True)}
             if len(forms) > 1:

@@ -69,7 +69,7 @@ class FileLayout:
         rows = breaks[:-1][(np.diff(breaks) >= least) & (np.diff(breaks) <= most)]
         if self.dialect.skips_comments:
             rows = rows[[not records.written(row).lstrip().startswith(mark) for row in rows]]
-        elif np.isin(records.buffer[records.ends[rows] + 1], list(b"#/")).sum() > 0.75 * len(rows):
+        elif np.isin(records.buffer[records.ends[rows] + 1], list(b"#/%")).sum() > 0.75 * len(rows):
             self.dialect = self.dialect._replace(comment=b"")  # the rows have labels such as #1
         if not len(rows):  # the scan will refuse the first row
             return [CsvColumn(name, "number") for name in names], UNDECIDED

@@ -171,7 +171,7 @@ class Scan:
             return self._outcome(records, n_carried, block, sums)
         except RowError as error:
             line, problem = next(lines_from(records, records.rows[error.row])), error.problem
-            is_heading = line.is_pair or not line.has_value or "repeats the header" in problem
+            is_heading = line.is_pair or not line.has_value or "header" in problem
             if isinstance(error, CellError) and is_heading:
                 records.rows = rows
                 problem = with_ending(problem, line, n_earlier, chunk.is_last)
@@ -211,7 +211,7 @@ class Scan:
 
     def _not_a_row(self, line: Line, n_earlier: int, is_last: bool) -> GramfitError:
         records, (least, named, _) = line.records, self.layout.dialect.widths
-        if (mark := re.match("#|//", line.text)) and self.layout.options.comment is None:
+        if (mark := re.match("#|//|%", line.text)) and self.layout.options.comment is None:
             advice = f"{option('comment', mark[0])} to skip such lines, or {option('comment', '')}"
             return line.error(f"may be a comment; pass {advice} if they are rows")
         expected = least if line.width < least else named

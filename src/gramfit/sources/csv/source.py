@@ -241,7 +241,8 @@ class CsvSource(Source):
 
 def _field(column: CsvColumn) -> Field:
     unit = UNITS[column.form] if column.kind == "number" else None
-    return Field(column.name, column.kind, np.dtype(bool if column.is_boolean else float), unit)
+    dtype = np.dtype(bool if column.is_boolean else float)
+    return Field(column.name, column.kind, dtype, unit, is_local=column.is_local)
 
 
 def _places(wanted: list[CsvColumn], columns: list[CsvColumn]) -> list[int | None]:

@@ -15,12 +15,14 @@ from gramfit.errors import GramfitError, RowError
 from gramfit.sources.csv.columns import COMMA, FIGURES, FULL_WIDTH, POINT, days_of, proven_decimal
 from gramfit.sources.csv.labels import Labels
 from gramfit.sources.csv.layout import FileLayout
+from gramfit.sources.csv.lines import NUMBERS, lines_from
 from gramfit.sources.csv.options import option
 from gramfit.sources.csv.records import Records, excerpt
 from gramfit.sources.protocol import Block
 from gramfit.support.array_types import Floats
 
 DATES_REMEMBERED = 1 << 14
+MAX_YEARS_APART = 200
 # What the C library's strptime, which is far faster, reads as Python's does.
 _SHARED_PATTERN = r"([^%]|%[YymdbBHIMSp])*"
 
@@ -43,7 +45,7 @@ class Values:
         self.dialect, self.columns = layout.dialect, layout.columns
         self.fields = np.array(numbers, np.int32)
         self.forms = np.array([self.columns[field].form for field in numbers], np.int32)
-        # Names that are years would pass for numbers where a second table repeats them.
+        # Names that are years would pass for numbers where a second table has them too.
         names = [self.columns[field].name for field in numbers] if layout.header.doubt else []
         self.years = [int(name) for name in names if re.fullmatch(r"\d{4}", name)]
         pattern = self.options.date_format or ""
@@ -92,11 +94,22 @@ class Values:
         if unread:
             c = min(unread, key=unread.__getitem__)
             raise self._refusal(records, unread[c], int(self.fields[c]))
-        if len(self.years) == len(out) > 1:
-            for row in np.flatnonzero(np.equal(self.years, out[:, :n_rows].T).all(1)):
-                raise self._refusal(records, int(row), int(self.fields[0]))
+        if len(self.years) == len(out) > 0:
+            self._refuse_years(records, out[:, :n_rows].T)
         codes = [self._codes(records, *label) for label in self.labels]
         return Block(n_rows, [out[:, :n_rows].T] if len(sums) else [], codes), sums
+
+    def _refuse_years(self, records: Records, numbers: Floats) -> None:
+        """Refuse a row that repeats the header's years, or has others below a blank line."""
+        field, shifts = int(self.fields[0]), numbers - self.years
+        are_years = (shifts == shifts[:, :1]) & (np.abs(shifts) <= MAX_YEARS_APART)
+        for row in np.flatnonzero(are_years.all(axis=1)).tolist():
+            if len(self.years) > 1 and not shifts[row, 0]:
+                raise self._refusal(records, row, field)
+            line = next(lines_from(records, records.rows[row]))
+            cells = [line.cell(c) for c, kind in enumerate(line.kinds) if kind in NUMBERS]
+            if line.follows_gap and all(re.fullmatch(r"(1[89]|2[01])\d\d", c) for c in cells):
+                raise self._error(records, row, field, "looks like a year in another header")
 
     def _codes(self, records: Records, field: int, labels: Labels) -> NDArray[np.int32]:
         spans, level = records.spans(field), partial(self._level, field, labels)
