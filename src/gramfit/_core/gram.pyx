@@ -32,10 +32,11 @@ cdef enum:
     CHUNK_VALUES = 1 << 19
     ROUND_VALUES = 1 << 19  # in the tables that wait to be merged, unless the threads need more
     SMALL_JOB = 200_000  # rows × columns²: so little work that it may as well be exact
-    LONG_PACK_COLUMNS = 250
+    LONG_PACK_COLUMNS = 250  # from here on, a pack outgrows L2 whatever its length
     MIN_PART_COLUMNS = 64  # for each thread; with fewer, its packing would take most of its time
     MIN_PART_WORK = 1 << 24
     SAMPLE_ROWS = 32  # that choose the shift
+    TRIAL_SHARE = 16  # a trial takes at most one row in so many, or judging it would not pay
     MAX_TRIAL_ROWS = 4096  # unless there are so many columns that they need more
     LEADING_COLUMNS = 64  # that stand in for all, in a chunk too short for a trial
     MAX_PILOTS = 2
@@ -175,14 +176,15 @@ cdef class ChunkSummer:
         """Fill the table with these rows' moments. False if plain sums will not do."""
         cdef Summation* summation = &self.summation
         cdef Py_ssize_t n_rows = stop - start, p = self.factor.n_regressors, n_pilots = 0
-        cdef Py_ssize_t trial_rows = max(4 * p, min(n_rows // 16, <Py_ssize_t> MAX_TRIAL_ROWS))
+        cdef Py_ssize_t trial_rows = min(n_rows // TRIAL_SHARE, <Py_ssize_t> MAX_TRIAL_ROWS)
+        trial_rows = max(trial_rows, 4 * p)
         cdef Py_ssize_t done = start, target = stop
         cdef Verdict verdict
         summation.products.arithmetic = ADD
         summation.pilot = NULL
         summation.pack_rows = choose_pack_rows(summation.loaders, False)
         summation.products.run_rows = min(summation.pack_rows, <Py_ssize_t> MAX_RUN_STEPS * LANES)
-        if n_rows >= max(10 * trial_rows, <Py_ssize_t> 4 * MAX_TRIAL_ROWS):
+        if n_rows >= max(TRIAL_SHARE * trial_rows, <Py_ssize_t> 4 * MAX_TRIAL_ROWS):
             target = start + round_up(trial_rows, summation.pack_rows)
         elif p >= LONG_PACK_COLUMNS and n_rows > 4 * PACK_ROWS:
             target = start + PACK_ROWS
