@@ -13,7 +13,7 @@ from bench.contenders import solve_normal_equations
 from bench.harness import AtLeast, Case, Figure, Skip, Table
 from bench.harness.runner import CHECKOUT
 
-ORACLE = runpy.run_path(str(CHECKOUT / "tests" / "oracle.py"))
+ORACLE = runpy.run_path(str(CHECKOUT / "tests" / "helpers" / "oracle.py"))
 SETS = ["Norris", "Pontius", "NoInt1", "NoInt2", "Longley", *(f"Wampler{i}" for i in range(1, 6))]
 DIGITS_PROMISED = dict.fromkeys(SETS, 14) | {"Filip": 10}
 

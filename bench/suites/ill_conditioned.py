@@ -35,7 +35,7 @@ def case(rows, columns, order):
         fit,
         NUMPY_PEERS,
         exact_coefficients,
-        [Faster(8, "lstsq"), Within(4, YARDSTICK)],
+        [Faster(8, "lstsq"), Within(2.5, YARDSTICK)],
         yardsticks={YARDSTICK: lambda problem: fit(well_conditioned(problem.store))},
     )
 
