@@ -83,6 +83,14 @@ def test_extreme_units(scale):
     found = gramfit.fit(frame.assign(x=frame.x * scale), "y ~ x + z | a + b", cluster="c")
     assert_allclose(found.coef * [scale, 1], expected.coef, rtol=1e-11)
     assert_allclose(found.stderr * [scale, 1], expected.stderr, rtol=1e-9)
+    found = gramfit.fit(frame.assign(y=frame.y * scale**1.5), "y ~ x + z | a + b")
+    assert found.r2 == pytest.approx(expected.r2)
+
+
+def test_levels_are_keys_like_any_others():
+    frame = panel(0).assign(c=lambda f: pd.Categorical.from_codes(f.c, ["low", "mid", "Mid."]))
+    with pytest.warns(GramfitWarning, match="kept apart: 'Mid.', 'mid'"):
+        assert list(gramfit.fit(frame, "y ~ x | a + c").effects["c"]) == ["low", "mid", "Mid."]
 
 
 def test_everything_agrees_with_categories():

@@ -155,8 +155,10 @@ def with_declared_orders(design: Design, source: Source) -> Design:
     fields = {field.name: field for field in source.fields[: source.n_own]}
     passed = (source.fields[at] for at in source.extra_fields.get("by", ()))
     fields.update(zip(design.by, passed, strict=False))
+    absorbed = [name for names in design.absorbed for name in names if name in fields]
     declared = {
-        name: map(level_of, fields[name].order) for name in (*design.categories, *design.by)
+        name: map(level_of, fields[name].order)
+        for name in (*design.categories, *design.by, *absorbed)
     }
     orders = {name: tuple(v for v in found if v is not None) for name, found in declared.items()}
     return design._replace(orders={name: order for name, order in orders.items() if order})

@@ -47,8 +47,8 @@ class Absorbed(NamedTuple):
     effects: Effects
     # How closely the values of each column can be trusted, as a share of what is left of it.
     roundings: Floats
-    # (groups, columns): the total sum of squares of every column, without the singletons.
-    tss: Floats
+    # (groups, columns): each one's root total sum of squares, without the singletons.
+    root_tss: Floats
 
 
 def absorb(
@@ -81,7 +81,7 @@ def absorb(
     with np.errstate(all="ignore"):
         between = system.squares - within - dropped.squares
         between -= np.square(dropped.sums) / (weights - dropped.weights[:, None])
-        tss = (within + np.maximum(between, 0)) / np.square(scales)
+        root_tss = np.sqrt(within + np.maximum(between, 0)) / scales
         noise = 100 * np.where(is_explained, noise / np.sqrt(weights) / scales, 0)
     system.restore_units(values)
     n = np.array([sums.n for sums in moments]) - dropped.counts
@@ -91,7 +91,7 @@ def absorb(
         means=system.means[:, 0].copy(),
         norms=np.sqrt(system.squares) / scales,
         noise=np.nan_to_num(noise),
-        tss=tss[:, k - n_responses :],
+        root_tss=root_tss[:, k - n_responses :],
         n=n,
         n_singletons=dropped.counts,
         n_levels=dropped.n_levels_left,
@@ -99,7 +99,7 @@ def absorb(
     n_free = np.maximum(n - effects.n_parameters, np.sign(n))
     products[:, :k, :, :k] *= ~(is_explained[:, :, None, None] | is_explained[:, None, None, :])
     sums = list(map(_within, moments, products, scales, n_free, dropped.log_weights))
-    return Absorbed(sums, effects, np.maximum(roundings, shares.max(axis=0)), tss)
+    return Absorbed(sums, effects, np.maximum(roundings, shares.max(axis=0)), root_tss)
 
 
 class _Singletons(NamedTuple):

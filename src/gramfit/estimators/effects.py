@@ -51,8 +51,8 @@ class Effects(NamedTuple):
     # a row may be from them by rounding alone.
     norms: Floats
     noise: Floats
-    # (groups, responses): the total sum of squares, without the singletons.
-    tss: Floats
+    # (groups, responses): the root of the total sum of squares, without the singletons.
+    root_tss: Floats
     n: Integers
     n_singletons: Integers
     # (groups, factors), without the singletons.
@@ -99,11 +99,11 @@ class Effects(NamedTuple):
             subtract_effects(values, table, levels)
         for column in np.flatnonzero(self.noise.any(axis=0)):
             values[np.abs(values[:, column]) <= self.noise[groups, column], column] = 0
-        p, witness = width - self.tss.shape[1], np.abs(values[:, width])
+        p, witness = width - self.root_tss.shape[1], np.abs(values[:, width])
         return Demeaned(values[:, :p], values[:, p:width], witness >= 0, witness <= MAX_WITNESS)
 
-    def select(self, columns: list[int], tss: Floats) -> Effects:
-        """For a model of only these columns, whose responses have that `tss`."""
+    def select(self, columns: list[int], root_tss: Floats) -> Effects:
+        """For a model of only these columns, whose responses have that `root_tss`."""
 
         def selected(table: Floats) -> Floats:
             result = aligned_zeros(len(table), row_width(len(columns)))
@@ -115,7 +115,7 @@ class Effects(NamedTuple):
             means=selected(self.means),
             norms=self.norms[:, columns],
             noise=self.noise[:, columns],
-            tss=tss,
+            root_tss=root_tss,
         )
 
     def of_group(self, at: int) -> Effects:

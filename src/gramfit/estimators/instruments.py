@@ -25,7 +25,7 @@ class SecondStage(NamedTuple):
     # Of the projected regressors and the responses. Solving them gives the estimates, and the
     # residual sum of squares of the structural equation.
     sums: Sums
-    tss: Floats
+    root_tss: Floats
     # The F statistic of the first stages' residuals, added to the least-squares fit.
     wu_hausman: Floats
     # The share of the residuals' squares that the instruments explain.
@@ -59,9 +59,9 @@ def second_stage(sums: Sums, design: Design) -> SecondStage:
         gain = np.square(augmented.effects[-d:]).sum(axis=0) / augmented.kept[-d:].sum()
         wu_hausman = gain / (augmented.rss / (df if df > 0 else np.nan))
         explained = np.square(residuals[:q]).sum(axis=0) / np.square(residuals).sum(axis=0)
-    units = 2 * (sums.exponents[0] + sums.exponents[-m:])
+    units = sums.exponents[0] + sums.exponents[-m:]
     return SecondStage(
-        result, times_power_of_two(np.square(y).sum(axis=0), units), wu_hausman, explained
+        result, times_power_of_two(np.linalg.norm(y, axis=0), units), wu_hausman, explained
     )
 
 

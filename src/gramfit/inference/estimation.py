@@ -39,8 +39,8 @@ class Problem(NamedTuple):
     sums: Any
     counts: RowCounts
     effects: Effects | None = None
-    # With effects, (groups, columns and responses): their total sums of squares.
-    tss: Floats | None = None
+    # With effects, (groups, columns and responses): the roots of their total sums of squares.
+    root_tss: Floats | None = None
 
     def estimate(self, ridge: float, threads: int | None) -> FitRecord:
         problem = self._with_bases(threads) if self.design.possible_bases else self
@@ -73,10 +73,12 @@ class Problem(NamedTuple):
             sums = self.sums._replace(design=design, stack=self.sums.stack.select(columns))
         else:
             sums = self.sums.select(columns)
-        if self.effects is None or self.tss is None:
+        if self.effects is None or self.root_tss is None:
             return Problem(design, sums, self.counts)
-        tss = self.tss[:, columns]
-        return Problem(design, sums, self.counts, self.effects.select(columns, tss[:, -m:]), tss)
+        root_tss = self.root_tss[:, columns]
+        return Problem(
+            design, sums, self.counts, self.effects.select(columns, root_tss[:, -m:]), root_tss
+        )
 
     def _with_bases(self, threads: int | None) -> Problem:
         """An interaction loses the level that `ref=` names, if the model is the same without it."""
@@ -104,9 +106,9 @@ class Problem(NamedTuple):
         stages = tuple(problem._solved(0.0, threads) for problem in first_stages)
         if not design.by:
             _check_identified(record, int(stages[0].solution.kept[instruments].sum()))
-        tss, wu_hausman, explained = (np.array(s if design.by else s[0]) for s in statistics)
+        root_tss, wu_hausman, explained = (np.array(s if design.by else s[0]) for s in statistics)
         return record._replace(
-            instrumented=Instrumented(design, stages, tss, wu_hausman, explained)
+            instrumented=Instrumented(design, stages, root_tss, wu_hausman, explained)
         )
 
 
@@ -137,7 +139,9 @@ def absorbed(source: Source, design: Design, settings: Settings) -> Problem:
         )
     roundings = tuple(found.roundings[:-m].tolist())
     design = design._replace(roundings=roundings, dictionaries=found.effects.dictionaries(design))
-    return problem.with_sums(design, found.sums)._replace(effects=found.effects, tss=found.tss)
+    return problem.with_sums(design, found.sums)._replace(
+        effects=found.effects, root_tss=found.root_tss
+    )
 
 
 def _in_groups(numbering: KeyNumbering, design: Design) -> KeyNumbering:

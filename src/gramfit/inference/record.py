@@ -33,7 +33,7 @@ class Instrumented(NamedTuple):
     design: Design
     # A `FitRecord` for each endogenous term.
     first_stages: tuple[Any, ...]
-    tss: Floats
+    root_tss: Floats
     wu_hausman: Floats
     explained: Floats
 

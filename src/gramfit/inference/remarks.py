@@ -88,13 +88,14 @@ def cautions_of_stack(record: FitRecord, is_aliased: NDArray[np.bool_], which: s
 
 def cautions_of_levels(design: Design) -> list[str]:
     """Levels and keys that look like slips of the hand."""
-    if not design.levels and not design.by:
+    if not (design.levels or design.by or design.absorbed):
         return []
     keys = zip(design.by, design.groups.columns, strict=True) if design.groups else ()
+    absorbed = {name: levels.values for name, levels in design.dictionaries.items()}
     return [
         f"column {name!r} has levels that differ only in case, spacing, punctuation or character "
         f"width, kept apart: {listed(alike)}"
-        for name, levels in {**dict(keys), **design.levels}.items()
+        for name, levels in {**absorbed, **dict(keys), **design.levels}.items()
         if (alike := _lookalikes(levels))
     ]
 
@@ -154,4 +155,4 @@ def _lookalikes(levels: Sequence[Level]) -> list[str]:
     if len(set(folded)) == len(folded):
         return []
     spellings = Counter(folded)
-    return [text for text, same in zip(texts, folded, strict=False) if spellings[same] > 1]
+    return sorted(text for text, same in zip(texts, folded, strict=False) if spellings[same] > 1)

@@ -65,7 +65,7 @@ def record_of_group(record: FitRecord, at: int) -> FitRecord:
     if found := record.instrumented:
         stages = tuple(record_of_group(stage, at) for stage in found.first_stages)
         design = found.design._replace(by=(), groups=None)
-        statistics = found.tss[at], found.wu_hausman[at], found.explained[at]
+        statistics = found.root_tss[at], found.wu_hausman[at], found.explained[at]
         one = one._replace(instrumented=Instrumented(design, stages, *statistics))
     return one
 

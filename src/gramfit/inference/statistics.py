@@ -196,15 +196,19 @@ class Estimates(Frozen):
     @property
     def _r2(self) -> Floats:
         effects = self.record.effects
-        return self._r2_against(self.record.by_fit(effects.tss)) if effects else self._r2_within
+        return (
+            self._r2_against(self.record.by_fit(effects.root_tss)) if effects else self._r2_within
+        )
 
     @property
     def _r2_within(self) -> Floats:
         instrumented = self.record.instrumented
-        return self._r2_against(instrumented.tss) if instrumented else self.record.solution.r2
+        return self._r2_against(instrumented.root_tss) if instrumented else self.record.solution.r2
 
-    def _r2_against(self, tss: Floats) -> Floats:
-        return 1 - self.record.solution.rss / np.where(tss > 0, tss, np.nan)
+    def _r2_against(self, root_tss: Floats) -> Floats:
+        solution = self.record.solution  # roots, because the squares may be beyond float64
+        root_rss = np.ldexp(np.sqrt(solution.scaled_rss), solution.response_units)
+        return 1 - np.square(root_rss / np.where(root_tss > 0, root_tss, np.nan))
 
     @cached_property
     def _stderr(self) -> Floats:

@@ -48,7 +48,7 @@ def encode_effects(effects: Effects, design: Design) -> Json:
         "means": encode_array(effects.means[:, :width]),
         **{
             name: encode_array(getattr(effects, name))
-            for name in ("norms", "noise", "tss", *_COUNTS)
+            for name in ("norms", "noise", "root_tss", *_COUNTS)
         },
     }
 
@@ -69,7 +69,7 @@ def decode_effects(saved: Json, design: Design) -> Effects:
         require(((codes >= 0) & (codes < limits)).all(), "an absorbed level is unknown")
         numberings.append(KeyNumbering(levels, codes.astype(np.int32)))
         values.append(padded(table, len(numberings[-1])))
-    shapes = {"norms": (k,), "noise": (k,), "tss": (m,), "n": (), "n_singletons": ()}
+    shapes = {"norms": (k,), "noise": (k,), "root_tss": (m,), "n": (), "n_singletons": ()}
     by_group = {
         name: decode_array(
             saved[name], (n_groups, *shape), dtype=np.int64 if name in _COUNTS else float

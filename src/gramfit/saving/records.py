@@ -39,7 +39,7 @@ _AS_THEY_ARE = [
     *("n_endogenous", "n_instruments"),
 ]
 _SOLUTION = ("exponents", "coef", "slopes", "squares", "factor", "means", "condition")
-_OF_SECOND_STAGE = ("tss", "wu_hausman", "explained")
+_OF_SECOND_STAGE = ("root_tss", "wu_hausman", "explained")
 
 
 def encode(record: Saved) -> tuple[str, Json]:

@@ -193,7 +193,7 @@ class _Job:
             except Exception as error:  # Ctrl-C is not held back until the job's turn
                 self.error = error
             finally:
-                self.task = None
+                del self.work, self.task  # a helper thread may hold the job a while longer
                 self.pending.release()
 
     def cancel(self) -> None:
