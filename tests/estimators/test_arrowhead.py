@@ -165,6 +165,25 @@ def test_clusters_in_two_dimensions(both_ways, cluster):
         assert_same_statistics(*both_ways(panel(), formula, cluster=cluster))
 
 
+@pytest.mark.parametrize("seed", [291, 340, 365])
+def test_a_meat_of_low_rank_keeps_its_real_columns(both_ways, seed):
+    """The levels' scores are only rounding here, and stand before the years'."""
+    rng = np.random.default_rng(seed)
+    data = panel(int(rng.integers(5, 40)), int(rng.integers(2, 7)), seed)
+    arguments, options = (data, "y ~ x + C(id) + C(year)"), {"weights": "w", "cluster": "id"}
+    found, whole = both_ways(*arguments, **options)
+    assert_close(whole.stderr, found.stderr)
+    assert_close(gramfit.fit_by(*arguments, by="zero", **options).stderr[0], found.stderr)
+
+
+def test_levels_with_a_constant_response_leave_no_overall_test(both_ways):
+    data = panel()
+    data["y"] = np.where(np.isin(data["id"], [0, 21]), 1, data["y"])
+    found, right = both_ways(data, "y ~ C(state) + C(id)", se="HC1")
+    assert np.isnan(found.fvalue)
+    assert np.isnan(right.fvalue)
+
+
 def test_a_singular_covariance_in_the_border_leaves_no_overall_test(both_ways):
     data = panel()
     data |= {f"spike{at}": (np.arange(120) == at) * 1.0 for at in range(2)}

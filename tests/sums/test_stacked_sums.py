@@ -38,9 +38,9 @@ def test_products_by_cell_merge_to_twice_the_precision(k):
     assert not total[3].any()
 
 
-def test_roots_keep_small_directions_and_have_zeros_where_singular():
+def test_roots_keep_small_directions_and_may_be_singular():
     rows = np.array([[1e9, 1e9, 0], [0, 1, 0], [0, 0, 2], [1, 1, 1], [2, 2, 2]])
     sums = products_by_cell(np.array([0, 0, 0, 1, 1], np.int32), 3, rows, None)
     right = np.zeros((3, 3, 3))
     right[0], right[1, :, 0] = rows[:3].T, 5**0.5
-    assert_allclose(roots_of_products(sums, 3), right, rtol=1e-12)
+    assert_allclose(roots_of_products(sums, 3), right, rtol=1e-12, atol=2e-13)

@@ -11,7 +11,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
 from gramfit._core.common.arrays cimport DOUBLES_PER_LINE, doubles, integers, new_zeros, scratch
-from gramfit._core.common.vector_math cimport FLOAT64_ROUNDING, dd, dd_sub
+from gramfit._core.common.vector_math cimport DIAGONAL_LIFT, FLOAT64_ROUNDING, dd, dd_sub
 from gramfit._core.many_fits.jacobi cimport find_singular_values
 from gramfit._core.many_fits.lane_solver cimport allocate_solver, open_solver, solve_exactly
 from gramfit._core.many_fits.lane_sums cimport Summer, open_summer, sum_lanes
@@ -271,8 +271,11 @@ def solve(
     return largest_lane(worst)
 
 
-def cholesky(cnp.ndarray products, Py_ssize_t k):
-    """(k, k, count): upper factors of `by_code.products_by_cell`, with zeros in singular rows."""
+def cholesky(cnp.ndarray products, Py_ssize_t k, bint lifted):
+    """(k, k, count): upper factors of `by_code.products_by_cell`, with zeros in singular rows.
+
+    Or with the diagonal `lifted` and no column aliased, as gramfit.estimators.solution.root_of has.
+    """
     cdef Py_ssize_t n_pairs = column_at(k), count = products.shape[0], first = 0, i, j, at
     if products.size != count * 2 * n_pairs:
         raise ValueError("the products are not those of k columns")
@@ -300,7 +303,11 @@ def cholesky(cnp.ndarray products, Py_ssize_t k):
                         entry = <double*> (table + column_at(j + 1) + i + 1) + lane
                         entry[0], entry[LANES] = data[at], data[at + n_pairs]
                         at += 1
+                    if lifted:
+                        entry[LANES] += DIAGONAL_LIFT * entry[0]
             prepare(True, &solver, table, k, k + 1)
+            if lifted:
+                memset(solver.tolerances, 0, (k + 1) * sizeof(vec))
             for j in range(1, k + 1):
                 sweep(True, &solver, table, j, k, k + 1)
             store_lanes(

@@ -5,6 +5,8 @@ from numpy.typing import NDArray
 
 _Floats = NDArray[np.float64]
 
+LIFT: float
+
 def solve(
     sums: object,
     *,

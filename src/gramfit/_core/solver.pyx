@@ -31,6 +31,8 @@ cdef double MAX_INVERSE_EIGENVALUE = 4e3
 cdef double UNREFINED_SHARE = 0.125
 cdef double MAX_SOLVED_RSS_ERROR = 2e-9
 
+LIFT = DIAGONAL_LIFT
+
 cdef struct Problem:
     DDMatrix matrix  # the normal equations, in the layout of a table of moments
     DDMatrix factor  # n_regressors × (n_regressors + n_responses); lo is NULL when it is plain

@@ -70,6 +70,25 @@ def solve(
     return Solution(sums.n, intercept, sums.exponents, *parts)
 
 
+def root_of(products: Sums, is_whitened: bool = False) -> Floats:
+    """The lower Cholesky factor of the uncentred products, which may be singular.
+
+    Errors are lengths of vectors through this factor, so they lose only the square root of what
+    they would through the products when some rows vary far more than others.
+
+    Whitened rows are dependent only up to their rounding. A pivot of that size makes later slopes
+    huge, and the rule on aliasing would then drop real columns. The diagonal is lifted instead.
+    """
+    solution = solve(products, n_responses=0, intercept=False)
+    means = products.table[0, 0, 1:]
+    squares = products.table[0].diagonal()[1:].clip(0) + products.table[0, 0, 0] * means**2
+    if is_whitened and squares[~solution.kept].any():
+        lifted, at = products.copy(), np.arange(1, 1 + len(squares))
+        lifted.table[1, at, at] += solver.LIFT * squares
+        solution = solve(lifted, n_responses=0, intercept=False, tolerances=np.zeros_like(squares))
+    return solution.triangle.T
+
+
 def _solve_in_lanes(
     sums: Sums, m: int, intercept: bool, ridge: float, dtypes: Dtypes, threads: int | None
 ) -> Solution | None:

@@ -15,7 +15,7 @@ import numpy as np
 
 from gramfit.estimators.affine import lengths
 from gramfit.estimators.arrowhead import ArrowheadSolution
-from gramfit.estimators.solution import solve
+from gramfit.estimators.solution import root_of
 from gramfit.inference.covariance import SINGULAR, Covariance, Sandwich
 from gramfit.sums.dense import accumulate
 
@@ -103,7 +103,7 @@ class SparseSandwich(Sandwich):
 def overall_f(covariance: Covariance, solution: ArrowheadSolution, count: int) -> Floats:
     """F for the hypothesis that every slope is zero."""
     gaps, sigma = solution.whitened_slopes, solution.sigma
-    classical = Covariance.wald(covariance, solution, gaps, gaps, count)
+    classical = Covariance.wald(covariance, solution, lengths(gaps.T)[None], gaps, count)
     if not isinstance(covariance, Sandwich) or not (sigma > 0).any():
         return classical
     if count >= (covariance.n_clusters or np.inf):  # G clusters span G - 1 directions
@@ -148,10 +148,12 @@ def _wald(root: csr_array, gaps: Floats, ones: Floats | None) -> float | None:
         return values @ root
 
     operator = LinearOperator(root.shape, lambda v: reduced(root @ v), transposed, dtype=float)
-    shortest, stop, *_ = lsqr(operator, reduced(gaps), **LSQR_LIMITS)
-    if stop in LSQR_SOLVED:
-        return float(np.square(shortest).sum())
-    return np.nan if stop in LSQR_INCONSISTENT else None
+    # A singular system may happen to have a solution for the gaps, but not for random ones.
+    for sides in (np.random.default_rng(0).normal(size=len(gaps)), gaps):
+        shortest, stop, *_ = lsqr(operator, reduced(sides), **LSQR_LIMITS)
+        if stop not in LSQR_SOLVED:
+            return np.nan if stop in LSQR_INCONSISTENT else None
+    return float(np.square(shortest).sum())
 
 
 def _stderr(solution: ArrowheadSolution, root: csr_array) -> Floats:
@@ -184,7 +186,7 @@ def _square_root(root: csr_array) -> Floats:
     n_columns, n_terms = columns.shape
     parts = (columns[some].toarray() for some in _steps(n_columns, n_terms, least=n_terms))
     sums = (accumulate([part], n_responses=0, cross_responses=True) for part in parts)
-    return solve(reduce(add, sums), n_responses=0, intercept=False).triangle.T
+    return root_of(reduce(add, sums), is_whitened=True)
 
 
 def _steps(n_rows: int, width: int, least: int = 1) -> list[slice]:

@@ -11,11 +11,10 @@ import numpy as np
 from gramfit._core import arrowhead, by_code
 from gramfit.estimators.affine import MAX_PLAIN_CANCELLATION
 from gramfit.estimators.arrowhead import ArrowheadSolution
-from gramfit.estimators.solution import Solution
+from gramfit.estimators.solution import Solution, root_of
 from gramfit.inference.arrowhead import Entries, sparse_root
 from gramfit.inference.record import FitRecord
 from gramfit.inference.residuals import Residuals, SecondPass
-from gramfit.inference.scores import root_of
 from gramfit.passes.reader import Needs, Reader
 from gramfit.passes.run import BlockPlan, Settings, merged
 from gramfit.sources.protocol import Source

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from gramfit.estimators.solution import solve
+from gramfit.estimators.solution import root_of
 from gramfit.inference.residuals import Residuals, SecondPass, Tally
 from gramfit.passes.run import BlockPlan, Settings
 from gramfit.sums.dense import Sums, accumulate, block_rows
@@ -62,19 +62,10 @@ class Scores(NamedTuple):
         )
 
 
-def root_of(products: Sums) -> Floats:
-    """The lower Cholesky factor of the uncentred products, with zeros where they are singular.
-
-    Errors are lengths of vectors through this factor, so they lose only the square root of what
-    they would through the products when some rows vary far more than others.
-    """
-    return solve(products, n_responses=0, intercept=False).triangle.T
-
-
 def roots_of(record: FitRecord, by_response: Any) -> Floats:
     """`Sandwich.meat_roots`, unscaled, from each response's `Scores.products`."""
     if record.design.groups is None:
-        return np.array([root_of(products) for products in by_response])
+        return np.array([root_of(products, is_whitened=True) for products in by_response])
     k = len(record.design.names)
     roots = np.zeros((len(record.design.groups), len(by_response), k, k))
     for at, keyed in enumerate(by_response):

@@ -270,8 +270,11 @@ def products_by_cell(cells: Codes, n_cells: int, rows: Floats, multiplier: Float
 
 
 def roots_of_products(sums: Floats, k: int) -> Floats:
-    """(cells, k, k): the lower Cholesky factors of such sums, with zeros where singular."""
-    return groups.cholesky(np.ascontiguousarray(sums), k).T
+    """(cells, k, k): the lower Cholesky factors of such sums, which may be singular."""
+    roots = groups.cholesky(np.ascontiguousarray(sums), k, lifted=False).T
+    if (is_singular := ~roots.diagonal(axis1=1, axis2=2).all(axis=1)).any():
+        roots[is_singular] = groups.cholesky(sums[is_singular], k, lifted=True).T
+    return roots
 
 
 def sliced(

@@ -11,6 +11,10 @@ cdef extern from *:
 cdef extern from *:
     const double RESIDUAL_RESOLUTION "1e-14"
 
+# Singular products of scores gain this share of their diagonal, which is above their own error.
+cdef extern from *:
+    const double DIAGONAL_LIFT "1e-27"
+
 # A coefficient whose term is below this share of all the terms is the solver's error: it is 0.
 cdef extern from *:
     const double ZERO_RESOLUTION "1e-27"
