@@ -87,7 +87,6 @@ def row():
         (Faster(1, "absent"), None),
         (Within(2, "yardstick"), True),
         (Within(1.9, "yardstick"), False),
-        (Within(0.9, "case"), False),
         (AtMost(0.9), False),
         (AtLeast(0.9), True),
         (Memory(9), False),
@@ -96,6 +95,13 @@ def row():
 )
 def test_targets_are_judged_against_right_answers_only(row, target, met):
     assert target.judge(row, {"case": row}, "s").met is met
+
+
+def test_a_case_is_compared_with_another_and_never_with_itself(row):
+    rows = {"case": row, "other": Row("other", [], "", {"gramfit": Result(value=1.0)})}
+    assert Within(0.9, "other").judge(row, rows, "s").met is False
+    with pytest.raises(ValueError, match="itself"):
+        Within(0.9, "case").judge(row, rows, "s")
 
 
 def test_the_table_lists_troubles_and_misses(row):

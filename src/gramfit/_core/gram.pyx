@@ -154,7 +154,10 @@ cdef class ChunkSummer:
         memset(self.table.exponents, 0, self.width * sizeof(int64_t))
         cdef bint tries_plain = self.factor.entries != NULL
         cdef bint is_plain = tries_plain and self.sum_plainly(chunk.start, chunk.stop)
-        self.has_factor = is_plain and self.n_roundings() <= self.tolerance.of_solved_slopes
+        self.has_factor = is_plain and (
+            self.factor.n_regressors >= MIN_ALWAYS_REUSED
+            or self.n_roundings() <= self.tolerance.of_solved_slopes
+        )
         chunk.is_valid = is_plain or self.sum_exactly(chunk.start, chunk.stop)
         memcpy(chunk.counts, loader.counts, (MISSING + self.width) * sizeof(int64_t))
         chunk.log_weights = sum_of_log_weights(loader)

@@ -45,6 +45,7 @@ cdef struct Problem:
     double* sizes  # each regressor's root mean square, in the data's units
     unsigned char* excluded  # NULL, or which regressors are aliased whatever their residual
     double inverse_eigenvalue  # of a float64 factor; 0 where the sums' own test covered it
+    bint owns_factor  # false if it came with the sums
     double* work
     Team* team
 
@@ -349,7 +350,7 @@ cdef dd explain(Problem* problem, const DDMatrix* moments, Py_ssize_t r) noexcep
         return explained
     cdef PlainFactor factor = plain_factor(problem)
     explained = refine(&problem.matrix, &factor, &problem.slopes, r)
-    if problem.inverse_eigenvalue:  # the factor was made here, and its effects have the same error
+    if problem.owns_factor:  # the effects have the error that the slopes had
         for i in range(p):
             problem.work[i] = problem.slopes.hi[i * problem.n_responses + r]
             factor_row(&factor, i)[p + r] = 0
@@ -451,8 +452,10 @@ def solve(
     cdef bint plain = p > MAX_ALWAYS_EXACT and not problem.excluded and tolerances is None
     plain = plain and is_far_from_aliasing(&problem)
     cdef double* matrix = NULL
+    cdef PlainFactor given
     problem.inverse_eigenvalue = 0
-    if plain and (factor is None or factor.shape[1] != p or factor.shape[2] != width):
+    problem.owns_factor = factor is None or factor.shape[1] != p or factor.shape[2] != width
+    if plain and problem.owns_factor:
         factor = new_planes(1, p, width)
         problem.factor = planes_of(factor)
         with nogil:
@@ -472,6 +475,9 @@ def solve(
     with nogil:
         if not plain:
             condition = factorise_exactly(&problem, matrix) * largest_singular_value(&problem)
+        elif not problem.owns_factor and p >= MIN_ALWAYS_REUSED:
+            given = plain_factor(&problem)
+            problem.inverse_eigenvalue = inverse_eigenvalue(&given, NULL, problem.work)
         find_slopes(&problem)
         for r in range(n_responses):
             write_squares(&problem, r, explain(&problem, &moments, r), squares_data)

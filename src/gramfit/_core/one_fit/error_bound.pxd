@@ -28,6 +28,7 @@ cdef enum:
     MIN_RUN_STEPS = 8  # shorter running sums gain little accuracy, and cost much time
     MAX_RUN_STEPS = 64
     MIN_RUNS_PER_CARRY = 8
+    MIN_ALWAYS_REUSED = 256  # regressors; from here the solver takes any factor, and refines
     MAX_ALWAYS_EXACT = 32  # regressors; up to here a solve in double-double costs microseconds
 
 cdef struct Tolerance:  # the largest g that each figure allows
