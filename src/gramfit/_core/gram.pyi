@@ -15,6 +15,7 @@ def sum_rows(
     cross_responses: bool,
     checkpoint: Callable[[], None],
     exact: bool = False,
+    is_judged: bool = True,
     n_blocks: int = 1,
     threads: int = 1,
     together: Callable[[Callable[[], None], int], None] | None = None,

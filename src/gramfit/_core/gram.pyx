@@ -100,11 +100,13 @@ cdef class ChunkSummer:
     cdef Tolerance tolerance  # of the last plain sums
     cdef double* pilot  # room for one; NULL where a pilot would not pay
     cdef list keep_alive
+    cdef bint is_judged  # false where the caller answers for the rounding of plain sums
     cdef bint has_factor  # whether the last chunk left one that the solver can use
     cdef Py_ssize_t n_rows, width
 
     cdef int open(
-        self, list columns, weights, Py_ssize_t n_responses, bint cross_responses, bint exact
+        self, list columns, weights, Py_ssize_t n_responses, bint cross_responses, bint exact,
+        bint is_judged,
     ) except -1:
         cdef Summation* summation = &self.summation
         self.keep_alive = []
@@ -128,7 +130,8 @@ cdef class ChunkSummer:
         summation.zeros, summation.shift, summation.n_regressors = zeros, zeros + width, p
         self.factor = PlainFactor(NULL, p, width - 1, squares=zeros + 2 * width, work=work)
         self.pilot = zeros + 3 * width if pilot_size else NULL
-        if not exact and self.n_rows > max(p, SMALL_JOB // (width * width)):
+        self.is_judged = is_judged
+        if is_judged and not exact and self.n_rows > max(p, SMALL_JOB // (width * width)):
             self.factor.entries = scratch(self.keep_alive, p * (width - 1))
         return 0
 
@@ -152,9 +155,9 @@ cdef class ChunkSummer:
         cdef const PackLoader* loader = self.summation.loaders
         self.table[0] = chunk.table
         memset(self.table.exponents, 0, self.width * sizeof(int64_t))
-        cdef bint tries_plain = self.factor.entries != NULL
+        cdef bint tries_plain = self.factor.entries != NULL or not self.is_judged
         cdef bint is_plain = tries_plain and self.sum_plainly(chunk.start, chunk.stop)
-        self.has_factor = is_plain and (
+        self.has_factor = is_plain and self.is_judged and (
             self.factor.n_regressors >= MIN_ALWAYS_REUSED
             or self.n_roundings() <= self.tolerance.of_solved_slopes
         )
@@ -187,6 +190,8 @@ cdef class ChunkSummer:
         summation.pilot = NULL
         summation.pack_rows = choose_pack_rows(summation.loaders, False)
         summation.products.run_rows = min(summation.pack_rows, <Py_ssize_t> MAX_RUN_STEPS * LANES)
+        if not self.is_judged:
+            return self.sum_unjudged(start, stop)
         if n_rows >= max(TRIAL_SHARE * trial_rows, <Py_ssize_t> 4 * MAX_TRIAL_ROWS):
             target = start + round_up(trial_rows, summation.pack_rows)
         elif p >= LONG_PACK_COLUMNS and n_rows > 4 * PACK_ROWS:
@@ -214,6 +219,15 @@ cdef class ChunkSummer:
         centre(self.table, summation.shift)
         if summation.pilot:
             restore_responses(self.table, p, summation.pilot, self.factor.work)
+        return True
+
+    cdef int sum_unjudged(self, Py_ssize_t start, Py_ssize_t stop) except -1 nogil:
+        """Without a shift, so that errors are relative to the uncentred norms."""
+        memset(self.summation.shift, 0, self.width * sizeof(double))
+        self.restart_from(0)
+        if not sum_products(&self.summation, start, stop) or not self.is_in_range():
+            return False
+        centre(self.table, self.summation.shift)
         return True
 
     cdef void sample_shift(self, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t kept) noexcept nogil:
@@ -430,15 +444,17 @@ cdef object sum_chunks(Chunk* total, Py_ssize_t n_chunks, list summers, Team tea
 
 def sum_rows(
     list columns, weights, *, Py_ssize_t n_responses, bint cross_responses, checkpoint,
-    bint exact=False, Py_ssize_t n_blocks=1, Py_ssize_t threads=1, together=None,
+    bint exact=False, bint is_judged=True, Py_ssize_t n_blocks=1, Py_ssize_t threads=1,
+    together=None,
 ):
     """(table, exponents, counts, log_weights, factor), or the range of rows with a bad value.
 
     The rows are cut into a multiple of `n_blocks` chunks, and threads left over share the columns
-    of each. `checkpoint` and `together` are as one_fit/team.pxd describes.
+    of each. `checkpoint` and `together` are as one_fit/team.pxd describes. Unless `is_judged`,
+    plain sums stand whatever their rounding.
     """
     cdef ChunkSummer first = ChunkSummer.__new__(ChunkSummer), summer
-    first.open(columns, weights, n_responses, cross_responses, exact)
+    first.open(columns, weights, n_responses, cross_responses, exact, is_judged)
     cdef Py_ssize_t most_rows = max(<Py_ssize_t> MIN_CHUNK_ROWS, CHUNK_VALUES // first.width)
     cdef Py_ssize_t n_chunks = n_blocks * (first.n_rows // (n_blocks * most_rows) + 1)
     cdef Team team = Team(<PyObject*> checkpoint, <PyObject*> together, threads, 0, 0)
@@ -456,7 +472,7 @@ def sum_rows(
         summers = [first]
         while len(summers) < team.n_threads:
             summer = ChunkSummer.__new__(ChunkSummer)
-            summer.open(columns, weights, n_responses, cross_responses, exact)
+            summer.open(columns, weights, n_responses, cross_responses, exact, is_judged)
             summer.share_columns(columns, weights, within)
             summers.append(summer)
         bad_rows = sum_chunks(&total, n_chunks, summers, team)

@@ -551,3 +551,14 @@ def invert(cnp.ndarray factor):
             x.hi[i * x.width + i] = 1
         back_substitute_rows(&triangle, &x, UPPER, &team)
     return inverse
+
+
+def divide(cnp.ndarray factor, cnp.ndarray values):
+    """values = R⁻¹ values, as high and low parts, with zeros in the rows of aliased regressors."""
+    cdef DDMatrix triangle = planes_of(factor), x = planes_of(values)
+    if not x.lo or x.height != triangle.height:
+        raise ValueError("the values do not match the factor")
+    checkpoint = check_signals
+    cdef Team team = Team(<PyObject*> checkpoint, NULL, n_threads=1, member=0, work_done=0)
+    with nogil:
+        back_substitute_rows(&triangle, &x, FULL, &team)

@@ -212,6 +212,7 @@ def accumulate(
     n_responses: int = 1,
     *,
     exact: bool = False,
+    is_judged: bool = True,
     cross_responses: bool = False,
     threads: int = 1,
     n_blocks: int = 1,
@@ -219,7 +220,8 @@ def accumulate(
     """The sums of 1-D and 2-D arrays side by side, regressors first, less the rows with NaN.
 
     The responses' products with each other are left out unless `cross_responses` is set. `threads`
-    share out at least `n_blocks` runs of rows, and the columns if there are enough.
+    share out at least `n_blocks` runs of rows, and the columns if there are enough. Unless
+    `is_judged`, the sums are plain however ill-conditioned, and the caller must refine its result.
     """
     result = gram.sum_rows(
         columns,
@@ -227,6 +229,7 @@ def accumulate(
         n_responses=n_responses,
         cross_responses=cross_responses,
         exact=exact,
+        is_judged=is_judged,
         n_blocks=n_blocks,
         checkpoint=checkpoint,
         together=together,

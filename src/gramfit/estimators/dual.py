@@ -1,0 +1,194 @@
+"""Ridge and least-norm fits with more columns than rows, by the dual normal equations.
+
+    b = D Zᵀ a,  where  (Z D Zᵀ + ridge W⁻¹) a = y
+
+Z is the data less their heaviest row, and y likewise, which removes the intercept; the a then add
+up to zero. D is the inverse of each slope's share of the penalty. The equations are solved in
+float64 and refined with residuals from the data. Where that would not converge, `row_space` fits.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gramfit._core.dual import PlainCholesky
+from gramfit.errors import GramfitError
+from gramfit.estimators.affine import RowMap, as_pair
+from gramfit.estimators.row_space import WideFit, WideProblem, combine_rows, fit_in_row_space
+from gramfit.estimators.solution import Solution
+from gramfit.sums.dense import times_power_of_two
+from gramfit.sums.wide import RowProducts, deviations_of, near_zero, sum_columns, sum_row_products
+from gramfit.support.parallel import (
+    checkpoint,
+    even_slices,
+    ordered_map,
+    thread_count,
+    together,
+)
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, NDArray
+
+    from gramfit.support.array_types import Floats
+
+# With fewer columns, their own cross-products take no longer.
+MIN_COLUMNS = 128
+# Limits on μ, the inverse of the least eigenvalue of the equations scaled to a unit diagonal.
+# A solve is off by about 10⁻¹⁴ μ, and each step of refinement multiplies the error by as much.
+REFINED_FROM = (100, 1e6)
+MAX_INVERSE_EIGENVALUE = 1e9
+# Past this μ, the sums over rows and over columns cancel enough to need compensating.
+MAX_UNCOMPENSATED = 1e4
+# Within this range of squares, and its inverse, the float64 solve neither over- nor underflows.
+MAX_SQUARE = 1e100
+COLUMNS_PER_TASK = 2048
+
+
+def suits_dual(n_rows: int, n_columns: int) -> bool:
+    return n_columns > n_rows > 0 and n_columns >= MIN_COLUMNS
+
+
+def solve_dual(
+    x: NDArray[Any],
+    y: NDArray[Any],
+    weights: NDArray[Any] | None,
+    intercept: bool,
+    ridge: ArrayLike,
+    threads: int | None = None,
+    standardize: bool = False,
+) -> Solution:
+    """`ridge` is one number, or one for each response. With 0, the slopes are those of least norm.
+
+    Raises `BadValue` for a NaN, an infinity or a negative weight.
+    """
+    dual = Dual(x, y, weights, intercept, threads, standardize)
+    found, sums, p = dual.fit(ridge), dual.sums, x.shape[1]
+    means = sums.table[:, 0].copy()
+    means[:, 1:] *= intercept
+    coef = found.slopes
+    if intercept:
+        centres = sums.mean
+        coef = np.vstack([centres[p:] - (centres[:p] * coef.T).sum(axis=1), coef])
+    units = sums.exponents[1:]
+    slopes = times_power_of_two(as_pair(found.slopes), units[:p, None] - units[p:])
+    squares = np.zeros((3, coef.shape[1]))
+    factor = np.empty((1, p, 0))
+    return Solution(sums.n, intercept, sums.exponents, coef, slopes, squares, factor, means, np.inf)
+
+
+def centred_row_products(
+    x: NDArray[Any], weights: NDArray[Any] | None, intercept: bool, threads: int | None = None
+) -> Floats:
+    """Z Zᵀ in float64, where Z is `x`, less its weighted means if there is an intercept."""
+    threads = thread_count(threads)
+    means = sum_columns(x, np.zeros((len(x), 1)), weights, threads).mean[:-1]
+    return sum_row_products(x - means if intercept else x, None, None, False, threads).matrix
+
+
+class Dual:
+    """One set of data, to be fitted with any penalties. `sums` are the columns' own."""
+
+    def __init__(
+        self,
+        x: NDArray[Any],
+        y: NDArray[Any],
+        weights: NDArray[Any] | None,
+        intercept: bool,
+        threads: int | None,
+        standardize: bool = False,
+    ) -> None:
+        y, threads, p = y.reshape(len(y), -1), thread_count(threads), x.shape[1]
+        self.sums = sums = sum_columns(x, y, weights, threads)
+        if not sums.n:
+            raise GramfitError("no usable rows: their weights are zero")
+        weights = np.ones(len(y)) if weights is None else weights.astype(np.float64)
+        if sums.n < len(y):
+            x, y, weights = (part[weights > 0] for part in (x, y, weights))
+        means, sizes = sums.mean[:p], deviations_of(sums)[:p]
+        if intercept:
+            x, origin = near_zero(x, means, sizes), int(weights.argmax())
+        else:
+            sizes, origin = np.hypot(sizes, means), None
+        y = np.asarray(y, np.float64)
+        self.problem = WideProblem(x, y, weights, origin, means, sizes, standardize, threads)
+
+    def fit(self, ridge: ArrayLike) -> WideFit:
+        y, p = self.problem.y, len(self.problem.sizes)
+        ridges = np.broadcast_to(np.asarray(ridge, np.float64), y.shape[1])
+        slopes, root_rss, rank = np.empty((p, len(ridges))), np.empty(len(ridges)), 0
+        for penalty in dict.fromkeys(ridges.tolist()):
+            at = np.flatnonzero(ridges == penalty) if np.ndim(ridge) else slice(None)
+            problem = self.problem._replace(y=y[:, at])
+            with np.errstate(all="ignore"):
+                found = self._refined(problem, penalty) or fit_in_row_space(problem, penalty)
+            slopes[:, at], root_rss[at], rank = found
+        return WideFit(slopes, root_rss, rank)
+
+    @cached_property
+    def column_weights(self) -> Floats | None:
+        """D, if it is not all ones. A constant column gets 0, so that its mean costs no digits."""
+        sizes = self.problem.sizes
+        if self.problem.standardize:
+            return np.where(sizes > 0, sizes.clip(1 / MAX_SQUARE, MAX_SQUARE) ** -2, 0.0)
+        return np.sign(sizes) if self.problem.means[sizes == 0].any() else None
+
+    @cached_property
+    def products(self) -> RowProducts:
+        problem = self.problem
+        return sum_row_products(
+            problem.x, self.column_weights, problem.origin, False, problem.threads
+        )
+
+    def _factorise(self, ridge: float) -> PlainCholesky | None:
+        problem, origin = self.problem, self.problem.origin
+        if problem.standardize and self.sums.exponents.any():
+            return None
+        matrix, squares = self.products.sums.table[0], self.products.squares
+        if ridge:
+            matrix, penalties = matrix.copy(), ridge / problem.weights
+            matrix.reshape(-1)[len(matrix) + 1 :: len(matrix) + 1] += penalties
+            squares = squares + penalties
+            if origin is not None:  # its own a is minus the sum of the others
+                matrix += penalties[origin]
+                matrix[1 + origin] = matrix[:, 1 + origin] = squares[origin] = 0
+        n_moderate = np.count_nonzero((squares > 1 / MAX_SQUARE) & (squares < MAX_SQUARE))
+        if n_moderate < len(squares) - (origin is not None):
+            return None
+        factor = PlainCholesky(matrix, squares, checkpoint, together, problem.threads)
+        return factor if factor.inverse_eigenvalue <= MAX_INVERSE_EIGENVALUE else None
+
+    def _refined(self, problem: WideProblem, ridge: float) -> WideFit | None:
+        """Iterative refinement, of b and a together. None if float64 is too coarse to start it."""
+        if self.sums.exponents[-self.problem.y.shape[1] :].any():
+            return None
+        if not (factor := self._factorise(ridge)):
+            return None
+        x, y, origin = problem.x, problem.y, problem.origin
+        exact = factor.inverse_eigenvalue > MAX_UNCOMPENSATED
+        y = y if origin is None else y - y[origin]
+        slopes, residuals = np.zeros((x.shape[1], y.shape[1])), np.zeros(y.shape)
+        for step in range(1 + sum(factor.inverse_eigenvalue > limit for limit in REFINED_FROM)):
+            misfit = y - _fitted(problem, slopes, exact) - residuals if step else y
+            sides = np.array((misfit if origin is None else misfit - misfit[origin]).T, order="C")
+            factor.solve(sides, checkpoint)
+            duals = as_pair(sides.T)
+            change = combine_rows(x, duals, origin, exact, problem.threads)
+            slopes += change if (d := self.column_weights) is None else change * d[:, None]
+            residuals += duals[0] * (ridge / problem.weights)[:, None]
+        root_rss = np.hypot.reduce(residuals * np.sqrt(problem.weights)[:, None], initial=0.0)
+        return WideFit(slopes, root_rss, len(x))
+
+
+def _fitted(problem: WideProblem, slopes: Floats, exact: bool) -> Floats:
+    """Z b, a run of columns at a time."""
+    x, (p, m) = problem.x, slopes.shape
+    centre = as_pair(np.zeros(p) if problem.origin is None else x[problem.origin])
+
+    def of_columns(at: slice) -> Floats:
+        return RowMap(as_pair(slopes[at]), centre[:, at], np.zeros((2, m)), exact)([x[:, at]])
+
+    runs = even_slices(0, p, 1 + p // COLUMNS_PER_TASK)
+    return sum(ordered_map(of_columns, runs, problem.threads), np.zeros((len(x), m)))

@@ -1,0 +1,147 @@
+"""Wide fits that float64 cannot resolve: dependent rows, a tiny ridge, or very mixed units.
+
+If L Lᵀ = Z Zᵀ, then Z = L Qᵀ with orthonormal Q, and no penalty on ‖b‖ can tell Z from L. So the
+ordinary solver fits y on the few columns of L, in double-double, and b = Q c = Zᵀ L⁻ᵀ c. Large
+columns would drown small ones in Z Zᵀ, so each tier of sizes has an L of its own.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from gramfit._core import solver
+from gramfit.estimators.affine import RowMap, as_pair
+from gramfit.estimators.dependence import SUMS_ROUNDING, roundings_of
+from gramfit.estimators.least_norm import least_norm
+from gramfit.estimators.solution import solve
+from gramfit.sums.dense import Sums, accumulate, times_power_of_two
+from gramfit.sums.wide import sum_row_products
+from gramfit.support.parallel import count_tasks, even_slices, spread
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from gramfit.support.array_types import Floats
+
+# The sizes of a tier's columns are within 2 ** this of each other.
+TIER_BITS = 16
+# Below this share of the rows' squares a ridge cannot tame rounding, so rows may be aliased.
+LEAST_RESOLVED_RIDGE = 1e-17
+
+
+class WideProblem(NamedTuple):
+    x: NDArray[Any]
+    y: Floats
+    # All positive.
+    weights: Floats
+    # The heaviest row, or None without an intercept.
+    origin: int | None
+    # Each column's mean as it was given, and its root mean square: centred, with an intercept.
+    means: Floats
+    sizes: Floats
+    standardize: bool
+    threads: int
+
+
+class WideFit(NamedTuple):
+    slopes: Floats
+    root_rss: Floats
+    # Without a ridge, how many rows are independent.
+    rank: int
+
+
+def combine_rows(
+    z: NDArray[Any], duals: Floats, origin: int | None, exact: bool, threads: int
+) -> Floats:
+    """Zᵀa, for a in double-double. The origin's own a is first set so that all add up to zero."""
+    (n, p), m = z.shape, duals.shape[2]
+    if origin is not None:
+        for part in range(2):
+            duals[part, origin] = [-math.fsum(a) for a in duals.reshape(-1, m).T.tolist()]
+    apply = RowMap(duals, np.zeros((2, n)), np.zeros((2, m)), exact)
+    out, count = np.empty((p, m), order="F"), min(count_tasks(z.size * m), p)
+    spread(lambda at: apply([z.T[at]], out[at]), even_slices(0, p, count), threads)
+    return out
+
+
+class Tier:
+    """Columns of like size, and the few that stand for them in the fit: `columns`, high and low."""
+
+    def __init__(self, problem: WideProblem, at: NDArray[np.intp], ridge: float) -> None:
+        self.problem, self.at = problem, at
+        x, sizes = problem.x if len(at) == len(problem.sizes) else problem.x[:, at], problem.sizes
+        self.is_rotated = len(at) >= len(x) or problem.standardize
+        if not self.is_rotated:
+            self.columns = as_pair(x)
+            return
+        # Powers of two bring the columns near 1 without rounding them.
+        mantissas, self.units = np.frexp(sizes[at] if problem.standardize else sizes[at].max())
+        self.z = np.ldexp(x, -self.units, dtype=np.float64)
+        self.column_weights = mantissas**-2 if problem.standardize else None
+        self.unit = 0 if problem.standardize else int(self.units)
+        sums, squares = sum_row_products(
+            self.z, self.column_weights, problem.origin, True, problem.threads
+        )
+        tolerance, diagonal = 0.0, 1 + np.arange(len(x))
+        weighted = (squares * problem.weights).max()
+        if np.ldexp(ridge, -2 * self.unit) > LEAST_RESOLVED_RIDGE * weighted:
+            sums.table[1, diagonal, diagonal] += solver.LIFT * squares
+        else:  # as for aliased columns, but the rounding of the typical column speaks for all
+            offset = float(np.median(np.abs(problem.means[at]) / sizes[at]))
+            tolerance = SUMS_ROUNDING + roundings_of([x.dtype]).item() * (1 + offset)
+        tolerances = tolerance * np.sqrt(squares)
+        self.root = solve(sums, 0, threads=problem.threads, tolerances=tolerances)
+        self.columns = np.ldexp(self.root.factor[:, self.root.kept].swapaxes(1, 2), self.unit)
+
+    def slopes(self, own: Floats) -> Floats:
+        """Those of the data's columns, from those of `columns` in double-double."""
+        if not self.is_rotated:
+            return own[0]
+        duals = np.zeros((2, len(self.z), own.shape[2]))
+        duals[:, self.root.kept] = own
+        solver.divide(self.root.factor, duals)
+        slopes = combine_rows(self.z, duals, self.problem.origin, True, self.problem.threads)
+        if self.column_weights is None:
+            return slopes
+        return np.ldexp(slopes * self.column_weights[:, None], -self.units[:, None])
+
+
+def fit_in_row_space(problem: WideProblem, ridge: float) -> WideFit:
+    sizes, (n, m) = problem.sizes, problem.y.shape
+    varying = np.flatnonzero(sizes)
+    bits = np.frexp(sizes[varying])[1] * (not problem.standardize)
+    numbers = (bits.max(initial=-2000) - bits) // TIER_BITS
+    tiers = [Tier(problem, varying[numbers == number], ridge) for number in np.unique(numbers)]
+    columns = np.concatenate([np.empty((2, n, 0)), *(tier.columns for tier in tiers)], axis=2)
+    sums, intercept = _sum_pairs(columns, problem), problem.origin is not None
+    # The size of a rotated column says nothing of whether it is only rounding.
+    excluded = np.zeros(columns.shape[2], bool) if len(tiers) == 1 else None
+    solution = solve(sums, m, intercept, ridge, None, problem.threads, excluded)
+    own, slopes, start = least_norm(solution, sums).data_slopes, np.zeros((len(sizes), m)), 0
+    for tier in tiers:
+        stop = start + tier.columns.shape[2]
+        slopes[tier.at], start = tier.slopes(own[:, start:stop]), stop
+    root_rss = times_power_of_two(np.sqrt(solution.scaled_rss), solution.response_units)
+    return WideFit(slopes, root_rss, solution.rank)
+
+
+def _sum_pairs(columns: Floats, problem: WideProblem) -> Sums:
+    """The sums of [high + low | y]. Products with a low part need only float64."""
+    (high, low), y, weights = columns, problem.y, problem.weights
+    q, m = high.shape[1], y.shape[1]
+    sums = accumulate(
+        [high, y], weights, m, exact=True, cross_responses=True, threads=problem.threads
+    )
+    table, units = sums.table, sums.exponents
+    low = np.ldexp(low, -units[1 : 1 + q]) * np.ldexp(weights, -2 * units[0])[:, None]
+    centred = np.ldexp(np.hstack([high, y]), -units[1:]) - table[0, 0, 1:]
+    products = (
+        combine_rows(low, as_pair(centred), None, False, problem.threads) if q else low.T[:, :1]
+    )
+    products[:, :q] += products[:, :q].T
+    table[1, 1 : 1 + q, 1:] += np.triu(products)
+    table[1, 0, 1 : 1 + q] += low.sum(axis=0) / table[0, 0, 0]
+    return sums

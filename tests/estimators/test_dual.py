@@ -1,0 +1,152 @@
+"""Fits with more columns than rows, against the exact solution of the dual equations."""
+
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from oracle import exact_inverse, root
+
+from gramfit.estimators.dual import centred_row_products, solve_dual
+from gramfit.sums.dense import BadValue
+
+N, P = 8, 40
+
+
+def exact_ridge(x, y, weights, intercept, ridge, standardize=False):
+    """The slopes, their natural scales sd(y) / sd(x), the intercept and the RSS."""
+    as_fractions = np.vectorize(lambda value: Fraction(float(value)), [object])
+    z, y, w = map(as_fractions, (x, y, np.ones(len(y)) if weights is None else weights))
+    z, y, w = z[w > 0], y[w > 0], w[w > 0]
+    x_mean, y_mean = (w @ part / w.sum() * intercept for part in (z, y))
+    z, y = z - x_mean, y - y_mean
+    variances = w @ z**2 / w.sum()
+    shares = np.ones(len(variances), object)
+    if standardize:  # rounded, to keep the fractions short
+        shares = np.array([v and short_inverse(v) for v in variances])
+    matrix = (z * shares) @ z.T + np.diag((Fraction(ridge) or tiny(z)) / w)
+    slopes = shares * ((np.array(exact_inverse(matrix.tolist())) @ y) @ z)
+    scales = [root(w @ y**2 / w.sum() / v) if v else 0.0 for v in variances]
+    rss = w @ (y - z @ slopes) ** 2
+    return slopes.astype(float), np.array(scales), float(y_mean - x_mean @ slopes), rss
+
+
+def short_inverse(value):
+    unit = Fraction(2) ** (value.numerator.bit_length() - value.denominator.bit_length())
+    return Fraction(float(unit / value)) / unit
+
+
+def tiny(z):
+    least = min(abs(value) for value in z.flat if value)
+    return Fraction(2) ** (
+        2 * (least.numerator.bit_length() - least.denominator.bit_length()) - 200
+    )
+
+
+def make(kind, rng):
+    x = rng.normal(size=(N, P))
+    if kind == "offsets":
+        x += 10.0 ** rng.integers(0, 13, P)
+    elif kind == "common offset":
+        x += 25
+    elif kind.startswith("one column times"):
+        x[:, 5] *= float(kind.split()[-1])
+    elif kind == "mixed units":
+        x *= 10.0 ** rng.integers(-12, 13, P)
+    elif kind == "a few large":
+        x[:, :4] *= [1e15, 1e9, 1e9, 1e4]
+    elif kind == "duplicate rows":
+        x[3], x[7] = x[0], x[2]
+    elif kind == "duplicate rows, mixed units":
+        x[3], x[7] = x[0], x[2]
+        x[:, :2] *= 1e9
+    elif kind.startswith("rows apart by"):
+        x[4] = x[1] + float(kind.split()[-1]) * x[4]
+    elif kind == "low rank":
+        x = rng.integers(-9, 9, (N, 3)) @ rng.integers(-9, 9, (3, P))
+    elif kind == "constants":
+        x[:, ::3] = 1e18
+        x[:, 1] = 0
+    elif kind == "float32":
+        x = np.asfortranarray(x + 3, np.float32)
+    elif kind == "booleans":
+        x = x > 0
+    elif kind.startswith("all times"):
+        x *= float(kind.split()[-1])
+    return x, rng.normal(size=N) + 100
+
+
+KINDS = ["plain", "offsets", "common offset", "mixed units", "a few large", "duplicate rows"]
+KINDS += ["duplicate rows, mixed units", "low rank", "constants", "float32", "booleans"]
+KINDS += [f"one column times {size}" for size in ("1e2", "1e4", "2e5", "1e7", "1e16")]
+KINDS += [f"rows apart by {gap}" for gap in ("1e-1", "1e-2", "1e-4", "1e-7")]
+KINDS += ["all times 1e-120", "all times 1e120"]
+
+
+def check(x, y, weights, intercept, ridge, standardize=False):
+    slopes, scales, constant, _ = exact_ridge(x, y, weights, intercept, ridge, standardize)
+    coef = solve_dual(x, y, weights, intercept, ridge, None, standardize).coef[:, 0]
+    allowed = 1e-11 * np.maximum(np.abs(slopes), scales)
+    assert (np.abs(coef[intercept:] - slopes) <= allowed).all()
+    if intercept:
+        terms = abs(y.mean()) + np.abs(slopes * x.mean(axis=0)).sum()
+        assert abs(coef[0] - constant) <= 1e-11 * terms
+
+
+@pytest.mark.parametrize("ridge", [0.0, 1e-13, 1e-6, 1.0])
+@pytest.mark.parametrize("kind", KINDS)
+def test_slopes_keep_the_promise(kind, ridge):
+    rng = np.random.default_rng(len(kind))
+    x, y = make(kind, rng)
+    check(x, y, None, True, ridge)
+    check(x, y, 2.0 ** rng.integers(-8, 8, N) * 3, bool(len(kind) % 2), ridge)
+
+
+@pytest.mark.parametrize("ridge", [1e-12, 1.0])
+@pytest.mark.parametrize(
+    "kind", ["offsets", "mixed units", "duplicate rows", "constants", KINDS[-1]]
+)
+def test_standardized(kind, ridge):
+    rng = np.random.default_rng(1)
+    check(*make(kind, rng), rng.integers(0, 4, N), True, ridge, standardize=True)
+
+
+def test_each_response_has_its_own_ridge():
+    rng = np.random.default_rng(2)
+    x, y, ridges = make("duplicate rows", rng)[0], rng.normal(size=(N, 4)), [1.0, 0.0, 30.0, 1.0]
+    coef = solve_dual(x, y, None, True, ridges).coef
+    for at, ridge in enumerate(ridges):
+        assert coef[1:, at] == pytest.approx(exact_ridge(x, y[:, at], None, True, ridge)[0], 1e-9)
+
+
+@pytest.mark.parametrize("ridge", [0.0, 1.0])
+def test_nothing_varies(ridge):
+    for x, y in [(np.ones((3, P)), np.array([1.0, 2, 6])), (np.arange(P)[None], np.array([3.0]))]:
+        assert solve_dual(x, y, None, True, ridge).coef[:, 0].tolist() == [3] + [0] * P
+
+
+@pytest.mark.parametrize("scale", [1, 1e3, 1e9])
+def test_threads_change_no_bit(scale):
+    rng = np.random.default_rng(3)
+    x, y = rng.normal(size=(190, 9000)), rng.normal(size=(190, 2))
+    x[:, 0] *= scale
+    one, three = (solve_dual(x, y, None, True, 0.5, threads) for threads in (1, 3))
+    assert np.array_equal(one.coef, three.coef)
+    residuals = y - one.predict_array(x)
+    assert x[:, 1:].T @ residuals == pytest.approx(0.5 * one.coef[2:], abs=1e-10)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_bad_value_is_found(bad):
+    x = np.ones((4, 600))
+    x[2, 77] = bad
+    with pytest.raises(BadValue) as raised:
+        solve_dual(x, np.ones(4), None, True, 1.0)
+    assert raised.value.row == 2
+
+
+def test_centred_row_products():
+    rng = np.random.default_rng(4)
+    x, weights = rng.normal(size=(N, P)) + 1000, rng.integers(0, 4, N)
+    z = x - np.average(x, axis=0, weights=weights)
+    assert centred_row_products(x, weights, True) == pytest.approx(z @ z.T, abs=1e-9)
+    assert centred_row_products(x, None, False) == pytest.approx(x @ x.T, rel=1e-13)
