@@ -204,6 +204,30 @@ def test_wide_problems_in_types_that_numpy_refuses(dtype):
     np.testing.assert_allclose(gramfit.lstsq(np.array([[3, 4]], dtype), [25])[0], [3, 4])
 
 
+@pytest.mark.parametrize("rcond", [None, 1e-9, 0.7])
+@pytest.mark.parametrize("rank", [30, 4, 0])
+def test_wide_problems(rank, rcond):
+    a = RNG(0).normal(size=(30, rank)) @ RNG(1).normal(size=(rank, 200))
+    a[7] *= 1e-17  # a row of rounding
+    assert_like_numpy(a, RNG(2).normal(size=(30, 2)), rcond)
+    assert_like_numpy(a[8:], RNG(2).normal(size=22), rcond)
+
+
+@pytest.mark.parametrize("n", [3, 2000])
+def test_the_rank_of_a_wide_problem_owes_nothing_to_units(n):
+    a = np.zeros((2, n))
+    a[:, :3] = [1e20, 1, 0], [1e20, 0, 1]
+    x, _, rank, _ = gramfit.lstsq(a, [1, 3])
+    assert rank == 2
+    np.testing.assert_allclose(x[:3], [2e-20, -1, 1], 1e-14)
+
+
+def test_smooth_wide_rows_fit_as_well_as_in_numpy():
+    a, b = np.vander(np.sort(RNG(0).random(40)), 300), RNG(1).normal(size=40)
+    ours, theirs = (solve(a, b, None)[0] for solve in (gramfit.lstsq, np.linalg.lstsq))
+    assert np.linalg.norm(a @ ours - b) < 1.1 * np.linalg.norm(a @ theirs - b)
+
+
 def years_and_squares(dtype):
     years = np.arange(2000.0, 2012)
     return np.column_stack([np.ones(12), years, years**2]).astype(dtype)

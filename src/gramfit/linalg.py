@@ -13,6 +13,7 @@ from gramfit._core.dependence import shorten
 from gramfit._core.precision import rounded_columns
 from gramfit.errors import GramfitError
 from gramfit.estimators.dependence import roundings_of
+from gramfit.estimators.dual import Dual
 from gramfit.estimators.near_square import MIN_SQUARE_COLUMNS, solve_near_square
 from gramfit.estimators.solution import solve
 from gramfit.estimators.stacked import solve_stack
@@ -40,6 +41,8 @@ LEAST_RESOLVED_RCOND = 1e-8
 # A column is aliased to within the rounding of the multiples of others that make it up. Where those
 # are this many times its own size, several such columns may between them hide a real direction.
 MAX_CANCELLATION = 1e3
+# LAPACK is quicker for a smaller wide problem, and up to this condition number keeps the promise.
+MIN_DUAL_VALUES, MAX_LAPACK_CONDITION = 2048, 1e3
 
 FLOAT64 = np.dtype(np.float64)
 # What NumPy is given in place of half and extended precision, which it refuses.
@@ -104,9 +107,9 @@ def _as_numbers(given: ArrayLike, name: str) -> Array:
 
 
 def _is_ours(a: Array, b: Array) -> bool:
-    """Wide, complex and empty problems go to NumPy."""
+    """Complex and empty problems go to NumPy."""
     real = a.dtype.kind != "c" != b.dtype.kind
-    return real and a.shape[-2] >= a.shape[-1] > 0 and b.shape[-1] > 0
+    return real and a.shape[-2] > 0 < a.shape[-1] and b.shape[-1] > 0
 
 
 def _by_numpy(a: Array, b: Array, rcond: float | None) -> Answer:
@@ -137,6 +140,8 @@ def _solve_one(a: Array, b: Array, rcond: float | None) -> Answer:
     if not _is_ours(a, b):
         return _by_numpy(a, b, rcond)
     (m, n), k, s = a.shape, b.shape[1], None
+    if m < n:
+        return _solve_wide(a, b, rcond)
     dtypes = None if a.dtype is FLOAT64 or rcond is not None else _stored_types(a)
     if n >= MIN_SQUARE_COLUMNS and m < 2 * n:
         _refuse_non_finite(a, b)
@@ -167,6 +172,28 @@ def _solve_one(a: Array, b: Array, rcond: float | None) -> Answer:
     if is_unsure and (answer := _by_svd(a, b, rcond, dtypes, factor)):
         return answer
     return x, rss if rank == n < m else np.empty(0), np.int32(rank), s
+
+
+def _solve_wide(a: Array, b: Array, rcond: float | None) -> Answer:
+    if a.size < MIN_DUAL_VALUES:
+        *_, s = answer = _by_numpy(a, b, rcond)
+        if rcond is not None or s[0] < MAX_LAPACK_CONDITION * float(s[-1]):
+            return answer
+    try:
+        dual = Dual(a, b, None, False, None)
+    except BadValue:
+        raise _not_finite(a, b) from None
+    s = dual.singular_values()
+    if rcond is not None and not s[-1] > max(_cutoff(rcond), LEAST_RESOLVED_RCOND) * s[0]:
+        return _by_numpy(a, b, rcond)
+    x, _, rank = dual.fit(0.0)
+    s[rank:] = 0
+    return x, np.empty(0), np.int32(rank), s
+
+
+def _cutoff(rcond: float) -> float:
+    """As LAPACK reads it."""
+    return rcond if 0 < rcond < 1 else float(np.finfo(float).eps) / 2
 
 
 def _stored_types(a: Array) -> Dtypes:
@@ -220,6 +247,7 @@ def _solve_stack(a: Array, b: Array, rcond: float | None) -> Answer:
     x, rss = np.empty((count, n, k), dtype), np.full((count, k), np.nan, real)
     rank, s = np.empty(count, np.int32), np.empty((count, min(m, n)), real)
     in_lanes = _is_ours(a, b) and 1 + n + k <= MAX_LANE_WIDTH and m * (1 + n + k) < MANY_VALUES
+    in_lanes &= m >= n
     step = max(8, BLOCK_VALUES // (m * (n + k))) if in_lanes else 1
 
     def solve_some(start: int) -> None:
@@ -280,8 +308,7 @@ def _cut_ranks(
 
     Also returns which problems may have singular values above the cutoff that the sums hide.
     """
-    n = x.shape[1]
-    cutoff = rcond if 0 < rcond < 1 else np.finfo(float).eps / 2  # as LAPACK reads it
+    n, cutoff = x.shape[1], _cutoff(rcond)
     ranks = np.minimum(own_ranks, (s > cutoff * s[:, :1]).sum(axis=1))
     if (cut := ranks < own_ranks).any():
         u, kept, vt = np.linalg.svd(factors[cut, :, :n])

@@ -7,6 +7,13 @@ _Floats = NDArray[np.float64]
 
 def uncentre(entries: _Floats, exponents: NDArray[np.int64]) -> None: ...
 def subtract_row(entries: _Floats, exponents: NDArray[np.int64], row: int) -> None: ...
+def pivoted_root(
+    entries: _Floats,
+    exponents: NDArray[np.int64],
+    squares: _Floats,
+    tolerance: float,
+    checkpoint: Callable[[], None],
+) -> tuple[_Floats, NDArray[np.int64]]: ...
 
 class PlainCholesky:
     inverse_eigenvalue: float

@@ -1,21 +1,28 @@
-"""The rows' Gram matrix K = Z Zᵀ, for more columns than rows, and solving with it in float64.
+"""The rows' Gram matrix K = Z Zᵀ, for more columns than rows, and its two factorisations.
 
 `gram` sums K from the transposed data, so each column of its table stands for a row of Z.
 """
+
+import numpy as np
 
 cimport cython
 cimport numpy as cnp
 from cpython.object cimport PyObject
 from libc.math cimport INFINITY
+from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from gramfit._core.common.arrays cimport doubles, scratch
+from gramfit._core.common.arrays cimport doubles, integers, new_zeros, scratch
 from gramfit._core.common.scalar_math cimport *
 from gramfit._core.one_fit.cholesky cimport *
 from gramfit._core.one_fit.table cimport *
 from gramfit._core.one_fit.team cimport Team, count_work
 
 cnp.import_array()
+
+
+cdef inline dd symmetric_entry(const DDMatrix* table, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
+    return get(table, (1 + min(i, j)) * table.stride + 1 + max(i, j))
 
 
 def uncentre(cnp.ndarray entries, cnp.ndarray exponents):
@@ -39,7 +46,7 @@ def subtract_row(cnp.ndarray entries, cnp.ndarray exponents, Py_ssize_t row):
     cdef dd own
     with nogil:
         for j in range(1, width):
-            put(&with_origin, j, get(&table, min(j, origin) * width + max(j, origin)))
+            put(&with_origin, j, symmetric_entry(&table, j - 1, row))
         for i in range(1, width):
             own = dd_sub(get(&with_origin, origin), get(&with_origin, i))
             for j in range(i, width):
@@ -48,6 +55,61 @@ def subtract_row(cnp.ndarray entries, cnp.ndarray exponents, Py_ssize_t row):
                 ))
         for j in range(1, width):
             put(&table, min(j, origin) * width + max(j, origin), dd_of(0, 0))
+
+
+def pivoted_root(
+    cnp.ndarray entries, cnp.ndarray exponents, cnp.ndarray squares, double tolerance, checkpoint
+):
+    """(R, order) with RᵀR = K[order][:, order], by Cholesky with pivoting, in double-double.
+
+    Each step takes the row of Z that has the largest share of its square left. R ends, after k
+    steps, when no share is above (1 + k) tolerance².
+    """
+    cdef DDMatrix table = table_of(entries, exponents)
+    cdef Py_ssize_t n = table.width - 1, k = 0, i, j, best
+    if table.height != table.width or squares.size != n:
+        raise ValueError("the squares do not match the table")
+    planes, positions = new_zeros(3, 2, n + 1, n), np.arange(n, dtype=np.int64)
+    cdef DDMatrix root = DDMatrix(doubles(planes), doubles(planes) + (n + 1) * n, NULL, n, n, n)
+    cdef int64_t* order = integers(positions)
+    cdef const double* sizes = doubles(squares)
+    cdef Team team = Team(<PyObject*> checkpoint, NULL, n_threads=1, member=0, work_done=0)
+    cdef Py_ssize_t left = n * n  # a last row holds what is left of the diagonal
+    cdef double largest
+    cdef dd entry, pivot, reciprocal
+    with nogil:
+        for j in range(n):
+            put(&root, left + j, symmetric_entry(&table, j, j))
+        while k < n:
+            best, largest = -1, (1 + k) * tolerance * tolerance
+            for j in range(k, n):
+                if root.hi[left + j] > largest * sizes[order[j]] > 0:
+                    best, largest = j, root.hi[left + j] / sizes[order[j]]
+            if best < 0:
+                break
+            order[k], order[best] = order[best], order[k]
+            for i in range(k + 1):
+                j = i * n if i < k else left
+                entry = get(&root, j + k)
+                put(&root, j + k, get(&root, j + best))
+                put(&root, j + best, entry)
+            for j in range(k + 1, n):
+                put(&root, k * n + j, symmetric_entry(&table, order[k], order[j]))
+            for i in range(k):
+                subtract_multiple(
+                    root.hi + k * n + k + 1, root.lo + k * n + k + 1, get(&root, i * n + k),
+                    root.hi + i * n + k + 1, root.lo + i * n + k + 1, n - k - 1,
+                )
+            pivot = dd_sqrt(get(&root, left + k))
+            reciprocal = dd_div(dd_of(1, 0), pivot)
+            put(&root, k * n + k, pivot)
+            for j in range(k + 1, n):
+                entry = dd_mul(get(&root, k * n + j), reciprocal)
+                put(&root, k * n + j, entry)
+                put(&root, left + j, dd_sub_product(get(&root, left + j), entry, entry))
+            count_work(&team, 16 * k * (n - k))
+            k += 1
+    return planes[:, :k].copy(), positions
 
 
 @cython.final

@@ -17,7 +17,13 @@ import numpy as np
 from gramfit._core.dual import PlainCholesky
 from gramfit.errors import GramfitError
 from gramfit.estimators.affine import RowMap, as_pair
-from gramfit.estimators.row_space import WideFit, WideProblem, combine_rows, fit_in_row_space
+from gramfit.estimators.row_space import (
+    WideFit,
+    WideProblem,
+    combine_rows,
+    fit_in_row_space,
+    rounding_of_rows,
+)
 from gramfit.estimators.solution import Solution
 from gramfit.sums.dense import times_power_of_two
 from gramfit.sums.wide import RowProducts, deviations_of, near_zero, sum_columns, sum_row_products
@@ -44,6 +50,8 @@ MAX_INVERSE_EIGENVALUE = 1e9
 MAX_UNCOMPENSATED = 1e4
 # Within this range of squares, and its inverse, the float64 solve neither over- nor underflows.
 MAX_SQUARE = 1e100
+# Up to here the least eigenvalue has 10 digits.
+MAX_EIGENVALUE_RATIO = 1e6
 COLUMNS_PER_TASK = 2048
 
 
@@ -127,6 +135,14 @@ class Dual:
             slopes[:, at], root_rss[at], rank = found
         return WideFit(slopes, root_rss, rank)
 
+    def singular_values(self) -> Floats:
+        """Those of `x`, without an intercept. The rows' products lose twice the SVD's digits."""
+        if 1 / MAX_SQUARE < self.products.squares.max() < MAX_SQUARE:
+            squares = np.linalg.eigvalsh(self.products.sums.table[0, 1:, 1:], "U")[::-1]
+            if squares[0] < MAX_EIGENVALUE_RATIO * squares[-1]:
+                return np.sqrt(squares)
+        return np.linalg.svd(np.asarray(self.problem.x.T, np.float64), compute_uv=False)
+
     @cached_property
     def column_weights(self) -> Floats | None:
         """D, if it is not all ones. A constant column gets 0, so that its mean costs no digits."""
@@ -158,7 +174,11 @@ class Dual:
         if n_moderate < len(squares) - (origin is not None):
             return None
         factor = PlainCholesky(matrix, squares, checkpoint, together, problem.threads)
-        return factor if factor.inverse_eigenvalue <= MAX_INVERSE_EIGENVALUE else None
+        limit = MAX_INVERSE_EIGENVALUE
+        if not ridge and factor.inverse_eigenvalue > REFINED_FROM[0]:  # a row may be aliased
+            stored = np.hypot(problem.means, problem.sizes) * np.sign(problem.sizes)
+            limit = min(limit, rounding_of_rows(problem.x, stored, squares) ** -2 / len(squares))
+        return factor if factor.inverse_eigenvalue <= limit else None
 
     def _refined(self, problem: WideProblem, ridge: float) -> WideFit | None:
         """Iterative refinement, of b and a together. None if float64 is too coarse to start it."""

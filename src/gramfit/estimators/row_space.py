@@ -13,13 +13,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from gramfit._core import solver
+from gramfit._core.dual import pivoted_root
+from gramfit._core.precision import rounded_columns
 from gramfit.estimators.affine import RowMap, as_pair
 from gramfit.estimators.dependence import SUMS_ROUNDING, roundings_of
 from gramfit.estimators.least_norm import least_norm
 from gramfit.estimators.solution import solve
 from gramfit.sums.dense import Sums, accumulate, times_power_of_two
 from gramfit.sums.wide import sum_row_products
-from gramfit.support.parallel import count_tasks, even_slices, spread
+from gramfit.support.dtypes import FLOAT64
+from gramfit.support.parallel import checkpoint, count_tasks, even_slices, spread
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -30,6 +33,8 @@ if TYPE_CHECKING:
 TIER_BITS = 16
 # Below this share of the rows' squares a ridge cannot tame rounding, so rows may be aliased.
 LEAST_RESOLVED_RIDGE = 1e-17
+# Otherwise the diagonal is lifted, which keeps every pivot far above this.
+LEAST_PIVOT = 1e-30
 
 
 class WideProblem(NamedTuple):
@@ -85,28 +90,39 @@ class Tier:
         sums, squares = sum_row_products(
             self.z, self.column_weights, problem.origin, True, problem.threads
         )
-        tolerance, diagonal = 0.0, 1 + np.arange(len(x))
         weighted = (squares * problem.weights).max()
         if np.ldexp(ridge, -2 * self.unit) > LEAST_RESOLVED_RIDGE * weighted:
+            tolerance, diagonal = LEAST_PIVOT, 1 + np.arange(len(x))
             sums.table[1, diagonal, diagonal] += solver.LIFT * squares
-        else:  # as for aliased columns, but the rounding of the typical column speaks for all
-            offset = float(np.median(np.abs(problem.means[at]) / sizes[at]))
-            tolerance = SUMS_ROUNDING + roundings_of([x.dtype]).item() * (1 + offset)
-        tolerances = tolerance * np.sqrt(squares)
-        self.root = solve(sums, 0, threads=problem.threads, tolerances=tolerances)
-        self.columns = np.ldexp(self.root.factor[:, self.root.kept].swapaxes(1, 2), self.unit)
+        else:
+            stored = np.ldexp(np.hypot(problem.means[at], sizes[at]), -self.units)
+            tolerance = rounding_of_rows(x, stored, squares)
+        self.root, order = pivoted_root(sums.table, sums.exponents, squares, tolerance, checkpoint)
+        self.kept = order[: self.root.shape[1]]
+        self.columns = np.ldexp(self.root[..., order.argsort()].swapaxes(1, 2), self.unit)
 
     def slopes(self, own: Floats) -> Floats:
         """Those of the data's columns, from those of `columns` in double-double."""
         if not self.is_rotated:
             return own[0]
         duals = np.zeros((2, len(self.z), own.shape[2]))
-        duals[:, self.root.kept] = own
-        solver.divide(self.root.factor, duals)
+        solver.divide(self.root, own := own.copy())
+        duals[:, self.kept] = own
         slopes = combine_rows(self.z, duals, self.problem.origin, True, self.problem.threads)
         if self.column_weights is None:
             return slopes
         return np.ldexp(slopes * self.column_weights[:, None], -self.units[:, None])
+
+
+def rounding_of_rows(x: NDArray[Any], sizes: Floats, squares: Floats) -> float:
+    """By what share of its norm rounding may have moved a row out of the others' span.
+
+    `sizes` are the columns' as they were stored, and `squares` the rows'. The median column speaks
+    for all, as that span holds the directions of a few large ones.
+    """
+    is_rounded = x.dtype.kind == "f" and x.itemsize < 8 and rounded_columns(x).any()
+    rounding = roundings_of([x.dtype if is_rounded else FLOAT64]).item()
+    return float(SUMS_ROUNDING + rounding * np.median(sizes) * np.sqrt(len(sizes) / squares.mean()))
 
 
 def fit_in_row_space(problem: WideProblem, ridge: float) -> WideFit:

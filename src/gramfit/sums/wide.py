@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 # A column whose mean is this many standard deviations from zero is worth a copy to shift.
 MAX_OFFSET = 32
+# No row's square counts as less than this share of the median, so a row of rounding is aliased.
+LEAST_ROW_SHARE = 1e-4
 
 
 def sum_columns(x: NDArray[Any], y: NDArray[Any], weights: Floats | None, threads: int) -> Sums:
@@ -79,7 +81,8 @@ def sum_row_products(
         sums.table = times_power_of_two(sums.table, 2 * units[0] + units[:, None] + units)
         units[:] = 0
     sums.table[:, 0, 0] = 1, 0
-    squares = sums.table[0].diagonal()[1:].copy()
+    squares = sums.table[0].diagonal()[1:]
+    squares = np.maximum(squares, LEAST_ROW_SHARE * np.sort(squares)[n // 2])
     if origin is not None:
         subtract_row(sums.table, sums.exponents, origin)
         squares += squares[origin]
