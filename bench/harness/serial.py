@@ -36,13 +36,14 @@ def scaling_of(job: Callable[[], object], store: Store) -> Scaling:
     def sampled(task) -> None:
         nonlocal depth
         depth += 1
+        tasks = task.work, repeat  # a task forgets its work once it has run
         samples, holding = sampler.counts()
         run_task(task)
         samples_after, holding_after = sampler.counts()
         depth -= 1
         if not depth:
-            n_tasks[task.work, repeat] += 1
-            n_free[task.work, repeat] += (samples_after - samples) - (holding_after - holding)
+            n_tasks[tasks] += 1
+            n_free[tasks] += (samples_after - samples) - (holding_after - holding)
 
     with (
         mock.patch.dict(os.environ, OMP_NUM_THREADS=str(CORES)),

@@ -13,8 +13,9 @@ from gramfit.estimators.rolling import Window, fit_windows
 from gramfit.estimators.solution import Solution
 from gramfit.inference.estimation import Problem, absorbed
 from gramfit.inference.instruments import cautions_of_instruments
+from gramfit.inference.lookalikes import cautions_of_levels
 from gramfit.inference.record import FitRecord, check_not_empty, check_ridge, no_usable_rows
-from gramfit.inference.remarks import cautions_of_levels, cautions_of_model
+from gramfit.inference.remarks import cautions_of_model
 from gramfit.inference.robust import kind_of_errors, with_robust_errors
 from gramfit.inference.stacked import record_of_windows
 from gramfit.passes.counts import RowCounts

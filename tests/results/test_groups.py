@@ -145,6 +145,15 @@ def test_same_bits_on_any_threads_and_however_keys_are_numbered(short_blocks):
     )
 
 
+@pytest.mark.parametrize("threads", [4, 7, 16, 64])
+def test_threads_that_share_a_merge_change_no_bit(threads, short_blocks, monkeypatch):
+    monkeypatch.setattr("gramfit.sums.stacked.SHARE_VALUES", 16)
+    x, y, weights, keys = shuffled_groups(5, list(range(20, 120)), 2)
+    x[keys == 7] *= 1e200  # sums that need scaling are merged apart
+    one, many = (gramfit.fit_by(x, y, by=keys, weights=weights, threads=t) for t in (1, threads))
+    assert same_bits(one, many)
+
+
 @pytest.mark.parametrize("n_groups", [30, 3000])
 def test_a_long_file_agrees_with_its_columns(n_groups, tmp_path):
     rng = np.random.default_rng(0)

@@ -108,6 +108,12 @@ def test_order(ordered):
     assert [backwards[i] for i in sorted_order(backwards)] == ordered
 
 
+@given(st.text("aé", max_size=9), st.lists(st.text("\0abþÿĀ한😀", max_size=10), unique=True))
+def test_text_is_ordered_as_python_orders_it(shared, endings):
+    levels = [shared + ending for ending in endings]
+    assert [levels[i] for i in sorted_order(levels)] == sorted(levels)
+
+
 @given(
     st.lists(
         st.lists(st.integers(-50, 9000) | st.integers(-(2**63), 2**63 - 1), max_size=30), max_size=6

@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, type_check_only
 
 import numpy as np
@@ -31,7 +31,12 @@ def sum_runs(
     columns: list[NDArray[Any]], weights: NDArray[Any] | None, length: int, records: _Floats
 ) -> bool | None: ...
 def merge(
-    totals: _Floats, targets: _Integers, parts: _Floats, sources: _Integers, width: int
+    totals: _Floats,
+    addends: Sequence[Any],
+    width: int,
+    checkpoint: Callable[[], None],
+    n_shares: int,
+    share: int,
 ) -> None: ...
 def solve(
     records: _Floats,

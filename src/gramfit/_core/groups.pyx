@@ -113,43 +113,67 @@ cdef inline int count_distinct(const int64_t* values, int most) noexcept nogil:
     return most
 
 
-def merge(
-    cnp.ndarray totals, cnp.ndarray targets, cnp.ndarray parts, cnp.ndarray sources,
-    Py_ssize_t width,
-):
-    """Add parts[sources] to totals[targets], in order."""
-    cdef double* total_data = records_of(totals, width)
-    cdef const double* part_data = records_of(parts, width)
-    cdef const int64_t* target = integers(targets)
-    cdef const int64_t* source = integers(sources)
-    cdef Py_ssize_t count = targets.size, size = record_size(width), first = 0, at, line
-    if sources.size != count:
-        raise ValueError("expected a source for each target")
-    for at in range(count):
-        if not (0 <= target[at] < totals.shape[0] and 0 <= source[at] < parts.shape[0]):
-            raise IndexError("there is no such record")
-    keep_alive = []
-    cdef vec* total = vector_scratch(keep_alive, 2 * size + 2 * width)
-    cdef vec* part = total + size
+cdef void merge_in_order(
+    double* totals, const double* parts, const int64_t* target, const int64_t* source,
+    Py_ssize_t count, Py_ssize_t width, vec* work,
+) noexcept nogil:
+    """Add parts[source] to totals[target]. `work` holds two records and two rows."""
+    cdef Py_ssize_t size = record_size(width), first = 0, at, line
+    cdef vec* total = work
+    cdef vec* part = work + size
     cdef Writing[<int> LANES] total_lanes
     cdef Reading[<int> LANES] part_lanes
     cdef int lane, n_lanes
-    with nogil:
-        while first < count:
-            n_lanes = count_distinct(target + first, min(count - first, <Py_ssize_t> LANES))
-            for lane in range(LANES):
-                at = min(first + lane, count - 1)
-                total_lanes[lane] = total_data + target[at] * size
-                part_lanes[lane] = part_data + source[at] * size
-                at = min(at + LANES, count - 1)
-                for line in range(size // DOUBLES_PER_LINE):
-                    prefetch(total_data + target[at] * size + line * DOUBLES_PER_LINE)
-                    prefetch(part_data + source[at] * size + line * DOUBLES_PER_LINE)
-            gather(<const double**> total_lanes, 0, size, total)
-            gather(part_lanes, 0, size, part)
-            merge_records(total, part, width, <dd*> (part + size))
-            scatter(total, size, total_lanes, n_lanes)
-            first += n_lanes
+    while first < count:
+        n_lanes = count_distinct(target + first, min(count - first, <Py_ssize_t> LANES))
+        for lane in range(LANES):
+            at = min(first + lane, count - 1)
+            total_lanes[lane] = totals + target[at] * size
+            part_lanes[lane] = parts + source[at] * size
+            at = min(at + LANES, count - 1)
+            for line in range(size // DOUBLES_PER_LINE):
+                prefetch(totals + target[at] * size + line * DOUBLES_PER_LINE)
+                prefetch(parts + source[at] * size + line * DOUBLES_PER_LINE)
+        gather(<const double**> total_lanes, 0, size, total)
+        gather(part_lanes, 0, size, part)
+        merge_records(total, part, width, <dd*> (part + size))
+        scatter(total, size, total_lanes, n_lanes)
+        first += n_lanes
+
+
+def merge(cnp.ndarray totals, addends, Py_ssize_t width, checkpoint, int n_shares, int share):
+    """For each of the `addends` in turn, add its records at `sources` to `totals` at `targets`.
+
+    Threads may each take one share of the totals. Their count must be a power of two.
+    """
+    cdef double* total_data = records_of(totals, width)
+    cdef Py_ssize_t size = record_size(width), step = max(CHECKPOINT_VALUES // size, 1)
+    keep_alive = []
+    cdef vec* work = vector_scratch(keep_alive, 2 * size + 2 * width)
+    cdef const double* part_data
+    cdef const int64_t* target
+    cdef const int64_t* source
+    cdef int64_t* own  # the targets of a run that are in this share, then their sources
+    cdef Py_ssize_t n_totals = totals.shape[0], n_parts, count, start, n_run, n_own, at
+    for addend in addends:
+        part_data, n_parts = records_of(addend.stack.records, width), len(addend.stack.records)
+        target, source = integers(addend.targets), integers(addend.sources)
+        count, start = len(addend.targets), 0
+        if len(addend.sources) != count:
+            raise ValueError("expected a source for each target")
+        own = <int64_t*> scratch(keep_alive, 2 * min(step, count))
+        while start < count:
+            checkpoint()
+            n_run, n_own = min(step, count - start), 0
+            with nogil:
+                for at in range(start, start + n_run):
+                    if not (0 <= target[at] < n_totals and 0 <= source[at] < n_parts):
+                        raise IndexError("there is no such record")
+                    own[n_own], own[n_run + n_own] = target[at], source[at]
+                    n_own += target[at] & (n_shares - 1) == share
+                merge_in_order(total_data, part_data, own, own + n_run, n_own, width, work)
+            start += n_run
+        keep_alive.pop()
 
 
 def permute(cnp.ndarray records, cnp.ndarray order):

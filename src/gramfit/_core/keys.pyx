@@ -44,6 +44,7 @@ cdef enum:
     RECENT_OBJECTS = 1024
     MAX_SPREAD = 16  # entries in the array of integers, for each row seen
     MIN_ENTRIES = 4096
+    FIRST_RUN = 1 << 14
     SPANS_AT_ONCE = 64
     UNSEEN_AT_ONCE = 2048  # rows settled under the GIL, before the rest are looked up without it
 
@@ -315,7 +316,22 @@ cdef class HashTable:
         self.n_keys += 1
 
     cdef bint by_values(self, const char *first, Py_ssize_t stride, cnp.ndarray result) except -1:
-        """Write the codes of integers from `by_value`, or give it up for the hash table."""
+        """Write the codes of integers from `by_value`, or give it up for the hash table.
+
+        While it is new, runs are short, so that few rows are left to settle under the GIL.
+        """
+        cdef Py_ssize_t start = 0, stop, n_earlier = self.n_rows_seen
+        self.n_rows_seen += len(result)
+        while start < len(result):
+            stop = start + max(<Py_ssize_t> FIRST_RUN, n_earlier + start)
+            if not self.run_by_values(first + start * stride, stride, result[start:stop]):
+                return False
+            start = stop
+        return True
+
+    cdef bint run_by_values(
+        self, const char *first, Py_ssize_t stride, cnp.ndarray result
+    ) except -1:
         cdef int32_t *codes = <int32_t *> cnp.PyArray_DATA(result)
         cdef cnp.ndarray memory = self.by_value  # holds `entries` if the array grows meanwhile
         cdef int32_t *entries = NULL if memory is None else <int32_t *> cnp.PyArray_DATA(memory)
@@ -329,7 +345,6 @@ cdef class HashTable:
                 codes[row] = load_acquire(entries + at) - 1 if at < size else -1
                 if codes[row] < 0:
                     lowest, highest = min(lowest, value), max(highest, value)
-        self.n_rows_seen += n_rows
         if lowest > highest:
             return True
         if self.n_keys or not self.cover(lowest, highest):

@@ -122,7 +122,7 @@ def absorbed(source: Source, design: Design, settings: Settings) -> Problem:
     if not len(levels[0]):
         raise no_usable_rows(design, counts)
     if isinstance(moments, SumByGroup):
-        sums = in_key_order(design, moments.with_held_rows(sums, sums.held), counts)
+        sums = in_key_order(design, moments.completed(sums), counts)
         design = sums.design
         levels = [_in_groups(numbering, design) for numbering in levels]
     problem = Problem(design, sums, counts)

@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
-from collections import Counter
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,7 +14,6 @@ if TYPE_CHECKING:
 
     from gramfit.design.terms import Design
     from gramfit.inference.record import FitRecord
-    from gramfit.sources.levels import Level
     from gramfit.support.array_types import Floats
 
 # Past this condition number the accuracy promise no longer holds.
@@ -26,8 +22,6 @@ MAX_CONDITION = 1e8
 DIGITS_IN_SUMS = 28
 # With fewer levels than this, one for most rows is only a sign of few rows.
 MIN_IDENTIFIERS = 5
-# Spacing and punctuation, except where it tells numbers or grades apart: 1.1 and 11, A- and A.
-_SLIPS = r"""[.,;:'"_](?<!\d.(?=\d))(?<!\0\.(?=\d))|[^\S\0]|-(?<=[^\W\d]-)(?=[^\W\d])"""
 
 
 def cautions_of_model(record: FitRecord) -> list[str]:
@@ -86,20 +80,6 @@ def cautions_of_stack(record: FitRecord, is_aliased: NDArray[np.bool_], which: s
     return [*cautions, "; ".join([aliased + _describe_unidentified(record), *worst])]
 
 
-def cautions_of_levels(design: Design) -> list[str]:
-    """Levels and keys that look like slips of the hand."""
-    if not (design.levels or design.by or design.absorbed):
-        return []
-    keys = zip(design.by, design.groups.columns, strict=True) if design.groups else ()
-    absorbed = {name: levels.values for name, levels in design.dictionaries.items()}
-    return [
-        f"column {name!r} has levels that differ only in case, spacing, punctuation or character "
-        f"width, kept apart: {listed(alike)}"
-        for name, levels in {**absorbed, **dict(keys), **design.levels}.items()
-        if (alike := _lookalikes(levels))
-    ]
-
-
 def _describe_levels(design: Design, n_rows: int) -> list[str]:
     single = [
         f"column {name!r} has only the level {levels[0]!r} in the rows used"
@@ -141,18 +121,3 @@ def _describe_condition(condition: float) -> list[str]:
         f"the regressors are nearly dependent (condition number {condition:.1e}), so about "
         f"{digits} digits of the coefficients are sure; centre them, or leave some out"
     ]
-
-
-def _lookalikes(levels: Sequence[Level]) -> list[str]:
-    import unicodedata
-
-    if not levels or not isinstance(levels[-1], str):  # text sorts last
-        return []
-    texts = [level for level in dict.fromkeys(levels) if isinstance(level, str)]
-    # As one string, because there may be millions.
-    whole = unicodedata.normalize("NFKC", "\0" + "\0".join(texts)).casefold()
-    folded = re.sub(_SLIPS, "", whole).split("\0")[1:]
-    if len(set(folded)) == len(folded):
-        return []
-    spellings = Counter(folded)
-    return sorted(text for text, same in zip(texts, folded, strict=False) if spellings[same] > 1)

@@ -24,6 +24,9 @@ from gramfit.sums.dense import Sums, accumulate, block_rows
 from gramfit.sums.named import coded
 from gramfit.support.array_types import Floats
 
+# A block is read twice, so should stay in the cache; but each costs some time in Python.
+VIEWED_VALUES = 1 << 19
+
 
 class Reweight(SecondPass):
     needs = Needs(expands=False)
@@ -45,7 +48,9 @@ class Reweight(SecondPass):
 
     def plan(self, reader: Reader) -> BlockPlan:
         width = len(reader.numbers)
-        wanted = 192 * width if reader.is_view else block_rows(width)
+        wanted = block_rows(width)
+        if reader.is_view:
+            wanted = max(192 * width, VIEWED_VALUES // max(width, 4))
         return BlockPlan(max(reader.request.min_rows, wanted))
 
     def of_residuals(self, residuals: Residuals) -> tuple[Any, ...]:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gramfit._core import keys
+from gramfit._core import keys, level_lists
 from gramfit.errors import GramfitError
 from gramfit.sources.cells import DURATIONS, decode_utf8, instant, kind_of, number_of
 from gramfit.support.spelling import level_name
@@ -136,7 +136,7 @@ class Levels:
 
     def values_of(self, codes: NDArray[np.integer[Any]]) -> list[Level]:
         """The levels with these codes. Beside times, a date is its midnight."""
-        levels = list(map(self.values.__getitem__, codes.tolist()))
+        levels = level_lists.pick(self.values, np.ascontiguousarray(codes, np.int64))
         if levels and isinstance(levels[0], datetime.date) and len(set(map(type, levels))) > 1:
             return [
                 np.datetime64(v, "us").item() if type(v) is datetime.date else v for v in levels
@@ -208,11 +208,13 @@ class Levels:
 
 def sorted_order(levels: Sequence[Level], declared: Sequence[Level] = ()) -> NDArray[np.intp]:
     """Positions in the order declared; otherwise numbers and dates by value, then text."""
-    types = set(map(type, levels))
-    if types == {int} and not declared and (numbers := np.array(levels)).dtype.kind == "i":
-        return np.argsort(numbers)
+    if not declared and (sort_keys := level_lists.sort_keys(list(levels))) is not None:
+        order = sort_keys.argsort()
+        if np.diff(sort_keys[order]).all():
+            return order
+        return np.array(sorted(order.tolist(), key=levels.__getitem__), np.intp)
     by: Sequence[Any] = levels
-    if declared or len(types) > 1:
+    if declared or len(set(map(type, levels))) > 1:
         ranks = {identity_of(level): rank for rank, level in enumerate(declared)}
         identities = map(identity_of, levels)
         by = [

@@ -20,7 +20,7 @@ from gramfit.sources.protocol import Block, PartitionedSource, Request, Source
 from gramfit.sums.dense import BadValue
 from gramfit.sums.keyed import Keyed, Totals, as_doubles
 from gramfit.sums.named import joined, select
-from gramfit.sums.stacked import N_USED, SumsStack, bytes_per_fit, sum_by_code
+from gramfit.sums.stacked import N_USED, Addend, SumsStack, bytes_per_fit, sum_by_code
 from gramfit.support.parallel import ordered_map, thread_count
 
 if TYPE_CHECKING:
@@ -118,8 +118,9 @@ class GroupTotals(NamedTuple):
     sums: Keyed[SumsStack]
     # Laid out as `Drops.counts`, for the groups that lost rows.
     drops: Keyed[Totals]
-    # Rows that are still to be added to `sums`.
+    # Rows, and sums of later blocks, that are still to be added to `sums`.
     held: tuple[HeldRows, ...] = ()
+    waiting: tuple[Addend, ...] = ()
 
 
 def gather_groups(source: Source, design: Design, settings: Settings) -> GroupedSums:
@@ -128,7 +129,7 @@ def gather_groups(source: Source, design: Design, settings: Settings) -> Grouped
     by_group = SumByGroup(design, threads)
     totals, counts = run(source, design, by_group, settings)
     design = with_declared_orders(design, source).rounded_to(counts.rounded)
-    return in_key_order(design, by_group.with_held_rows(totals, totals.held), counts)
+    return in_key_order(design, by_group.completed(totals), counts)
 
 
 def in_key_order(design: Design, totals: GroupTotals, counts: RowCounts) -> GroupedSums:
@@ -190,15 +191,30 @@ class SumByGroup(Reduction[GroupTotals]):
         return GroupTotals(sums, Keyed.summed(levels, keys, count), held)
 
     def merge(self, earlier: GroupTotals, later: GroupTotals) -> GroupTotals:
-        earlier = self.with_held_rows(earlier, earlier.held)
-        earlier.sums.merge(later.sums)
+        """With many threads, blocks wait to be merged together, so that threads can share that.
+
+        Each group still gets its blocks one by one and in order, so no bit changes.
+        """
+        earlier = self.completed(earlier) if earlier.held else earlier
+        sums = self._caught_up(later).sums
+        addend = Addend.of(earlier.sums.slots_of(sums), sums.stack, np.arange(len(sums)))
         self._check_count(len(earlier.sums))
         if len(later.drops):
             earlier.drops.merge(later.drops)
-        return self.with_held_rows(earlier, later.held)
+        both = earlier._replace(held=later.held, waiting=(*earlier.waiting, addend))
+        n_bytes = sum(len(addend.targets) for addend in both.waiting) * self._group_bytes
+        is_due = both.held or len(both.waiting) >= self._threads // 2 or n_bytes > MAX_PART_BYTES
+        return self.completed(both) if is_due else both
 
-    def with_held_rows(self, totals: GroupTotals, held: tuple[HeldRows, ...]) -> GroupTotals:
-        """Add these rows to the totals, a run of groups at a time."""
+    def _caught_up(self, totals: GroupTotals) -> GroupTotals:
+        if not totals.waiting:
+            return totals
+        totals.sums.stack.merge_all(totals.waiting, len(totals.waiting))
+        return totals._replace(waiting=())
+
+    def completed(self, totals: GroupTotals) -> GroupTotals:
+        """With nothing left to add. Held rows are summed a run of groups at a time."""
+        totals, held = self._caught_up(totals), totals.held
         for block in held:
             cells, firsts = by_code.number_cells(list(block.keys))
             order, step = np.argsort(cells, kind="stable"), RUN_BYTES // self._group_bytes + 1

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
-from typing import TYPE_CHECKING, Any
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from gramfit._core import by_code, groups
 from gramfit.sums.dense import BadValue, Sums, accumulate
 from gramfit.support.memory import aligned_zeros
-from gramfit.support.parallel import checkpoint
+from gramfit.support.parallel import checkpoint, spread
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -23,13 +23,28 @@ if TYPE_CHECKING:
 MAX_LANE_WIDTH = 104
 # A group with this many values in a block is worth a call of its own into the main kernel.
 MANY_VALUES = 1 << 15
-# Gigabytes of records are copied or merged this many values at a time, so that Ctrl-C is heard.
+# Gigabytes of records are copied this many values at a time, so that Ctrl-C is heard.
 RUN_VALUES = 1 << 22
+# Merging this many values is worth waking a thread for.
+SHARE_VALUES = 1 << 17
 # A stack of this many values grows and is reordered in place. That is slower, but needs no copy.
 LARGE_VALUES = 1 << 27
 
 # Positions in a record, as in _core/many_fits/lanes.pxd.
 N_USED, LOG_WEIGHTS, TABLE = range(3)
+
+
+class Addend(NamedTuple):
+    """Sums that are to be added to another stack: those at `sources`, to its `targets`."""
+
+    targets: Integers
+    stack: SumsStack
+    sources: Integers
+
+    @classmethod
+    def of(cls, targets: NDArray[Any], stack: SumsStack, sources: NDArray[Any]) -> Addend:
+        targets, sources = (np.ascontiguousarray(at, np.int64) for at in (targets, sources))
+        return cls(targets, stack, sources)
 
 
 class SumsStack:
@@ -141,17 +156,22 @@ class SumsStack:
 
     def merge(self, targets: Integers, other: SumsStack, sources: Integers | None = None) -> None:
         """Add the rows behind other[sources] (by default, all of it) to `targets`, in order."""
-        targets = np.ascontiguousarray(targets, np.int64)
         sources = np.arange(len(other)) if sources is None else sources
-        sources = np.ascontiguousarray(sources, np.int64)
+        self.merge_all([Addend.of(targets, other, sources)], 1)
+
+    def merge_all(self, addends: Sequence[Addend], threads: int) -> None:
+        """`merge` each in turn. A thread takes a share of the targets, through all the addends."""
         if self.width <= MAX_LANE_WIDTH:
-            for run in self._runs(len(targets)):
-                groups.merge(self.records, targets[run], other.records, sources[run], self.width)
-        for at, source in other._find_unpacked(sources):
-            target, part = targets.item(at), other.unpacked[source]
-            self.unpacked[target] = (
-                self.unpacked[target] + part if target in self.unpacked else part
-            )
+            n_values = sum(len(addend.targets) for addend in addends) * self.records.shape[1]
+            n_shares = 1 << min(threads, 1 + n_values // SHARE_VALUES).bit_length() - 1
+            work = partial(groups.merge, self.records, addends, self.width, checkpoint, n_shares)
+            spread(work, range(n_shares), n_shares)
+        for targets, other, sources in addends:
+            for at, source in other._find_unpacked(sources):
+                target, part = targets.item(at), other.unpacked[source]
+                self.unpacked[target] = (
+                    self.unpacked[target] + part if target in self.unpacked else part
+                )
 
     def reserve(self, count: int) -> None:
         """Grow to at least this length, with room to spare. Nobody else may hold the records."""

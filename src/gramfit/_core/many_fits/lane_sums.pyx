@@ -4,6 +4,7 @@ from libc.math cimport INFINITY, M_LN2, log
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
+from gramfit._core.common.arrays cimport DOUBLES_PER_LINE
 from gramfit._core.common.vector_math cimport dd, dd_add, dd_div, dd_mul, dd_of, dd_sqrt, two_sum
 from gramfit._core.many_fits.lanes cimport (
     LOG_WEIGHTS, N_USED, TABLE, Writing, add_outer, column_at, dd_from, divisor_of, merge_records,
@@ -132,6 +133,8 @@ cdef void sum_lanes(
     for lane in range(n_lanes):
         longest = max(longest, edges[lane + 1] - edges[lane])
         targets[lane] = records + lane * summer.record_size
+    for i in range(n_lanes * summer.record_size // DOUBLES_PER_LINE):
+        prefetch(records + i * DOUBLES_PER_LINE)
     while start < longest:
         n_rows = min(longest - start, <Py_ssize_t> CHUNK_ROWS)
         for lane in range(LANES):
