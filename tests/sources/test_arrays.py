@@ -118,7 +118,7 @@ def test_structured_array():
         (np.zeros((2, 2, 2)), {}, r"not shape \(2, 2, 2\)"),
         (np.array([1], "m8[M]"), {}, "values of type timedelta64"),
         (None, {}, "not the single value None"),
-        (scipy.sparse.eye(3), {}, "sparse"),
+        (scipy.sparse.eye(3, dtype=complex), {}, "real numbers"),
         (X, {"y": [1, 2]}, "2 in y but 8 in the data"),
         (X, {"weights": 2.0}, "weights must be a column"),
         ({"a": [1, 2], "b": [1]}, {}, "1 in column 'b' but 2 in column 'a'"),

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gramfit._core.rows import AffineMap
+from gramfit._core.sparse_rows import apply_map
 from gramfit.sums.dense import BadValue
+from gramfit.support.sparse import SparseRows
 
 if TYPE_CHECKING:
     from gramfit.support.array_types import Floats, Pieces
@@ -34,15 +36,21 @@ class RowMap:
         if n_rows < self._n_inputs:
             offset[1] -= centre[1, n_rows:]
         if not exact:
-            offset[0] += offset[1]
+            offset[0], offset[1] = offset[0] + offset[1], 0
         band = n_rows if band is None else band
-        self._map = AffineMap(np.ascontiguousarray(matrix), centre[0].copy(), offset, exact, band)
+        self._parts = np.ascontiguousarray(matrix), centre[0].copy(), offset, exact
+        self._map = AffineMap(*self._parts, band)
 
     def __call__(self, columns: Pieces, out: Floats | None = None) -> Floats:
         """(rows, outputs). `out`, if given, has contiguous columns. A row with a NaN gives NaN."""
         if out is None:
             out = np.empty((len(columns[0]), self._n_outputs), order="F")
-        if (rows := self._map.apply(columns, out)) is not None:
+        if columns and isinstance(columns[0], SparseRows):
+            addends = np.require(np.column_stack(columns[1:]), float, "C") if columns[1:] else None
+            rows = apply_map(columns[0], addends, *self._parts, out)
+        else:
+            rows = self._map.apply(columns, out)
+        if rows is not None:
             raise BadValue.within(rows, columns)
         return out
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from gramfit.estimators.affine import RowMap, as_pair, lengths
 from gramfit.sums.dense import times_power_of_two
+from gramfit.support.sparse import SparseRows
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -30,6 +31,8 @@ MAX_ROUNDING_ALONE = 3e-13
 MAX_GRAIN = 1e-4
 # A new row follows a dependence if it is within this many times the fit's own tolerance for it.
 DEPENDENCE_MARGIN = 2
+# Sparse rows that seem to break a dependence are expanded, so only so many are judged at once.
+EXPANDED_VALUES = 1 << 21
 
 
 def roundings_of(dtypes: Sequence[np.dtype[Any] | float]) -> Floats:
@@ -77,6 +80,11 @@ class Dependence:
 
     def holds_in(self, regressors: Pieces) -> NDArray[np.bool_]:
         """Which rows, added to the data, would leave every column aliased. A NaN counts as one."""
+        n_rows, step = len(regressors[0]), max(EXPANDED_VALUES // len(self.roundings), 1)
+        if isinstance(x := regressors[0], SparseRows) and n_rows > step:
+            return np.concatenate(
+                [self.holds_in([x[at : at + step]]) for at in range(0, n_rows, step)]
+            )
         solution, departures = self._solution, np.abs(self._departures(regressors))
         allowed = DEPENDENCE_MARGIN * np.sqrt(solution.n) * self.noise
         holds: NDArray[np.bool_] = ~(departures > allowed).any(axis=1)

@@ -24,6 +24,7 @@ from gramfit.support.parallel import (
     thread_count,
     together,
 )
+from gramfit.support.sparse import SparseRows, is_sparse
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -307,13 +308,16 @@ class Solution:
         """(rows, m). A row with a NaN gives NaN."""
         return self._prediction(regressors)
 
-    def predict_array(self, x: NDArray[Any]) -> Floats:
-        """`predict` for one array, on threads if it is large."""
-        m, prediction = self.coef.shape[1], self._prediction
-        if (count := min(count_tasks(x.size + len(x) * m), len(x) // MIN_TASK_ROWS)) <= 1:
-            return prediction([x])
-        out = np.empty((len(x), m), order="F")
-        spread(lambda at: prediction([x[at]], out[at]), even_slices(0, len(x), count), None)
+    def predict_array(self, x: Any) -> Floats:
+        """`predict` for one array or sparse matrix, on threads if it is large."""
+        n_rows, m, prediction = x.shape[0], self.coef.shape[1], self._prediction
+        read: Any = None
+        if type(x) is not np.ndarray and is_sparse(x):
+            read = partial(SparseRows.of, x.tocsr())
+        if (count := min(count_tasks(x.size + n_rows * m), n_rows // MIN_TASK_ROWS)) <= 1:
+            return prediction([read() if read else x])
+        out, read = np.empty((n_rows, m), order="F"), read or x.__getitem__
+        spread(lambda at: prediction([read(at)], out[at]), even_slices(0, n_rows, count), None)
         return out
 
     def partial_prediction(self, given: list[int]) -> Callable[[Pieces], Floats]:

@@ -185,12 +185,17 @@ def _has_fitted_levels(record: FitRecord, rows: Rows) -> NDArray[np.bool_]:
     return is_fitted
 
 
+def _max_density(record: FitRecord) -> float:
+    """One fit maps sparse rows as they are. Groups and absorbed effects need them expanded."""
+    return 0.0 if record.design.by or record.design.absorbed else np.inf
+
+
 class Subtract(EachRow):
-    needs = Needs(weights=False, every_row=True)
     labels = ("residual",)
 
     def __init__(self, record: FitRecord) -> None:
         self.record, self._map = record, ResidualMap(record)
+        self.needs = Needs(weights=False, every_row=True, max_density=_max_density(record))
 
     def values_of(self, rows: Rows) -> Floats:
         return self._map.raw(rows)
@@ -227,6 +232,8 @@ class Predict(EachRow):
         if design.categories and is_plain and solution.condition <= MAX_LOOKUP_CONDITION:
             self._lookup = Lookup(record)
         self.needs = Needs(False, name is not None, every_row=True, expands=not self._lookup)
+        if not interval:
+            self.needs = self.needs._replace(max_density=_max_density(record))
 
     def values_of(self, rows: Rows) -> Floats:
         if self._lookup:

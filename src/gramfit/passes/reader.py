@@ -32,6 +32,8 @@ class Needs(NamedTuple):
     expands: bool = True
     # Whether it is the pass that a fit's `RowCounts` come from.
     counts: bool = False
+    # The share of entries that a sparse matrix may store and still reach it as `SparseRows`.
+    max_density: float = 0.0
 
 
 class Reader:
@@ -91,8 +93,12 @@ class Reader:
             labels += self.filter.labels
             # Where the filter's numeric columns are in a block.
             self.filtered = {name: numbers.index(at) for name, at in self.filter.numbers.items()}
-        min_rows = max(MIN_BLOCK_ROWS, VALUES_PER_BLOCK // max(len(numbers), 4))
-        self.request = Request(numbers, labels, 1 if source.sizes_blocks else min_rows)
+        row_size, stored, is_sparse = len(numbers), source.entries_per_row, False
+        if stored is not None and self.is_plain and design.terms:
+            is_sparse = stored < needs.max_density * source.n_own
+            row_size += is_sparse * (int(stored) - len(design.terms))
+        min_rows = max(MIN_BLOCK_ROWS, VALUES_PER_BLOCK // max(row_size, 4))
+        self.request = Request(numbers, labels, 1 if source.sizes_blocks else min_rows, is_sparse)
 
     @property
     def is_view(self) -> bool:

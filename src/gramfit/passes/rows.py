@@ -16,6 +16,7 @@ from gramfit.design.terms import Design, Factor, Term, coarsest, variables_of
 from gramfit.errors import BadRow, RowError
 from gramfit.passes.counts import RowCounts
 from gramfit.sources.protocol import Block, columns_in
+from gramfit.support.sparse import SparseRows
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -90,6 +91,8 @@ class Rows:
             reader.is_plain and design is reader.design
         ):  # a 2-D piece stays whole, which is how it is read fastest
             self.dense, rest = split(self._block.numbers, len(design.terms))
+            if reader.request.keeps_sparse:  # only regressors stay so
+                rest = list(map(np.asarray, rest))
             self.y, rest = split(rest, len(reader.responses))
             self.weights = columns_in(rest)[0] if rest else None
             return self
@@ -188,7 +191,9 @@ class Rows:
         """Which rows count in a fit: those with nothing missing and a weight other than zero."""
         used = np.ones(self.n_rows, bool) if self.weights is None else self.weights != 0
         for piece in self._block.numbers:
-            if piece.dtype.kind == "f" and np.isnan(piece.min(initial=0)):
+            if isinstance(piece, SparseRows):
+                used[piece.places_of(np.isnan(piece.values))[0]] = False
+            elif piece.dtype.kind == "f" and np.isnan(piece.min(initial=0)):
                 used &= ~np.isnan(piece).reshape(self.n_rows, -1).any(axis=1)
         for codes in self.codes.values():
             used &= codes >= 0
@@ -210,7 +215,14 @@ class Rows:
 
     def missing(self) -> dict[str, NDArray[np.bool_]]:
         """For each data column with missing values here, the rows that have them."""
-        masks = {name: np.isnan(values) for name, values in self.columns.items()}
+        names, pieces = self.reader.numbers, self._block.numbers
+        masks: dict[str, NDArray[np.bool_]] = {}
+        if pieces and isinstance(sparse := pieces[0], SparseRows):
+            rows, columns = sparse.places_of(np.isnan(sparse.values))
+            for at in np.unique(columns).tolist():
+                masks[names[at]] = np.bincount(rows[columns == at], minlength=self.n_rows) > 0
+            names, pieces = names[sparse.shape[1] :], pieces[1:]
+        masks.update(zip(names, map(np.isnan, columns_in(pieces)), strict=True))
         labels = zip([*self.codes, *self.reader.key_names], self._block.labels, strict=True)
         masks.update((name, codes < 0) for name, codes in labels)
         return {name: mask for name, mask in masks.items() if mask.any()}
@@ -239,7 +251,7 @@ class Rows:
         rounded, start = {}, 0
         for piece in self._block.numbers:
             if piece.itemsize < 8 and piece.dtype.kind == "f":
-                found = start + np.flatnonzero(rounded_columns(piece))
+                found = start + np.flatnonzero(_rounded_in(piece))
                 names = map(self.reader.numbers.__getitem__, found.tolist())
                 rounded.update(dict.fromkeys(names, coarsest([piece.dtype])))
             start += piece.shape[1] if piece.ndim == 2 else 1
@@ -253,8 +265,9 @@ class Rows:
         if self.weights is not None and self.weights[row] < 0:
             weight = f"{self.weights[row]:g} in column {self.reader.weights!r}"
             return self.error(row, f"weights cannot be negative, but one is {weight}")
-        for name, values in self.columns.items():
-            if np.isinf(float(values[row])):
+        only_row = [np.asarray(piece[row : row + 1]) for piece in self._block.numbers]
+        for name, (value,) in zip(self.reader.numbers, columns_in(only_row), strict=True):
+            if np.isinf(float(value)):
                 return self.error(row, f"column {name!r} is infinite; make it NaN to drop the row")
         return self.error(row, "a value is too large for float64")
 
@@ -290,6 +303,14 @@ class Rows:
             unseen = f"column {name!r} has the level {level!r}, which the model has not seen"
             raise self.error(row, f"{unseen}; it knows {listed(levels)}")
         return np.where(is_unseen, np.int32(-1), codes)
+
+
+def _rounded_in(piece: NDArray[Any] | SparseRows) -> NDArray[np.bool_]:
+    if not isinstance(piece, SparseRows):
+        return rounded_columns(piece)
+    is_rounded = np.zeros(piece.shape[1], bool)
+    is_rounded[piece.columns[rounded_columns(piece.values.astype(piece.dtype)[None])]] = True
+    return is_rounded
 
 
 def column_in(pieces: Pieces, position: int) -> NDArray[Any]:

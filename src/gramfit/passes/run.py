@@ -15,7 +15,7 @@ import numpy as np
 from gramfit.passes.counts import NOTHING_DROPPED, RowCounts
 from gramfit.passes.reader import MIN_BLOCK_ROWS, VALUES_PER_BLOCK, Needs, Reader
 from gramfit.passes.rows import Rows
-from gramfit.sources.protocol import Block, PartitionedSource, Request, Source
+from gramfit.sources.protocol import Block, PartitionedSource, Source
 from gramfit.support.parallel import MAX_THREADS, thread_count
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ def run(
         of_block = partial(
             reduce_block, reader, reduction, Settings(within, settings.refuse_missing)
         )
-        request = Request(reader.request.numbers, reader.request.labels, plan.min_rows)
+        request = reader.request._replace(min_rows=plan.min_rows)
         parts = source.scan(request, of_block, across)
         try:
             state, counts = reduce(merge, parts, next(parts, None) or of_block(_no_rows(reader)))

@@ -18,6 +18,7 @@ from gramfit.sources.opening import open_source
 from gramfit.sources.polars import is_polars_frame
 from gramfit.sources.protocol import Source
 from gramfit.sources.table import Table
+from gramfit.support.sparse import is_sparse
 from gramfit.support.spelling import unused_name
 
 if TYPE_CHECKING:
@@ -191,6 +192,8 @@ def as_rows(data: Any, variables: list[str]) -> Any:
     if isinstance(data, np.ndarray):
         is_vector = data.ndim == 1 and not data.dtype.names
         return data[None] if is_vector and len(data) == len(variables) > 1 else data
+    if is_sparse(data) and data.ndim == 1:
+        return as_rows(data.toarray(), variables)
     if isinstance(data, Real):
         return np.array([data])
     if isinstance(data, tuple) and is_record(data):

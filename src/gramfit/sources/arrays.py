@@ -12,8 +12,10 @@ from gramfit.sources.arrow import arrow_table
 from gramfit.sources.columns import UnreadableColumn, array_column, mask_of
 from gramfit.sources.frames import is_pandas, pandas_table
 from gramfit.sources.protocol import Field
+from gramfit.sources.sparse import SparseColumns
 from gramfit.sources.table import Table, check_shape, numbered_fields
 from gramfit.support.dtypes import REAL_KINDS
+from gramfit.support.sparse import is_sparse
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -25,6 +27,8 @@ def open_table(data: Any, role: str | None = None) -> Table:
     """Data in memory as a table. `role` names an argument given beside the data, such as "y"."""
     if type(data) is np.ndarray:
         return _array_table(data, role)
+    if is_sparse(data):  # before mappings, since the DOK format is one
+        return _sparse_table(data, role)
     if isinstance(data, Mapping):
         return _dict_table(data)
     if is_pandas(data):
@@ -52,6 +56,7 @@ def with_extras(table: Table, extras: Mapping[str, Any]) -> Table:
     """The table, followed by the columns of the arrays that were passed beside it."""
     joined = Table([*table.parts], table.fields, table.n_rows)
     joined.named, joined.index, joined.batch_ends = table.named, table.index, table.batch_ends
+    joined.entries_per_row = table.entries_per_row
     joined.extra_fields = positions = dict(table.extra_fields)
     for role, values in extras.items():
         extra = open_table(values, role)
@@ -84,7 +89,7 @@ def unequal_rows(name: str, n_rows: int, other_name: str, other_rows: int) -> Gr
 
 def _as_array(data: Any, name: str) -> NDArray[Any]:
     if hasattr(data, "toarray"):
-        raise GramfitError(f"{name} must be dense, not a sparse matrix; convert with .toarray()")
+        raise GramfitError(f"{name} must be dense, or one of SciPy's sparse matrices or arrays")
     if hasattr(type(data), "collect"):
         raise GramfitError(f"{name} must hold rows, not a lazy query; run it with .collect()")
     if isinstance(data, np.ndarray):
@@ -135,6 +140,23 @@ def _array_table(array: NDArray[Any], role: str | None) -> Table:
     return table
 
 
+def _sparse_table(matrix: Any, role: str | None) -> Table:
+    """Any format but CSR is converted, which copies its stored entries."""
+    if matrix.ndim > 2 or matrix.dtype.kind not in REAL_KINDS:
+        raise GramfitError(
+            f"{role or 'the data'} must be a table of real numbers, not a sparse array of "
+            f"{matrix.dtype} with shape {matrix.shape}"
+        )
+    if matrix.ndim == 1:
+        return _array_table(matrix.toarray(), role)
+    check_shape(matrix.shape, role)
+    (n_rows, n_columns), matrix = matrix.shape, matrix.tocsr()
+    fields = numbered_fields(role or "x", n_columns, matrix.dtype)
+    table = Table([SparseColumns(matrix)] if fields else [], fields, n_rows)
+    table.named, table.entries_per_row = False, matrix.nnz / max(n_rows, 1)
+    return table
+
+
 def _dict_table(data: Mapping[Any, Any]) -> Table:
     """Columns by name. A single value stands for a column that repeats it."""
     lengths = {len(v) if type(v) is np.ndarray and v.ndim == 1 else 0 for v in data.values()}
@@ -155,7 +177,7 @@ def _dict_table(data: Mapping[Any, Any]) -> Table:
 def is_record(item: Any) -> bool:
     """Whether this is one row that names its values: a named tuple, a Series, or a dict of them."""
     if isinstance(item, Mapping):
-        return all(map(_is_scalar, item.values()))
+        return not is_sparse(item) and all(map(_is_scalar, item.values()))
     if isinstance(item, tuple):
         return hasattr(item, "_asdict") and all(map(_is_scalar, item))
     return is_pandas(item) and item.ndim == 1 and hasattr(item, "index")

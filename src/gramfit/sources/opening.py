@@ -24,6 +24,7 @@ from gramfit.sources.polars import is_polars_frame, polars_table
 from gramfit.sources.protocol import Source
 from gramfit.sources.streams import TableStream
 from gramfit.sources.table import Table
+from gramfit.support.sparse import is_sparse
 
 PARQUET_START = b"PAR1\x15"  # the magic, and the byte that opens the first header
 
@@ -79,6 +80,8 @@ def _is_table(item: Any) -> bool:
     """Whether an item of a list is a table, and not a row."""
     if isinstance(item, np.ndarray):
         return item.ndim == 2 or item.dtype.names is not None
+    if is_sparse(item):
+        return True
     return isinstance(item, Mapping | Source) or any(
         hasattr(type(item), name) for name in ("columns", "schema")
     )

@@ -11,6 +11,7 @@ import numpy as np
 
 from gramfit._core.selection import take_rows
 from gramfit.errors import GramfitError
+from gramfit.support.sparse import SparseRows
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -51,6 +52,8 @@ class Request(NamedTuple):
     labels: Sequence[tuple[int, Levels]] = ()
     # Blocks should have at least this many rows where the data allow, and may have more.
     min_rows: int = 1
+    # Whether the first of a block's numbers may be `SparseRows`. Otherwise they are expanded.
+    keeps_sparse: bool = False
 
     @property
     def width(self) -> int:
@@ -74,8 +77,10 @@ class Block(NamedTuple):
             run = slice(rows.start, rows.stop)
             numbers, labels = ([a[run] for a in part] for part in (self.numbers, self.labels))
             return Block(len(range(self.n_rows)[run]), numbers, labels)
-        numbers, labels = ([take_rows(a, rows) for a in p] for p in (self.numbers, self.labels))
-        return Block(len(rows), numbers, labels)
+        numbers = [
+            a[rows] if isinstance(a, SparseRows) else take_rows(a, rows) for a in self.numbers
+        ]
+        return Block(len(rows), numbers, [take_rows(codes, rows) for codes in self.labels])
 
 
 class Source(ABC):
@@ -86,6 +91,8 @@ class Source(ABC):
     notes: Sequence[str] = ()
     # Known without a scan only for data in memory.
     n_rows: int | None = None
+    # For a sparse matrix, how many entries it stores in an average row.
+    entries_per_row: float | None = None
     # Whether `scan` can be called more than once.
     rereadable: bool = True
     # Whether a scan runs a query or the caller's code, so that even its first rows may be dear.

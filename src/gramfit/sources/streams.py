@@ -45,7 +45,7 @@ class TableStream(Source):
             raise GramfitError("there are no tables in the data; an iterator can be read only once")
         self._unread: Iterator[Any] | None = chain([first], items)
         self.rereadable = first.rereadable and not isinstance(tables, Iterator)
-        self.named = first.named
+        self.named, self.entries_per_row = first.named, first.entries_per_row
         self.notes: list[str] = list(first.notes)
         self._kinds = OpenEnded(first.fields)
         self.fields = self._kinds.fields
@@ -91,7 +91,9 @@ class TableStream(Source):
             are_numbers = not request.labels and set(map(matcher.kinds.get, names)) == {"number"}
             if isinstance(source, Table) and 0 < source.n_rows * width < SMALL_TABLE_VALUES:
                 try:
-                    block = source.block_reader(own)(slice(0, source.n_rows))
+                    block = source.block_reader(own._replace(keeps_sparse=False))(
+                        slice(0, source.n_rows)
+                    )
                 except GramfitError as error:
                     raise _placed(error, place) from None
                 yield from small.add(number, block)
@@ -150,7 +152,7 @@ class ColumnMatcher:
         return self._latest[1]
 
     def _match(self, fields: Sequence[Field], place: str) -> Request:
-        numbers, labels, min_rows = self.request
+        numbers, labels = self.request.numbers, self.request.labels
         positions = {field.name: position for position, field in enumerate(fields)}
 
         def find(wanted: int) -> int:
@@ -176,6 +178,6 @@ class ColumnMatcher:
                 )
             return positions[name]
 
-        return Request(
-            list(map(find, numbers)), [(find(p), known) for p, known in labels], min_rows
+        return self.request._replace(
+            numbers=list(map(find, numbers)), labels=[(find(p), known) for p, known in labels]
         )

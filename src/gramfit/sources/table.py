@@ -12,6 +12,7 @@ import numpy as np
 from gramfit.errors import GramfitError, RowError
 from gramfit.sources.columns import ArrayColumn, Column
 from gramfit.sources.protocol import Block, Field, Request, Result, Source
+from gramfit.sources.sparse import SparseColumns
 from gramfit.support.parallel import count_blocks, even_slices, ordered_map
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from gramfit.sources.columns import ReadRows
 
     # A plain array stands for its columns: real numbers, in one or two dimensions.
-    Part = Column | NDArray[Any]
+    Part = Column | NDArray[Any] | SparseColumns
 
 MAX_TABLE_COLUMNS = 250_000
 # A batch of this many values is cheaper to read alone than to copy together with others.
@@ -68,14 +69,15 @@ class Table(Source):
 
     def is_view(self, request: Request) -> bool:
         return not request.labels and all(
-            not isinstance(part, Column) or part.is_view for part in self._select(request.numbers)
+            part.is_view if isinstance(part, Column) else isinstance(part, np.ndarray)
+            for part in self._select(request.numbers)
         )
 
     def block_reader(self, request: Request) -> Callable[[slice], Block]:
-        numbers: list[ReadRows] = [
-            part.numbers() if isinstance(part, Column) else part.__getitem__
-            for part in _rejoined(self._select(request.numbers))
-        ]
+        parts = _rejoined(self._select(request.numbers))
+        numbers = list(map(_reader_of, parts))
+        if request.keeps_sparse and parts and isinstance(parts[0], SparseColumns):
+            numbers[0] = parts[0].sparse_rows
         labels = [self.column(position).labels(levels) for position, levels in request.labels]
         return lambda rows: Block(
             rows.stop - rows.start,
@@ -87,6 +89,8 @@ class Table(Source):
         (part,) = self._select([position]) if len(self.fields) > 1 else self.parts
         if isinstance(part, Column):
             return part
+        if isinstance(part, SparseColumns):
+            part = part.dense_rows(slice(None))
         return ArrayColumn(self.fields[position].name, part if part.ndim == 1 else part[:, 0])
 
     def _select(self, positions: Sequence[int]) -> list[Part]:
@@ -95,14 +99,15 @@ class Table(Source):
         if positions == list(range(len(self.fields))):
             return self.parts
         homes = [(part, offset) for part in self.parts for offset in range(_width(part))]
-        runs: list[list[Any]] = []
+        runs: list[tuple[Part, list[int]]] = []
         for position in positions:
             part, offset = homes[position]
-            if runs and runs[-1][0] is part and runs[-1][2] == offset:
-                runs[-1][2] += 1
+            is_same = runs and runs[-1][0] is part
+            if is_same and (runs[-1][1][-1] + 1 == offset or isinstance(part, SparseColumns)):
+                runs[-1][1].append(offset)
             else:
-                runs.append([part, offset, offset + 1])
-        return [part if _width(part) == 1 else part[:, start:stop] for part, start, stop in runs]
+                runs.append((part, [offset]))
+        return [_columns_at(part, offsets) for part, offsets in runs]
 
     def _cut(self, request: Request) -> list[slice]:
         min_rows = enough_alone = enough_copied = request.min_rows
@@ -136,6 +141,21 @@ def check_shape(shape: tuple[int, ...], role: str | None) -> None:
 
 def _width(part: Part) -> int:
     return 1 if isinstance(part, Column) or part.ndim == 1 else part.shape[1]
+
+
+def _columns_at(part: Part, offsets: list[int]) -> Part:
+    """The offsets are consecutive, unless the part is sparse."""
+    if isinstance(part, SparseColumns):
+        return part.select(offsets)
+    if isinstance(part, Column) or _width(part) == 1:
+        return part
+    return part[:, offsets[0] : offsets[-1] + 1]
+
+
+def _reader_of(part: Part) -> ReadRows:
+    if isinstance(part, Column):
+        return part.numbers()
+    return part.dense_rows if isinstance(part, SparseColumns) else part.__getitem__
 
 
 def _rejoined(parts: list[Part]) -> list[Part]:

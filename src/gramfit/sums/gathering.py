@@ -14,7 +14,9 @@ from gramfit.sums.categories import SumByLevel
 from gramfit.sums.dense import Sums, accumulate, block_rows
 from gramfit.sums.named import NamedSums
 from gramfit.sums.responses import MANY_RESPONSES, accumulate_responses, suits_lanes
+from gramfit.sums.sparse import MAX_DENSITY, accumulate_sparse, sparse_block_rows
 from gramfit.support.parallel import count_blocks
+from gramfit.support.sparse import SparseRows
 
 
 def gather(source: Source, design: Design, settings: Settings, cross_responses: bool) -> NamedSums:
@@ -31,13 +33,19 @@ def gather(source: Source, design: Design, settings: Settings, cross_responses: 
 
 
 class SumDense(Reduction[Sums]):
-    needs = Needs(counts=True)
+    needs = Needs(counts=True, max_density=MAX_DENSITY)
 
     def __init__(self, cross_responses: bool, exact: bool = False) -> None:
         self.cross_responses, self.exact = cross_responses, exact
 
     def plan(self, reader: Reader) -> BlockPlan:
         width = len(reader.design.terms) + len(reader.responses)
+        if reader.request.keeps_sparse:
+            p, stored = len(reader.design.terms), reader.source.entries_per_row or 0
+            min_rows = sparse_block_rows(p, width - p, stored)
+            if reader.source.n_rows is None:
+                return BlockPlan(min_rows)
+            return BlockPlan(min_rows, count_blocks(reader.source.n_rows, min_rows))
         if not reader.is_view or (n_rows := reader.source.n_rows) is None:
             return BlockPlan(max(block_rows(width), reader.request.min_rows))
         n_responses = 0 if self.cross_responses else len(reader.responses)
@@ -50,7 +58,9 @@ class SumDense(Reduction[Sums]):
         reader = rows.reader
         # Any column of moments may later be a regressor, so all must pass that stricter test.
         n_responses = 0 if self.cross_responses else len(reader.responses)
-        if len(rows.y) == 1 and n_responses >= MANY_RESPONSES:
+        if rows.dense and isinstance(x := rows.dense[0], SparseRows):
+            sums = accumulate_sparse(x, rows.y, rows.weights, self.cross_responses, rows.threads)
+        elif len(rows.y) == 1 and n_responses >= MANY_RESPONSES:
             sums = accumulate_responses(rows.dense, rows.y[0], rows.weights, rows.threads)
         else:
             sums = accumulate(

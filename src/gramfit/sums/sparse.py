@@ -1,0 +1,133 @@
+"""The sums of sparse regressors. `_core/sparse_gram.pyx` has the method and its terms."""
+
+from __future__ import annotations
+
+from functools import reduce
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gramfit._core.sparse_gram import SparseSummer, survey
+from gramfit.sums.dense import BadValue, Sums, accumulate, block_rows
+from gramfit.support.parallel import checkpoint, count_blocks, even_slices, spread
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from gramfit.support.array_types import Floats, Integers, Pieces
+    from gramfit.support.sparse import SparseRows
+
+# With a greater share of entries stored, it is quicker to expand each block for the dense kernel.
+MAX_DENSITY = 0.2
+# A column whose entries have more of the weight joins the border. Up to 1/2, centring a thin
+# column costs at most a bit.
+MAX_THIN_SHARE = 0.3
+BORDER_VALUES_AT_ONCE = 1 << 19
+# A block has so many stored entries for each entry of its table, to pay for making and merging it.
+ENTRIES_PER_PRODUCT = 12
+MIN_BLOCK_ENTRIES = 1 << 16
+# As in _core/one_fit/scaling.pxd.
+UNSCALED_EXPONENTS, LEAST_EXPONENT = 100, -1000
+
+
+def sparse_block_rows(n_regressors: int, n_others: int, entries_per_row: float) -> int:
+    """The fewest rows to ask for in a block that also has `n_others` dense columns."""
+    n_entries = ENTRIES_PER_PRODUCT * n_regressors * (n_regressors + n_others)
+    return int(max(n_entries, MIN_BLOCK_ENTRIES) / (entries_per_row + n_others + 1)) + 1
+
+
+def accumulate_sparse(
+    x: SparseRows, y: Pieces, weights: NDArray[Any] | None, cross_responses: bool, threads: int
+) -> Sums:
+    """`accumulate`, at a cost that follows the square of each row's number of stored entries."""
+    with np.errstate(all="ignore"):
+        responses = np.require(
+            np.column_stack(y) if y else np.empty((len(x), 0)), float, ["C", "A"]
+        )
+        weights = None if weights is None else np.require(weights, float, ["C", "A"])
+        relative = None if weights is None else weights / weights.max(initial=0)
+    shares, largest, fractions = survey(x, relative).T
+    all_weigh = weights is None or ((weights > 0) & (weights < np.inf)).all()
+    if not (all_weigh and np.isfinite(fractions).all() and np.isfinite(responses).all()):
+        return _of_usable_rows(x, responses, weights, cross_responses, threads)
+
+    in_border = shares > MAX_THIN_SHARE * (len(x) if relative is None else relative.sum())
+    border = _border_sums(x, np.flatnonzero(in_border), responses, weights, cross_responses)
+    if in_border.all():
+        return border
+    m, is_thin = responses.shape[1], ~in_border
+    exponents = np.pad(np.frexp(largest)[1].astype(np.int64), (1, m)).clip(LEAST_EXPONENT)
+    exponents[abs(exponents) <= UNSCALED_EXPONENTS] = 0
+    exponents[np.pad(in_border, (1, m), constant_values=True)] = border.exponents
+    width = len(exponents)
+    table = np.zeros((2, width if cross_responses else min(width, x.shape[1] + 2), width))
+    counts = np.zeros(2 + width, np.int64)
+    counts[0] = len(x)
+    if len(x):
+        is_whole = not fractions[is_thin].any() and (weights is None or _are_whole(weights))
+        summer = SparseSummer(
+            x,
+            responses,
+            weights,
+            in_border=in_border,
+            border_table=border.table,
+            exponents=exponents,
+            is_whole=is_whole and largest[is_thin].max() < np.sqrt(2**52 / border.weight),
+        )
+        bands = _bands(shares[is_thin], threads)
+        spread(lambda band: summer.sum_band(*band, checkpoint), bands, threads)
+        summer.write(table)
+    return Sums(table, exponents, counts, border.log_weights)
+
+
+def _are_whole(weights: Floats) -> bool:
+    return bool(weights.max() < 2**52 and (weights == np.rint(weights)).all())
+
+
+def _border_sums(
+    x: SparseRows, chosen: Integers, y: Floats, weights: Floats | None, cross_responses: bool
+) -> Sums:
+    """Exact sums, because the dense kernel cannot judge its rounding without the thin columns."""
+
+    def of_rows(rows: slice) -> Sums:
+        return accumulate(
+            [x[rows].expand(chosen), y[rows]] if len(chosen) else [y[rows]],
+            None if weights is None else weights[rows],
+            y.shape[1],
+            exact=True,
+            cross_responses=cross_responses,
+        )
+
+    min_rows = max(BORDER_VALUES_AT_ONCE // (1 + len(chosen)), block_rows(len(chosen)))
+    return reduce(
+        Sums.__add__, map(of_rows, even_slices(0, len(x), count_blocks(len(x), min_rows)))
+    )
+
+
+def _bands(shares: Floats, count: int) -> list[tuple[int, int]]:
+    """Runs of thin columns with about equal work: each is multiplied by those that follow it."""
+    work = np.cumsum(shares * np.cumsum(shares[::-1])[::-1])
+    edges = np.searchsorted(work, work[-1] * np.arange(1, count) / count).tolist()
+    return list(pairwise(sorted({0, *edges, len(shares)})))
+
+
+def _of_usable_rows(
+    x: SparseRows, y: Floats, weights: Floats | None, cross_responses: bool, threads: int
+) -> Sums:
+    """Refuse bad values, count the missing ones, and sum the rows that are left."""
+    each_weight = np.ones(len(x)) if weights is None else weights
+    is_bad = np.isinf(y).any(axis=1) | np.isinf(each_weight) | (each_weight < 0)
+    is_bad[x.places_of(np.isinf(x.values))[0]] = True
+    if is_bad.any():
+        pieces: list[Any] = [x, y]
+        raise BadValue.within(range(row := int(is_bad.argmax()), row + 1), pieces, weights)
+    rows, columns = x.places_of(np.isnan(x.values))
+    is_dropped = np.isnan(y).any(axis=1) | np.isnan(each_weight)
+    is_dropped[rows] = True
+    used = np.flatnonzero(~is_dropped & (each_weight > 0))
+    kept_weights = None if weights is None else weights[used]
+    sums = accumulate_sparse(x[used], [y[used]], kept_weights, cross_responses, threads)
+    in_x = np.bincount(columns, minlength=x.shape[1])
+    sums.counts[1:] = is_dropped.sum(), np.isnan(each_weight).sum(), *in_x, *np.isnan(y).sum(axis=0)
+    return sums
