@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, overload
 
 import gramfit
 from gramfit.errors import warn
-from gramfit.inference.record import check_ridge, solved
+from gramfit.estimators.penalty import NO_PENALTY, checked_penalty
+from gramfit.inference.record import solved
 from gramfit.inference.remarks import MAX_CONDITION, cautions_of_model
 from gramfit.results.model import Model
 from gramfit.sums.arrays import sum_arrays
@@ -26,7 +27,10 @@ def fit(
     weights: Any = None,
     intercept: bool = True,
     absorb: Any = None,
-    ridge: float = 0.0,
+    ridge: Any = 0.0,
+    lasso: float = 0.0,
+    positive: bool = False,
+    standardize: bool = False,
     se: str = "classic",
     cluster: Any = None,
     lags: int | None = None,
@@ -48,7 +52,12 @@ def fit(
         absorb: Factors whose effects are fitted without a coefficient for each level: names, as in
             ["firm", "industry^year"], or arrays. A formula has them after a bar, and instruments
             last: "y ~ x | firm + year | price ~ tariff".
-        ridge: The penalty on the sum of squared slopes (scikit-learn's alpha).
+        ridge: The penalty on the sum of squared slopes (the alpha of scikit-learn's `Ridge`), or
+            one for each response.
+        lasso: The penalty on the sum of absolute slopes (the alpha of scikit-learn's `Lasso`).
+        positive: Whether to keep every slope at zero or above.
+        standardize: Whether the penalties apply to the slopes of standardised columns. The
+            coefficients are in the data's units either way.
         se: The standard errors: "classic"; "HC0" to "HC3", for unequal variances; or "HAC" (Newey
             and West's), for serial correlation too. All but the first take a second pass.
         cluster: A column's name or an array, for errors that allow correlation within its groups;
@@ -58,21 +67,27 @@ def fit(
         missing: "drop" leaves out rows with missing values, with a warning; "raise" refuses them.
         threads: How many threads to use; by default OMP_NUM_THREADS, or every usable CPU.
     """
+    penalty = NO_PENALTY
+    if (
+        not (type(ridge) is type(lasso) is float and positive is standardize is False)
+        or ridge
+        or lasso
+    ):
+        penalty = checked_penalty(ridge, lasso, positive, standardize)
     is_usual = x is cluster is absorb is lags is None and where is None and y is not None
     if is_usual and se == "classic" and missing in ("drop", "raise"):
-        if type(ridge) is not float or ridge:
-            ridge = check_ridge(ridge)
-        small = sum_arrays(data, y, weights, bool(intercept), False, threads)
+        is_plain = penalty is NO_PENALTY or penalty.plain_ridge is not None
+        small = is_plain and sum_arrays(data, y, weights, bool(intercept), False, threads)
         if small and (missing == "drop" or not small[1].n_dropped):
             design, sums, counts = small
-            record = solved(design, sums, ridge, counts, threads)
+            record = solved(design, sums, penalty, counts, threads)
             solution = record.solution
             is_doubtful = solution.condition > MAX_CONDITION or solution.rank < len(solution.coef)
             if is_doubtful or counts.dropped or not solution.squares.item(0):  # a perfect fit
                 for caution in (*counts.cautions, *cautions_of_model(record)):
                     warn(caution)
             return Model(record)
-    options = weights, intercept, where, missing, threads, ridge, se, cluster, lags, absorb
+    options = weights, intercept, where, missing, threads, penalty, se, cluster, lags, absorb
     return gramfit.pipeline.fit(data, y, x, gramfit.pipeline.Options(*options))
 
 
@@ -114,7 +129,10 @@ def fit_by(
     weights: Any = None,
     intercept: bool = True,
     absorb: Any = None,
-    ridge: float = 0.0,
+    ridge: Any = 0.0,
+    lasso: float = 0.0,
+    positive: bool = False,
+    standardize: bool = False,
     se: str = "classic",
     cluster: Any = None,
     lags: int | None = None,
@@ -130,7 +148,8 @@ def fit_by(
 
     The other arguments are those of `fit`.
     """
-    options = weights, intercept, where, missing, threads, ridge, se, cluster, lags, absorb
+    penalty = checked_penalty(ridge, lasso, positive, standardize)
+    options = weights, intercept, where, missing, threads, penalty, se, cluster, lags, absorb
     return gramfit.pipeline.fit_by(data, y, x, gramfit.pipeline.Options(*options), by)
 
 
@@ -162,6 +181,7 @@ def fit_rolling(
 
     The other arguments are those of `fit`, but the errors can only be classical.
     """
-    given = weights, intercept, where, missing, threads, ridge, se, cluster, lags, absorb
+    penalty = checked_penalty(ridge)
+    given = weights, intercept, where, missing, threads, penalty, se, cluster, lags, absorb
     options = gramfit.pipeline.Options(*given)
     return gramfit.pipeline.fit_rolling(data, y, x, options, window, min_rows)

@@ -9,12 +9,13 @@ from gramfit.design.choosing import choose
 from gramfit.design.names import counted
 from gramfit.design.terms import Design
 from gramfit.errors import GramfitError, warn
+from gramfit.estimators.penalty import NO_PENALTY, Penalty
 from gramfit.estimators.rolling import Window, fit_windows
 from gramfit.estimators.solution import Solution
 from gramfit.inference.estimation import Problem, absorbed
 from gramfit.inference.instruments import cautions_of_instruments
 from gramfit.inference.lookalikes import cautions_of_levels
-from gramfit.inference.record import FitRecord, check_not_empty, check_ridge, no_usable_rows
+from gramfit.inference.record import FitRecord, check_not_empty, no_usable_rows
 from gramfit.inference.remarks import cautions_of_model
 from gramfit.inference.robust import kind_of_errors, with_robust_errors
 from gramfit.inference.stacked import record_of_windows
@@ -39,7 +40,7 @@ class Options(NamedTuple):
     where: str | None
     missing: str
     threads: int | None
-    ridge: float = 0.0
+    penalty: Penalty = NO_PENALTY
     se: str = "classic"
     cluster: Any = None
     lags: int | None = None
@@ -54,10 +55,10 @@ class Task:
             raise GramfitError(f'missing must be "drop" or "raise", not {options.missing!r}')
         if not isinstance(options.where, str | None):
             raise GramfitError('where must be a condition in text, such as "year >= 2015"')
-        self.ridge, self.lags = check_ridge(options.ridge), options.lags
+        self.penalty, self.lags = options.penalty, options.lags
         self.se = kind_of_errors(options.se, options.cluster, options.lags)
-        if self.ridge and self.se != "classic":
-            raise GramfitError("a ridge fit has no standard errors; leave out se and cluster")
+        if self.penalty and self.se != "classic":
+            raise GramfitError("a penalised fit has no standard errors; leave out se and cluster")
         self.settings = Settings(options.threads, options.missing == "raise")
         self.source, self.design, self._notes, self._cautions = choose(
             data,
@@ -70,10 +71,8 @@ class Task:
             absorb=options.absorb,
             where=options.where,
         )
-        if self.ridge and self.design.n_endogenous:
-            raise GramfitError(
-                "a ridge penalty would undo what instruments are for: it biases the fit"
-            )
+        if self.penalty and self.design.n_endogenous:
+            raise GramfitError("a penalty would undo what instruments are for: it biases the fit")
         self._spool: Spool | None = None
         if self.se != "classic":
             self._expect_second_pass()
@@ -97,6 +96,7 @@ class Task:
         if not task.design.responses:
             raise GramfitError(f'the formula {y!r} has no response; write it as "y ~ x"')
         check_not_empty(task.design)
+        task.penalty.ridges(len(task.design.responses))
         return task
 
     def noted(self, counts: RowCounts) -> RowCounts:
@@ -110,7 +110,7 @@ class Task:
     def design_of_windows(self) -> Design:
         if not self.design.possible_bases:
             return self.design_with_levels()
-        return self._of_all_rows(False).estimate(0.0, self.settings.threads).design
+        return self._of_all_rows(False).estimate(NO_PENALTY, self.settings.threads).design
 
     def _of_all_rows(self, may_be_empty: bool) -> Problem:
         self._expect_second_pass()
@@ -139,7 +139,7 @@ class Task:
         else:
             problem = self.problem_of_one_fit()
         problem = problem._replace(counts=self.noted(problem.counts))
-        return problem.estimate(self.ridge, self.settings.threads)
+        return problem.estimate(self.penalty, self.settings.threads)
 
     def require_plain_design(self, reason: str) -> None:
         if self.design.absorbed or self.design.n_endogenous:
@@ -211,18 +211,20 @@ def fit_rolling(
             "windows have only classical errors, because a row has another residual in each "
             "window that holds it; for robust ones, fit one window's rows, chosen with where="
         )
+    if (ridge := options.penalty.plain_ridge) is None:
+        raise GramfitError("windows take one ridge for all their responses")
     with Task.to_fit(data, y, x, options) as task:
         task.require_plain_design("each window would have effects and first stages of its own")
         design = task.design_of_windows()
         n_terms = len(design.names)
-        if length and not min_rows and not task.ridge and length < n_terms:
+        if length and not min_rows and not ridge and length < n_terms:
             raise GramfitError(
                 f"a window of {counted(length, 'row')} cannot determine {n_terms:,} terms; "
                 "lengthen it"
             )
         first = length - 1 if length and not min_rows else 0
         window = Window(length, first, min_rows or min(n_terms, length or n_terms))
-        fits, rows, counts = fit_windows(task.source, design, window, task.ridge, task.settings)
+        fits, rows, counts = fit_windows(task.source, design, window, ridge, task.settings)
         record = record_of_windows(design, fits, task.noted(counts), window)
         return RollingFit(task.finished(record), length, rows)
 

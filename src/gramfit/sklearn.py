@@ -9,8 +9,8 @@ import numpy as np
 from gramfit.design.names import counted
 from gramfit.errors import GramfitError, import_extra
 from gramfit.estimators.least_norm import least_norm
+from gramfit.estimators.penalty import check_strength
 from gramfit.fitting import moments
-from gramfit.inference.record import check_ridge
 from gramfit.results.moments import Moments
 from gramfit.sums.dense import BadValue
 
@@ -96,7 +96,7 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type
         return coef.shape, coef.tobytes(), np.asarray(self.intercept_).tobytes()
 
     def _sum(self, X: Any, y: Any, weights: Any, reset: bool) -> Moments:
-        check_ridge(self.alpha)
+        check_strength(self.alpha, "ridge")
         if self._needs_no_validation(X, y, reset):
             self.n_features_in_: int = X.shape[1]
         else:

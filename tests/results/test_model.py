@@ -48,7 +48,7 @@ def test_ridge_penalises_slopes_alone_and_has_no_tests():
     assert model.coef == pytest.approx([y.mean() - X.mean(0) @ slopes, *slopes])
     assert model.rss == pytest.approx(np.sum((y - model.predict(X)) ** 2))
     assert np.isnan([*model.pvalues, *model.stderr, model.f_pvalue, model.aic]).all()
-    with pytest.raises(GramfitError, match="ridge fit has no intervals"):
+    with pytest.raises(GramfitError, match="penalised fit has no intervals"):
         model.predict(X, "confidence")
 
 

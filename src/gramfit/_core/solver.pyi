@@ -12,7 +12,7 @@ def solve(
     *,
     n_responses: int,
     intercept: bool,
-    ridge: float,
+    ridge: float | _Floats,
     roundings: _Floats | None,
     excluded: NDArray[np.bool_] | None,
     tolerances: _Floats | None,
@@ -22,11 +22,17 @@ def solve(
 ) -> tuple[_Floats, _Floats, _Floats, _Floats, _Floats, float]: ...
 
 class ColumnRules:
+    products: _Floats
     squares: _Floats
     tolerances: _Floats
     has_negligible: bool
     def __init__(
-        self, diagonal: _Floats, n_responses: int, intercept: bool, roundings: _Floats | None
+        self,
+        table: _Floats,
+        n_responses: int,
+        intercept: bool,
+        roundings: _Floats | None,
+        exponents: NDArray[np.int64],
     ) -> None: ...
     def finish(
         self, slopes: _Floats, rss: _Floats, kept: NDArray[np.bool_]

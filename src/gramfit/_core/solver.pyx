@@ -70,7 +70,8 @@ cdef inline double stored_square(const DDMatrix* moments, Py_ssize_t j) noexcept
 
 
 cdef void set_up(
-    Problem* problem, const DDMatrix* moments, bint intercept, double ridge, const double* roundings
+    Problem* problem, const DDMatrix* moments, bint intercept, double ridge,
+    const double* penalties, const double* roundings,
 ) noexcept nogil:
     """Form the normal equations. `matrix` is a copy of the moments if it needs changing."""
     cdef DDMatrix* matrix = &problem.matrix
@@ -83,10 +84,11 @@ cdef void set_up(
         if j <= problem.n_regressors:
             norm = sqrt(stored_square(moments, j))
             problem.sizes[j - 1] = times_power_of_two(norm * per_row, moments.exponents[j])
-            penalty = 0
+            penalty = penalties[j - 1] if penalties else 0
             if ridge:
                 penalty = ldexp(ridge, -2 * (moments.exponents[0] + moments.exponents[j]))
                 penalty = min(penalty, ldexp(1, 900))
+            if penalty:
                 put(matrix, at, dd_add(get(matrix, at), dd_of(penalty, 0)))
                 norm = 0  # a penalised column has a coefficient however it was rounded
             problem.penalties[j - 1] = penalty
@@ -408,11 +410,12 @@ cdef void write_coefficients(
 
 
 def solve(
-    sums, *, Py_ssize_t n_responses, bint intercept, double ridge, cnp.ndarray roundings,
+    sums, *, Py_ssize_t n_responses, bint intercept, ridge, cnp.ndarray roundings,
     cnp.ndarray excluded, cnp.ndarray tolerances, checkpoint, together, Py_ssize_t threads,
 ):
     """Regress the last columns of some `Sums` on the others.
 
+    `ridge` is a number, or an array of what to add to each regressor's square in scaled units.
     `excluded` is None, or a mask of regressors to alias in place of those found to be only
     rounding. `tolerances` is None, or those of the columns before others were eliminated from them.
     `checkpoint` and `together` are as one_fit/team.pxd describes. Returns (coef, slopes, squares,
@@ -433,15 +436,20 @@ def solve(
     problem.tolerances = problem.squares + width
     problem.penalties = problem.tolerances + width
     problem.sizes, problem.excluded = problem.penalties + width, NULL
-    if ridge or not intercept:
+    cdef const double* penalties = NULL
+    if isinstance(ridge, cnp.ndarray):
+        keep_alive.append(ridge.reshape(p))
+        penalties, ridge = doubles(keep_alive[len(keep_alive) - 1]), 0.0
+    cdef bint is_penalised = penalties != NULL or ridge != 0
+    if is_penalised or not intercept:
         entries, factor = entries.copy(), None
     problem.matrix = table_of(entries, exponents)
     cdef const double* rounding_data = NULL if roundings is None else doubles(roundings)
-    set_up(&problem, &moments, intercept, ridge, rounding_data)
+    set_up(&problem, &moments, intercept, ridge, penalties, rounding_data)
     if tolerances is not None:
         tolerances = tolerances.reshape(p)
         problem.tolerances = doubles(tolerances)
-    elif excluded is None and n_responses and not ridge:  # a penalty keeps such slopes small
+    elif excluded is None and n_responses and not is_penalised:  # which keeps such slopes small
         negligible = negligible_columns(&problem, &moments, rounding_data)
         if negligible is not None:
             excluded = only_rounding(&problem, &moments, negligible, sums.n - intercept)
@@ -488,10 +496,10 @@ def solve(
 cdef class ColumnRules:
     """The steps of `solve` that need only each column's mean and square, for another solver.
 
-    `diagonal` is a table of those two rows, in the data's units.
+    `table` need have only those two rows. `products` is the table of the normal equations.
     """
 
-    cdef readonly cnp.ndarray squares, tolerances
+    cdef readonly cnp.ndarray products, squares, tolerances
     cdef readonly bint has_negligible
     cdef Problem problem
     cdef DDMatrix moments
@@ -499,22 +507,24 @@ cdef class ColumnRules:
     cdef list keep_alive
 
     def __init__(
-        self, cnp.ndarray diagonal, Py_ssize_t n_responses, bint intercept, cnp.ndarray roundings
+        self, cnp.ndarray table, Py_ssize_t n_responses, bint intercept, cnp.ndarray roundings,
+        cnp.ndarray exponents,
     ):
-        cdef Py_ssize_t width = diagonal.shape[2] - 1, p = width - n_responses
+        cdef Py_ssize_t width = table.shape[2] - 1, p = width - n_responses
         if not 0 <= p <= width or (roundings is not None and roundings.shape[0] < p):
             raise ValueError("the table does not hold this regression")
         cdef const double* rounding_data = NULL if roundings is None else doubles(roundings)
         cdef Problem* problem = &self.problem
-        exponents, changed = np.zeros(1 + width, np.int64), diagonal.copy()
-        self.keep_alive, self.intercept = [diagonal, exponents, changed], intercept
-        self.moments, problem.matrix = table_of(diagonal, exponents), table_of(changed, exponents)
+        self.products = table if intercept else table.copy()
+        self.keep_alive, self.intercept = [table, exponents], intercept
+        self.moments = table_of(table, exponents)
+        problem.matrix = table_of(self.products, exponents)
         self.squares, self.tolerances = new_zeros(1, width), new_zeros(1, p)
         problem.n_regressors, problem.n_responses = p, n_responses
         problem.squares, problem.tolerances = doubles(self.squares), doubles(self.tolerances)
         problem.work = scratch(self.keep_alive, 3 * p)
         problem.penalties, problem.sizes = problem.work + p, problem.work + 2 * p
-        set_up(problem, &self.moments, intercept, 0, rounding_data)
+        set_up(problem, &self.moments, intercept, 0, NULL, rounding_data)
         self.has_negligible = negligible_columns(problem, &self.moments, rounding_data) is not None
 
     def finish(self, cnp.ndarray slopes, rss, kept):

@@ -84,8 +84,15 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     add("-f", "--formula", help='in place of -y and -x, such as "rent ~ size * district"')
     add("--no-intercept", dest="intercept", action="store_false", help="fit no constant term")
     add("--absorb", **_COLUMNS, help="fit the effects of these factors; a^b joins two")
-    add("--ridge", type=float, metavar="ALPHA", help="the penalty on the squared slopes")
     _add_rows(add)
+
+    add = parser.add_argument_group("penalties").add_argument
+    add(
+        "--ridge", type=_strengths, metavar="ALPHA", help="on squared slopes; a,b for two responses"
+    )
+    add("--lasso", type=float, metavar="ALPHA", help="on absolute slopes")
+    add("--positive", **_SWITCH, help="keep every slope at zero or above")
+    add("--standardize", **_SWITCH, help="penalise the slopes of standardised columns")
 
     add = parser.add_argument_group("standard errors and tests").add_argument
     add("--se", metavar="KIND", help="classic (the default), HC0 to HC3, or HAC")
@@ -117,6 +124,13 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     add("--json", **_SWITCH, help="print every statistic as JSON")
     add("--save", metavar="MODEL", help="write the model, for gramfit predict")
     add("-o", "--output", metavar="OUT", help="write the table of --by, --window or --diagnose")
+
+
+def _strengths(text: str) -> float | list[float]:
+    try:
+        return list(map(float, text.split(","))) if "," in text else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"give numbers, not {text!r}") from None
 
 
 def _window(text: str) -> int | str:

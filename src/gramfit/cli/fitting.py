@@ -19,17 +19,19 @@ from gramfit.sources.spool import Spool
 from gramfit.support.frozen import json_ready
 
 _ERRORS = ("se", "cluster", "lags")
+_PENALTIES = ("ridge", "lasso", "positive", "standardize")
 _ADDITIONS = ("anova", "test", "compare", "vif", "diagnose", "explain", "descend")
 # Flags that would have no effect are refused: beside any of these...
 _EXCLUDES = {
     "formula": ("y", "x"),
     "by": ("window", *_ADDITIONS),
-    "window": (*_ADDITIONS, "plot", "save"),
-    "descend": ("ridge",),
+    "window": (*_ADDITIONS, "plot", "save", "lasso", "positive", "standardize"),
+    "descend": _PENALTIES,
     "absorb": ("compare", "descend"),
 }
 # ...or without one of these.
 _NEEDS = {
+    "standardize": ("ridge", "lasso"),
     "kind": ("plot",),
     "response": ("plot",),
     "terms": ("kind",),
@@ -64,7 +66,7 @@ def _fitted(arguments: Namespace, source: Source) -> tuple[Any, Any]:
     """The model or the many fits, and the moments if --compare or --descend needs them."""
     data = {"data": source, "y": arguments.formula or _one_or_list(arguments.y)}
     data |= given(arguments, "x", "weights", "intercept", "where", "missing", "threads")
-    options = given(arguments, "absorb", "ridge", "by", "min_rows", *_ERRORS)
+    options = given(arguments, "absorb", "by", "min_rows", *_PENALTIES, *_ERRORS)
     if arguments.window is not None:
         window = None if arguments.window == EXPANDING else arguments.window
         return gramfit.fit_rolling(**data, window=window, **options), None

@@ -23,7 +23,7 @@ _SPELLINGS = dict(
 # A keyword as a message spells it for Python, unless quoted or followed by its flag already.
 _KEYWORD = re.compile(
     r"""(?<!\w)'[^']*'|(?<![\w-])(missing|where|weights|cluster|lags|se|ridge|interval|min_rows|window"""
-    r"""|absorb|terms|step|max_steps|response)=(?:"(\w+)"|(?![\w"]))(?! \(--)"""
+    r"""|absorb|lasso|folds|alphas|terms|step|max_steps|response)=(?:"(\w+)"|(?![\w"]))(?! \(--)"""
 )
 
 

@@ -46,7 +46,7 @@ def solve_arrowhead(
     if sums.exponents.any():
         return None
     roundings = None if dtypes is None else roundings_of(dtypes)
-    rules = solver.ColumnRules(sums.diagonal(), n_responses, intercept, roundings)
+    rules = solver.ColumnRules(sums.diagonal(), n_responses, intercept, roundings, sums.exponents)
     if rules.has_negligible:
         return None
     is_eliminated = sums.is_level[:-n_responses]
@@ -96,7 +96,7 @@ class ArrowheadSolution(Solution):
         self.slopes[:, self._others] = border.slopes
         self.slopes[:, self._levels] = arrowhead.back_substitute(self._level_means, border.slopes)
         diagonal = sums.diagonal()
-        rules = solver.ColumnRules(diagonal, m, intercept, None)
+        rules = solver.ColumnRules(diagonal, m, intercept, None, sums.exponents)
         self.coef, self.squares = rules.finish(self.slopes, border.scaled_rss, self.kept)
         self.norms = np.sqrt(rules.squares[:p])
         self.means = diagonal[:, 0].copy()

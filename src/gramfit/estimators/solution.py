@@ -40,7 +40,7 @@ def solve(
     sums: Sums,
     n_responses: int = 1,
     intercept: bool = True,
-    ridge: float = 0.0,
+    ridge: Any = 0.0,
     dtypes: Dtypes = None,
     threads: int | None = 1,
     excluded: NDArray[np.bool_] | None = None,
@@ -48,6 +48,7 @@ def solve(
 ) -> Solution:
     """Regress the last columns on the others, whose stored types are `dtypes` (default float64).
 
+    `ridge` is a number or, beside `excluded`, what to add to each regressor's scaled square.
     `excluded` masks the regressors to alias, where another fit has decided which are only rounding.
     `tolerances` for aliasing are those of the regressors before others were eliminated from them.
     """

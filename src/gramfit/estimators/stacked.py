@@ -138,7 +138,7 @@ class StackedSolution:
         self.values[1:, at], self.values[0, at] = np.nan, sums.n
         if sums.n < min_rows:
             return None
-        found = self._solve(sums)
+        found = self.solve_one(sums)
         self.values[1:, at] = np.vstack([found.r2, found.sigma, found.coef, found.stderr]).ravel()
         return found
 
@@ -268,14 +268,14 @@ class StackedSolution:
         assert self.stack is not None, "windows keep no sums"
         return self.stack
 
-    def _solve(self, sums: Sums) -> Solution:
+    def solve_one(self, sums: Sums) -> Solution:
         return solve(sums, self.n_responses, self.intercept, self.ridge, self.dtypes)
 
     @cached_property
     def _singles(self) -> dict[int, Solution]:
         """The fits with rows that lanes cannot take."""
         fits = self._stack.unpacked if self.regression.fits_lanes else range(len(self))
-        return {at: self._solve(self._stack[at]) for at in fits if self.n[at]}
+        return {at: self.solve_one(self._stack[at]) for at in fits if self.n[at]}
 
     def _solved_for(
         self, name: str, shape: tuple[int, ...], of_single: Callable[[Solution], Floats]

@@ -15,6 +15,7 @@ from gramfit.estimators.affine import lengths
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from gramfit.estimators.penalty import Penalty
     from gramfit.support.array_types import Floats
 
 KINDS = ("classic", "HC0", "HC1", "HC2", "HC3", "HAC", "cluster")
@@ -63,12 +64,6 @@ class Penalised(Covariance):
 
     def stderr(self, solution: Any) -> Floats:
         return np.full_like(solution.coef, np.nan)
-
-    def roots(self, solution: Any, whitened: Floats) -> Floats:
-        return super().roots(solution, whitened) * np.nan
-
-    def wald(self, solution: Any, gaps: Floats, directions: NDArray[Any], count: Any) -> Floats:
-        return np.full_like(solution.sigma, np.nan)
 
 
 class Sandwich(Covariance):
@@ -129,9 +124,9 @@ class Sandwich(Covariance):
 CLASSICAL, PENALISED = Covariance(), Penalised()
 
 
-def covariance_for(ridge: float) -> Covariance:
+def covariance_for(penalty: Penalty) -> Covariance:
     """The errors that need no second pass."""
-    return PENALISED if ridge else CLASSICAL
+    return PENALISED if penalty else CLASSICAL
 
 
 def per_fit(count: Any) -> Floats:

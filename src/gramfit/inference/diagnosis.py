@@ -63,7 +63,7 @@ class Diagnosis(ResultByResponse):
 def diagnose(model: Statistics, data: Any, y: Any, weights: Any, cluster: Any) -> Diagnosis:
     from scipy.special import chdtrc
 
-    model.record.require_least_squares("diagnose")
+    model.record.require_factor("diagnose")
     design, solution = model.record.design, model.record.solution
     second = MeasureRows(model.record._replace(design=model.record.design_of_rows))
     source = _source(model, data, {"y": y, "weights": weights, "cluster": cluster})

@@ -12,8 +12,9 @@ from gramfit.errors import GramfitError
 from gramfit.estimators.absorption import absorb
 from gramfit.estimators.dependence import roundings_of
 from gramfit.estimators.instruments import second_stage
-from gramfit.inference.record import FitRecord, Instrumented, no_usable_rows, solved
-from gramfit.inference.stacked import record_of_groups
+from gramfit.estimators.penalty import NO_PENALTY, Penalty
+from gramfit.inference.record import FitRecord, Instrumented, no_usable_rows
+from gramfit.inference.stacked import record_of_groups, record_of_one
 from gramfit.passes.run import Settings, run
 from gramfit.sources.keys import KeyNumbering, Translation
 from gramfit.sums.effects import SumByEffect
@@ -42,11 +43,11 @@ class Problem(NamedTuple):
     # With effects, (groups, columns and responses): the roots of their total sums of squares.
     root_tss: Floats | None = None
 
-    def estimate(self, ridge: float, threads: int | None) -> FitRecord:
+    def estimate(self, penalty: Penalty, threads: int | None) -> FitRecord:
         problem = self._with_bases(threads) if self.design.possible_bases else self
         if problem.design.n_endogenous:
             return problem._in_two_stages(threads)
-        return problem._solved(ridge, threads)
+        return problem._solved(penalty, threads)
 
     @property
     def each(self) -> list[Sums]:
@@ -58,11 +59,11 @@ class Problem(NamedTuple):
             sums = self.sums._replace(design=design, stack=SumsStack.of(each))
         return self._replace(design=design, sums=sums)
 
-    def _solved(self, ridge: float, threads: int | None) -> FitRecord:
+    def _solved(self, penalty: Penalty, threads: int | None) -> FitRecord:
         if self.design.by:
             sums = self.sums._replace(counts=self.counts)
-            return record_of_groups(sums, ridge, threads)._replace(effects=self.effects)
-        record = solved(self.design, self.sums, ridge, self.counts, threads)
+            return record_of_groups(sums, penalty, threads)._replace(effects=self.effects)
+        record = record_of_one(self.design, self.sums, penalty, self.counts, threads)
         return record._replace(effects=self.effects) if self.effects else record
 
     def _selected(self, design: Design, columns: list[int]) -> Problem:
@@ -82,13 +83,13 @@ class Problem(NamedTuple):
 
     def _with_bases(self, threads: int | None) -> Problem:
         """An interaction loses the level that `ref=` names, if the model is the same without it."""
-        problem, rank = self, self._solved(0.0, threads).solution.rank
+        problem, rank = self, self._solved(NO_PENALTY, threads).solution.rank
         for name in self.design.possible_bases:
             design = problem.design._replace(based=(*problem.design.based, name))
             keys = problem.design.keys(problem.design.columns)
             position = {key: at for at, key in enumerate(keys)}
             trial = problem._selected(design, [position[k] for k in design.keys(design.columns)])
-            if np.array_equal(trial._solved(0.0, threads).solution.rank, rank):
+            if np.array_equal(trial._solved(NO_PENALTY, threads).solution.rank, rank):
                 problem = trial
         return problem
 
@@ -102,8 +103,8 @@ class Problem(NamedTuple):
         columns = [*range(instruments.start), *range(instruments.stop, p + len(design.responses))]
         structural = self._selected(design.structural, columns)
         sums, *statistics = zip(*(second_stage(each, design) for each in self.each), strict=True)
-        record = structural.with_sums(structural.design, list(sums))._solved(0.0, threads)
-        stages = tuple(problem._solved(0.0, threads) for problem in first_stages)
+        record = structural.with_sums(structural.design, list(sums))._solved(NO_PENALTY, threads)
+        stages = tuple(problem._solved(NO_PENALTY, threads) for problem in first_stages)
         if not design.by:
             _check_identified(record, int(stages[0].solution.kept[instruments].sum()))
         root_tss, wu_hausman, explained = (np.array(s if design.by else s[0]) for s in statistics)

@@ -87,7 +87,7 @@ class Comparison(ResultByResponse):
 
 
 def linear_test(model: Statistics, hypothesis: Any, values: Any) -> FTest:
-    _refuse_ridge(model)
+    _refuse_penalty(model)
     record, solution = model.record, model.record.solution
     matrix, values = restrictions(record.design, hypothesis, values)
     is_tested = np.count_nonzero(matrix, axis=0) > 0
@@ -119,7 +119,7 @@ def linear_test(model: Statistics, hypothesis: Any, values: Any) -> FTest:
 
 def anova(model: Statistics) -> Anova:
     _refuse_instruments(model)
-    _refuse_ridge(model)
+    _refuse_penalty(model)
     design, solution = model.record.design, model.record.solution
     effects, kept = solution.effects, solution.kept
     names, counts, squares, fvalues = [], [], [], []
@@ -142,8 +142,8 @@ def compare(first: Statistics, second: Statistics) -> Comparison:
     if not isinstance(second, Statistics) or second.record.design.by:
         raise GramfitError(f"compare needs another Model, not this {type(second).__name__}")
     small, large = (first, second) if first.rank <= second.rank else (second, first)
-    _refuse_ridge(small)
-    _refuse_ridge(large)
+    _refuse_penalty(small)
+    _refuse_penalty(large)
     _refuse_instruments(small)
     _refuse_instruments(large)
     if set(small.absorbed.items()) != set(large.absorbed.items()):
@@ -193,9 +193,11 @@ def _sum_of_squares(values: Floats) -> Floats:
         return np.square(values).sum(axis=0)
 
 
-def _refuse_ridge(model: Statistics) -> None:
+def _refuse_penalty(model: Statistics) -> None:
     if not model.record.covariance.exists:
-        raise GramfitError("F tests do not hold under a ridge penalty; fit without ridge")
+        raise GramfitError(
+            "F tests do not hold under a penalty; fit without ridge, lasso or positive"
+        )
 
 
 def _refuse_instruments(model: Statistics) -> None:

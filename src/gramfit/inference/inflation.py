@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gramfit._core import solver
+from gramfit.estimators.penalty import NO_PENALTY
 from gramfit.inference.record import solved
 from gramfit.inference.statistics import Statistics
 from gramfit.inference.tables import Result
@@ -36,8 +37,8 @@ class Inflation(Result):
 
 def inflation(model: Statistics) -> Inflation:
     design, solution = model.record.design, model.record.solution
-    if model.ridge:  # the factors describe the regressors, whatever the penalty
-        solution = solved(design, model.record.sums, ridge=0.0).solution
+    if model.record.penalty:  # the factors describe the regressors, whatever the penalty
+        solution = solved(design, model.record.sums, NO_PENALTY).solution
     kept = solution.kept
     # Column j of R has the length of regressor j, and row j of R⁻¹ the reciprocal of what the
     # others leave of it. For several regressors, lengths become volumes.

@@ -140,7 +140,7 @@ class EachRow(Reduction[Predicted]):
         if record.design.by or solution.rank < len(solution.coef):
             by_columns = solution.determines(rows.x, *(rows.routing or [record.design.dtypes]))
             determined = by_columns if determined is None else determined & by_columns
-        if record.ridge and record.design.levels and not record.effects:
+        if record.penalty and record.design.levels and not record.effects:
             is_fitted = _has_fitted_levels(record, rows)
             determined = is_fitted if determined is None else determined & is_fitted
         if determined is None:
@@ -158,7 +158,7 @@ class EachRow(Reduction[Predicted]):
             causes = [
                 f"no rows like them were fitted, which left {listed(aliased)} without a coefficient"
             ] * bool(aliased)
-            if record.ridge and not (aliased or record.effects):
+            if record.penalty and not (aliased or record.effects):
                 causes.append("a level has no rows in the group that was fitted")
             if record.effects:
                 causes.append(
@@ -208,7 +208,9 @@ class Predict(EachRow):
         if interval not in (None, "confidence", "prediction"):
             raise GramfitError(f'interval must be "confidence" or "prediction", not {interval!r}')
         if interval and not record.covariance.exists:
-            raise GramfitError("a ridge fit has no intervals; fit without ridge to get them")
+            raise GramfitError(
+                "a penalised fit has no intervals; fit without ridge, lasso or positive"
+            )
         if interval and record.effects:
             record.require_least_squares("an interval")
         if weights is not None and interval != "prediction":

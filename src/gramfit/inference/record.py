@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -10,8 +9,9 @@ import numpy as np
 from gramfit.errors import GramfitError
 from gramfit.estimators.arrowhead import solve_arrowhead
 from gramfit.estimators.identification import unidentified_in_one
+from gramfit.estimators.penalty import NO_PENALTY, Penalty
 from gramfit.estimators.solution import Solution, solve
-from gramfit.inference.covariance import CLASSICAL, Covariance, covariance_for
+from gramfit.inference.covariance import CLASSICAL, PENALISED, Covariance
 from gramfit.passes.counts import NOTHING_DROPPED, RowCounts
 from gramfit.sums.arrowhead import ArrowheadSums
 from gramfit.support.frozen import read_only
@@ -47,7 +47,7 @@ class FitRecord(NamedTuple):
     # A `Solution` or a `StackedSolution`.
     solution: Any
     covariance: Covariance = CLASSICAL
-    ridge: float = 0.0
+    penalty: Penalty = NO_PENALTY
     counts: RowCounts = NOTHING_DROPPED
     # The warnings that cannot be worked out again from the rest.
     cautions: tuple[str, ...] = ()
@@ -85,6 +85,14 @@ class FitRecord(NamedTuple):
         if self.instrumented is not None:
             raise GramfitError(f"{what} holds only for least squares, not with instruments")
 
+    def require_factor(self, what: str) -> None:
+        self.require_least_squares(what)
+        if not len(self.solution.factor):
+            raise GramfitError(
+                f"{what} needs the inverse of XᵀX, which is formed only for least squares, or for "
+                "one ridge on unscaled columns that are fewer than the rows"
+            )
+
     def shaped(self, values: Floats) -> Any:
         """As users get it: read-only, and without the last axis if the response came by itself."""
         if not self.design.flat:
@@ -109,34 +117,29 @@ class FitRecord(NamedTuple):
 def solved(
     design: Design,
     sums: Sums,
-    ridge: float,
+    penalty: Penalty,
     counts: RowCounts = NOTHING_DROPPED,
     threads: int | None = None,
     excluded: NDArray[np.bool_] | None = None,
 ) -> FitRecord:
-    """One fit, with the errors that need no second pass."""
+    """One fit under at most a plain ridge, with the errors that need no second pass."""
     if not sums.n:
         raise no_usable_rows(design, counts)
     if not design.terms:
         check_not_empty(design)
-    m = len(design.responses)
+    m, ridge = len(design.responses), penalty.ridge
     solution: Solution | None = None
     if isinstance(sums, ArrowheadSums) and not ridge:
         solution = solve_arrowhead(sums, m, design.intercept, design.dtypes)
     solution = solution or solve(sums, m, design.intercept, ridge, design.dtypes, threads, excluded)
     marks = unidentified_in_one(design, solution) if design.levels else None
-    return FitRecord(design, sums, solution, covariance_for(ridge), ridge, counts, (), marks)
+    errors = PENALISED if ridge else CLASSICAL
+    return FitRecord(design, sums, solution, errors, penalty, counts, (), marks)
 
 
 def check_not_empty(design: Design) -> None:
     if not design.terms and not design.has_constant:
         raise GramfitError("there is nothing to fit: the model has no regressor and no intercept")
-
-
-def check_ridge(ridge: Any) -> float:
-    if not isinstance(ridge, float | Real) or not 0 <= float(ridge) < np.inf:
-        raise GramfitError(f"ridge must be a finite number, zero or more, not {ridge!r}")
-    return float(ridge)
 
 
 def no_usable_rows(design: Design, counts: RowCounts) -> GramfitError:

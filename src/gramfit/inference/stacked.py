@@ -1,4 +1,4 @@
-"""The records of many fits at once: one for each group, or for each window."""
+"""The records of fits under any penalty: one fit, or one for each group or window."""
 
 from __future__ import annotations
 
@@ -9,9 +9,17 @@ import numpy as np
 
 from gramfit.design.names import counted, listed
 from gramfit.estimators.identification import unidentified_in_stack
+from gramfit.estimators.penalised import PenalisedStack, solve_penalised
+from gramfit.estimators.penalty import Penalty
 from gramfit.estimators.stacked import StackedSolution, solve_stack
-from gramfit.inference.covariance import Sandwich, covariance_for
-from gramfit.inference.record import FitRecord, Instrumented, no_usable_rows, solved
+from gramfit.inference.covariance import PENALISED, Sandwich, covariance_for
+from gramfit.inference.record import (
+    FitRecord,
+    Instrumented,
+    check_not_empty,
+    no_usable_rows,
+    solved,
+)
 from gramfit.inference.remarks import cautions_of_stack
 from gramfit.support.parallel import thread_count
 
@@ -20,19 +28,40 @@ if TYPE_CHECKING:
     from gramfit.estimators.identification import Marks
     from gramfit.estimators.rolling import Window, WindowFits
     from gramfit.passes.counts import RowCounts
+    from gramfit.sums.dense import Sums
     from gramfit.sums.groups import GroupedSums
     from gramfit.sums.stacked import SumsStack
 
 KEYS_NAMED = 5
 
 
-def record_of_groups(sums: GroupedSums, ridge: float, threads: int | None) -> FitRecord:
-    design, solution = sums.design, _solved(sums.design, sums.stack, ridge, thread_count(threads))
+def record_of_one(
+    design: Design, sums: Sums, penalty: Penalty, counts: RowCounts, threads: int | None = None
+) -> FitRecord:
+    """`solved`, under any penalty."""
+    if penalty.plain_ridge is not None or not sums.n:
+        return solved(design, sums, penalty, counts, threads)
+    check_not_empty(design)
+    m, dtypes = len(design.responses), design.dtypes
+    solution = solve_penalised(sums, m, design.intercept, penalty, dtypes, threads)
+    return FitRecord(design, sums, solution, PENALISED, penalty, counts)
+
+
+def record_of_groups(sums: GroupedSums, penalty: Penalty, threads: int | None) -> FitRecord:
+    design, ridge = sums.design, penalty.plain_ridge
+    solution: StackedSolution
+    if ridge is None:
+        m = len(design.responses)
+        solution = PenalisedStack(sums.stack, m, design.intercept, penalty, design.dtypes)
+    else:
+        solution = _solved(design, sums.stack, ridge, thread_count(threads))
     if ridge and design.levels and not design.absorbed:  # a penalty alone gives absent levels a 0
         is_level = [len(column.term) == len(column.cell) == 1 for column in design.columns]
         means = sums.stack.means_of(np.arange(len(solution), dtype=np.int32))
         solution.alias((means[:, : len(is_level)] == 0) & is_level)
-    record = _record(design, sums, solution, sums.counts, unidentified_in_groups(sums, solution))
+    record = _record(
+        design, sums, solution, penalty, sums.counts, unidentified_in_groups(sums, solution)
+    )
     is_aliased = np.isnan(solution.coef[..., 0])
     groups = np.flatnonzero(is_aliased.any(axis=1))
     keys = [sums.groups.keys[at] for at in groups[:KEYS_NAMED]]
@@ -43,6 +72,8 @@ def record_of_groups(sums: GroupedSums, ridge: float, threads: int | None) -> Fi
 
 def unidentified_in_groups(sums: GroupedSums, solution: StackedSolution) -> Marks:
     design, p = sums.design, len(sums.design.columns)
+    if isinstance(solution, PenalisedStack):
+        return None
 
     def solve_in_order(order: list[int]) -> StackedSolution:
         stack = sums.stack.select([*order, *range(p, p + len(design.responses))])
@@ -54,10 +85,11 @@ def unidentified_in_groups(sums: GroupedSums, solution: StackedSolution) -> Mark
 def record_of_group(record: FitRecord, at: int) -> FitRecord:
     """One group of a stack, as a fit of its own."""
     design = record.design._replace(by=(), groups=None)
-    absent = ~record.solution.kept[at] if record.ridge else None
-    one = solved(
-        design, record.sums.stack[at], record.ridge, record.sums.counts_of(at), excluded=absent
-    )
+    sums, counts = record.sums.stack[at], record.sums.counts_of(at)
+    if record.penalty.plain_ridge:
+        one = solved(design, sums, record.penalty, counts, excluded=~record.solution.kept[at])
+    else:
+        one = record_of_one(design, sums, record.penalty, counts)
     if isinstance(record.covariance, Sandwich):
         one = one._replace(covariance=record.covariance.of_fit(at))
     if record.effects:
@@ -74,7 +106,8 @@ def record_of_windows(
     design: Design, fits: WindowFits, counts: RowCounts, window: Window
 ) -> FitRecord:
     solution, marks = fits
-    record = _record(design.rounded_to(counts.rounded), None, solution, counts, marks)
+    design, penalty = design.rounded_to(counts.rounded), Penalty(solution.ridge)
+    record = _record(design, None, solution, penalty, counts, marks)
     n, first, cautions = solution.values[0], window.first_fitted, []
     if len(n) <= first:
         cautions.append(
@@ -98,9 +131,13 @@ def _solved(
 
 
 def _record(
-    design: Design, sums: Any, solution: StackedSolution, counts: RowCounts, marks: Marks
+    design: Design,
+    sums: Any,
+    solution: StackedSolution,
+    penalty: Penalty,
+    counts: RowCounts,
+    marks: Marks,
 ) -> FitRecord:
     if not solution.values[0, -1:].any() and not solution.values[0].any():
         raise no_usable_rows(design, counts)
-    errors = covariance_for(solution.ridge)
-    return FitRecord(design, sums, solution, errors, solution.ridge, counts, (), marks)
+    return FitRecord(design, sums, solution, covariance_for(penalty), penalty, counts, (), marks)

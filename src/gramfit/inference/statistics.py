@@ -34,7 +34,8 @@ class Estimates(Frozen):
     _REPORTED: tuple[str, ...] = (
         *("responses", "terms", "coef", "stderr", "tvalues", "pvalues", "intercept", "slopes"),
         *("reference_levels", "rank", "n", "n_dropped", "missing", "df_model", "df_resid", "rss"),
-        *("mse", "sigma", "r2", "adj_r2", "weights", "ridge", "where", "unidentified", "notes"),
+        *("mse", "sigma", "r2", "adj_r2", "weights", "where", "unidentified", "notes"),
+        *("ridge", "lasso", "positive", "standardize"),
     )
 
     def __init__(self, record: FitRecord) -> None:
@@ -65,8 +66,21 @@ class Estimates(Frozen):
         return self.record.design.weights
 
     @property
-    def ridge(self) -> float:
-        return self.record.ridge
+    def ridge(self) -> Any:
+        """A number, or a tuple with one for each response."""
+        return self.record.penalty.ridge
+
+    @property
+    def lasso(self) -> float:
+        return self.record.penalty.lasso
+
+    @property
+    def positive(self) -> bool:
+        return self.record.penalty.positive
+
+    @property
+    def standardize(self) -> bool:
+        return self.record.penalty.standardize
 
     @property
     def where(self) -> str | None:
@@ -297,6 +311,9 @@ class Statistics(Estimates):
     def cov(self) -> Floats:
         """The covariance matrix of `coef`."""
         solution = self.record.solution
+        if not self.record.covariance.exists:
+            *fits, k, m = solution.coef.shape
+            return self.record.shaped(np.broadcast_to(np.nan, (*fits, k, k, m)))
         with np.errstate(all="ignore"):
             roots = self.record.covariance.roots(solution, solution.unwhiten)
             cov = np.moveaxis(roots @ np.swapaxes(roots, -1, -2), -3, -1)
@@ -332,6 +349,8 @@ class Statistics(Estimates):
     @cached_property
     def _fvalue(self) -> Floats:
         solution = self.record.solution
+        if not self.record.covariance.exists:
+            return np.full_like(solution.sigma, np.nan)
         if isinstance(solution, ArrowheadSolution):
             return overall_f(self.record.covariance, solution, self.df_model)
         slopes = np.arange(solution.intercept, len(self.record.design.names))
@@ -345,7 +364,8 @@ class Statistics(Estimates):
 
     def _criterion(self, penalty: Any) -> Any:
         effects = self.record.by_fit(self.record.effects.n_parameters) if self.record.effects else 0
-        n_parameters = per_fit(0 if self.ridge else self.rank + effects + 1)  # sigma counts as one
+        # Sigma counts as one.
+        n_parameters = per_fit(0 if self.record.penalty else self.rank + effects + 1)
         return self.record.shaped(penalty * n_parameters - 2 * self._loglik)
 
 

@@ -22,7 +22,7 @@ DOTS = "…"
 
 
 def explain(model: Statistics) -> Explanation:
-    model.record.require_least_squares("the derivation")
+    model.record.require_factor("the derivation")
     if not model.rank:
         raise GramfitError("there is nothing to derive: every term is aliased")
     positions = range(len(model.responses))

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from gramfit.design.names import counted, listed
+from gramfit.estimators.penalty import Penalty
 from gramfit.inference.instruments import instrument_tests
 from gramfit.inference.statistics import Statistics, df_of_tests
 from gramfit.passes.counts import RowCounts
@@ -54,8 +55,8 @@ def _heading(model: Statistics) -> list[str]:
     method = f"Least-squares {fit}"
     if model.endogenous:
         method = f"Two-stage least-squares {fit}"
-    if model.ridge:
-        method = f"Ridge {fit} (penalty {number(model.ridge)})"
+    if penalty := model.record.penalty:
+        method = _method_of(penalty, fit)
     references = [f"{name} = {level}" for name, level in model.reference_levels.items()]
     weighted = "" if model.weights is None else f", weighted by {model.weights}"
     facts = {
@@ -73,6 +74,20 @@ def _heading(model: Statistics) -> list[str]:
     return [title, *(f"{label}: {fact}" for label, fact in facts.items() if fact)]
 
 
+def _method_of(penalty: Penalty, fit: str) -> str:
+    if not (penalty.ridge or penalty.lasso):
+        return f"Non-negative least-squares {fit}"
+    name, ridge = (
+        "Lasso" if penalty.lasso else "Ridge",
+        listed(np.ravel(penalty.ridge).tolist(), number),
+    )
+    details = [f"penalty {number(penalty.lasso) if penalty.lasso else ridge}"]
+    if penalty.ridge and penalty.lasso:
+        name, details = "Elastic-net", [f"lasso {number(penalty.lasso)}", f"ridge {ridge}"]
+    details += ["standardised"] * penalty.standardize + ["non-negative"] * penalty.positive
+    return f"{name} {fit} ({', '.join(details)})"
+
+
 def _range_of(counts: Any, noun: str) -> str:
     least, most = np.min(counts), np.max(counts)
     return f"{least:,} to " * int(least < most) + counted(most, noun)
@@ -80,7 +95,7 @@ def _range_of(counts: Any, noun: str) -> str:
 
 def _errors(model: Statistics) -> str:
     if not model.record.covariance.exists:
-        return "none, for a ridge fit"
+        return "none, for a penalised fit"
     if clusters := model.record.design.clusters:
         count = "at least " * (len(clusters) > 1) + _range_of(model.n_clusters, "cluster")
         return f"clustered by {' and '.join(clusters)}, in {count}"

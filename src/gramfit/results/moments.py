@@ -11,8 +11,9 @@ import numpy as np
 from gramfit.design.choosing import check_distinct
 from gramfit.design.names import Names, counted, listed
 from gramfit.errors import GramfitError, warn
+from gramfit.estimators.penalty import checked_penalty
 from gramfit.inference.estimation import Problem
-from gramfit.inference.record import check_not_empty, check_ridge, no_usable_rows
+from gramfit.inference.record import check_not_empty, no_usable_rows
 from gramfit.inference.remarks import cautions_of_model
 from gramfit.results.grouped import ByKey, GroupedFit
 from gramfit.results.model import Model
@@ -157,16 +158,25 @@ class Moments(Summed):
         return read_only(self.record.sums.corr)
 
     def fit(
-        self, x: Any = None, *, y: Any = None, intercept: bool | None = None, ridge: float = 0.0
+        self,
+        x: Any = None,
+        *,
+        y: Any = None,
+        intercept: bool | None = None,
+        ridge: Any = 0.0,
+        lasso: float = 0.0,
+        positive: bool = False,
+        standardize: bool = False,
     ) -> Model:
         """Fit the responses on the terms named in `x`; by default, on all of them.
 
         `y` names other numeric terms to take as the responses. The rows are always those that
-        were summed, including the choice of which to drop.
+        were summed, including the choice of which to drop. The penalties are `gramfit.fit`'s.
         """
+        penalty = checked_penalty(ridge, lasso, positive, standardize)
         design = self._sub_design(x, y, intercept)
         sums = coded(self.record.sums, self.record.design, design) if self.n else self.record.sums
-        record = Problem(design, sums, self.record.counts).estimate(check_ridge(ridge), None)
+        record = Problem(design, sums, self.record.counts).estimate(penalty, None)
         if cautions := self._cautions_of_omitting(design):
             record = record._replace(cautions=cautions)
         for caution in (*record.cautions, *cautions_of_model(record)):
@@ -218,15 +228,24 @@ class GroupedMoments(ByKey, Summed):
         )
 
     def fit(
-        self, x: Any = None, *, y: Any = None, intercept: bool | None = None, ridge: float = 0.0
+        self,
+        x: Any = None,
+        *,
+        y: Any = None,
+        intercept: bool | None = None,
+        ridge: Any = 0.0,
+        lasso: float = 0.0,
+        positive: bool = False,
+        standardize: bool = False,
     ) -> GroupedFit:
         """`Moments.fit` for every group."""
+        penalty = checked_penalty(ridge, lasso, positive, standardize)
         design, sums = self._sub_design(x, y, intercept), self.record
         check_not_empty(design)
         if not self.n.any():
             raise no_usable_rows(design, sums.counts)
         sums = sums._replace(design=design, stack=coded(sums.stack, sums.design, design))
-        record = Problem(design, sums, sums.counts).estimate(check_ridge(ridge), None)
+        record = Problem(design, sums, sums.counts).estimate(penalty, None)
         record = record._replace(cautions=self._cautions_of_omitting(design) + record.cautions)
         for caution in record.cautions:
             warn(caution)

@@ -55,6 +55,7 @@ def read(file: Any) -> Saved:
 
 def _from_version_1(kind: str, old: Json) -> Json:
     new = {"cautions": [], "hints": [], "n_filtered": 0, "ridge": 0.0, "sandwich": None, **old}
+    new |= {"lasso": 0.0, "positive": False, "standardize": False}
     added: Json = {"orders": {}, "units": {}, "decimal": None, "where": None, "keys": []}
     new["design"] = design = {**old["design"], **added, "clusters": [], "based": []}
     design |= {"absorbed": [], "roundings": None, "n_endogenous": 0, "n_instruments": 0}

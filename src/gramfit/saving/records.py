@@ -8,6 +8,9 @@ from gramfit.design.expressions import CALLABLE, MAX_DEPTH, Expression, columns_
 from gramfit.design.terms import Design, Factor, Term, check_size
 from gramfit.estimators.arrowhead import ArrowheadSolution
 from gramfit.estimators.identification import unidentified_in_one
+from gramfit.estimators.penalised import PenalisedStack
+from gramfit.estimators.penalty import Penalty, checked_penalty
+from gramfit.estimators.slopes import SlopesOnly
 from gramfit.estimators.solution import Solution
 from gramfit.estimators.stacked import StackedSolution, empty_values
 from gramfit.inference.arrowhead import SparseSandwich
@@ -58,7 +61,7 @@ def encode(record: Saved) -> tuple[str, Json]:
     content |= _encode_groups(record.sums) if design.by else {"sums": _encode_sums(record.sums)}
     if isinstance(record, NamedSums):
         return "moments", content
-    content |= {"ridge": record.ridge, "cautions": record.cautions, "sandwich": None}
+    content |= record.penalty._asdict() | {"cautions": record.cautions, "sandwich": None}
     if isinstance(sandwich := record.covariance, Sandwich):
         numbers = {key: json_ready(getattr(sandwich, key)) for key in ("se", "n_clusters", "lags")}
         content["sandwich"] = numbers | _encode_roots(sandwich)
@@ -90,14 +93,21 @@ def decode(kind: str, saved: Json) -> Saved:
     if kind == "moments":
         return NamedSums(design, _decode_sums(saved["sums"], p, m, square=True), counts)
     require(m > 0, "it has no response")
-    ridge = float(saved["ridge"])
+    penalty = checked_penalty(*(saved[name] for name in Penalty._fields))
     sums: Any
     solution: Any
     if design.by:
         sums = _decode_groups(saved, design, counts, p)
         shape = empty_values(len(sums.stack), 1 + p + m, m, design.intercept).shape
         values = decode_array(saved["values"], shape)
-        solution = StackedSolution(values, m, design.intercept, ridge, design.dtypes, sums.stack)
+        if (ridge := penalty.plain_ridge) is None:
+            solution = PenalisedStack(
+                sums.stack, m, design.intercept, penalty, design.dtypes, values
+            )
+        else:
+            solution = StackedSolution(
+                values, m, design.intercept, ridge, design.dtypes, sums.stack
+            )
         marks = unidentified_in_groups(sums, solution)
     else:
         sums = _decode_sums(saved["sums"], p, m, square=False)
@@ -105,7 +115,7 @@ def decode(kind: str, saved: Json) -> Saved:
         marks = unidentified_in_one(design, solution)
     cautions = tuple(map(str, saved["cautions"]))
     record = FitRecord(
-        design, sums, solution, covariance_for(ridge), ridge, counts, cautions, marks
+        design, sums, solution, covariance_for(penalty), penalty, counts, cautions, marks
     )
     if design.absorbed:
         effects = decode_effects(saved["effects"], design)
@@ -267,6 +277,8 @@ def _encode_solution(solution: Solution) -> Json:
     if isinstance(solution, ArrowheadSolution):
         others = np.flatnonzero(~solution.is_eliminated).tolist()
         return {"border": _encode_solution(solution.border), "in_border": others}
+    if isinstance(solution, SlopesOnly):
+        return {"slopes": encode_array(solution.slopes), "rss": encode_array(solution.scaled_rss)}
     return {name: encode_array(getattr(solution, name)) for name in _SOLUTION}
 
 
@@ -277,6 +289,9 @@ def _decode_solution(parts: Json, sums: Any, intercept: bool, p: int, m: int) ->
         require(sums.is_level[:p][is_eliminated].all(), "a level is invalid")
         border = _decode_solution(parts["border"], sums, intercept, p - is_eliminated.sum(), m)
         return ArrowheadSolution(sums, intercept, is_eliminated, border)
+    if "rss" in parts:
+        slopes, rss = decode_array(parts["slopes"], (2, p, m)), decode_array(parts["rss"], (m,))
+        return SlopesOnly(sums, intercept, slopes, rss)
     return Solution(
         sums.n,
         intercept,

@@ -125,7 +125,7 @@ class Sums:
     @property
     def std(self) -> Floats:
         with np.errstate(all="ignore"):
-            variances = self.table[0].diagonal()[1:] / self._divisor()
+            variances = self._squares()[0] / self._divisor()
             return np.ldexp(np.sqrt(variances), self.exponents[1:])
 
     @property
@@ -165,6 +165,24 @@ class Sums:
         counts = np.concatenate([self.counts[:2], self.missing[positions] * present])
         exponents = self.exponents[positions] * present
         return Sums(table, exponents, counts, self.log_weights)
+
+    def with_responses(self, p: int, responses: NDArray[np.intp]) -> Sums:
+        """The first p columns and these of the rest, without the latter's products."""
+        columns = np.concatenate([np.arange(1 + p), 1 + p + responses])
+        table = np.ascontiguousarray(self.table[:, : p + 2, columns])
+        table[:, -1, 1 + p :] = self._squares()[:, p + responses]
+        counts = np.concatenate([self.counts[:2], self.missing[columns]])
+        return Sums(table, self.exponents[columns], counts, self.log_weights)
+
+    def diagonal_only(self) -> Sums:
+        """Just the means and the squares."""
+        table = np.zeros((2, 2, len(self.exponents)))
+        table[:, 0], table[:, 1, 1:] = self.table[:, 0], self._squares()
+        return Sums(table, self.exponents, self.counts, self.log_weights)
+
+    def _squares(self) -> Floats:
+        columns = np.arange(1, len(self.exponents))
+        return self.table[:, np.minimum(columns, self.table.shape[1] - 1), columns]
 
     def copy(self) -> Sums:
         return Sums(self.table.copy(), self.exponents.copy(), self.counts.copy(), self.log_weights)

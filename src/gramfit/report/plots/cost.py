@@ -32,6 +32,7 @@ class _Bowl:
     """
 
     def __init__(self, model: Statistics, response: int = 0) -> None:
+        model.record.require_factor("the picture of the cost")
         solution, intercept = model.record.solution, model.record.design.intercept
         coef = solution.coef[:, response]
         kept = np.flatnonzero(~np.isnan(coef))

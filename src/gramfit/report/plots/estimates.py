@@ -24,7 +24,9 @@ MAX_CORRELATED, MAX_PRINTED = 30, 16
 
 def draw_coefficients(subject: Subject, ax: Any) -> Figure:
     model = subject.fit
-    intervals = "" if model.ridge else f"bars: {percent(subject.level)} confidence intervals"
+    intervals = (
+        "" if model.record.penalty else f"bars: {percent(subject.level)} confidence intervals"
+    )
     chosen = _chosen(subject)
     if subject.key_names:
         return _draw_by_group(subject, ax, intervals, chosen or range(len(model.terms)))
@@ -41,7 +43,7 @@ def draw_coefficients(subject: Subject, ax: Any) -> Figure:
         range(subject.design.intercept and len(model.terms) > 1, len(model.terms))
     )
     estimates, names = _estimates(subject, model)[offered], [model.terms[at] for at in offered]
-    strength = np.abs(model.coef if model.ridge else model.tvalues)
+    strength = np.abs(model.coef if model.record.penalty else model.tvalues)
     shown = highest(subject.of_response(strength)[offered], MAX_BARS)
     caption = [intervals]
     if len(shown) < len(names):

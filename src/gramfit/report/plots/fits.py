@@ -90,7 +90,7 @@ def _curve(ax: Axes, subject: Subject, at: int, x: Floats, band: bool) -> tuple[
     colour = COLOURS[at] if key else VERMILION
     fit = _predicted(subject, model, data)
     [line] = ax.plot(grid, fit, color=colour, linewidth=2, zorder=2.5)
-    if not band or model.ridge or not model.df_resid:
+    if not band or model.record.penalty or not model.df_resid:
         return line, None
     limits = _predicted(subject, model, data, "confidence")
     return line, ax.fill_between(grid, *limits.T[1:], color=colour, alpha=0.2, lw=0, zorder=0.5)

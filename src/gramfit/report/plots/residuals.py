@@ -26,8 +26,10 @@ GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 1, "linestyle": "--"}
 
 
 def draw(names: list[str], subject: Subject, ax: Any) -> Figure:
-    if subject.fit.ridge and names != ["residuals"]:
-        raise GramfitError('a ridge fit has no standardised residuals; draw the kind "residuals"')
+    if subject.fit.record.penalty and names != ["residuals"]:
+        raise GramfitError(
+            'a penalised fit has no standardised residuals; draw the kind "residuals"'
+        )
     sample = Sample(subject, influence=True)
     axes = canvas.panels(ax, len(names), canvas.SIZE if len(names) == 1 else (5.6, 4.2))
     for name, panel in zip(names, axes, strict=True):

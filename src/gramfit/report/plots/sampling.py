@@ -164,7 +164,7 @@ class Sample(_SeriesPass):
     def _thinned(self, points: Points) -> Points:
         points["random"] = keep = _lowest(points["draw"], self._size)
         if self._influence:
-            # Without a Cook's distance, as in a ridge fit, a row's residual stands in.
+            # Without a Cook's distance, as in a penalised fit, a row's residual stands in.
             influence = np.where(np.isnan(points["cook"]), abs(points["residual"]), points["cook"])
             keep = keep | _lowest(-influence, N_INFLUENTIAL)
         return {name: values[keep] for name, values in points.items()}
