@@ -83,7 +83,7 @@ def test_only_result_classes_load_modules_late():
 @pytest.mark.parametrize("module", TREES)
 def test_no_module_uses_the_private_names_of_another(module):
     foreign = {"_replace", "_asdict", "_fields", "_make", "_getframe"}  # Python's own
-    foreign |= {"_meta", "_data", "_mask", "_iter_column_arrays"}  # Dask's and pandas'
+    foreign |= {"_meta", "_data", "_mask", "_mgr"}  # Dask's and pandas'
     nodes = list(ast.walk(TREES[module]))
     attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
     used = {a.attr for a in attributes if ast.unparse(a.value) != "self"}

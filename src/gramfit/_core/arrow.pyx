@@ -141,22 +141,25 @@ cdef class Stream:
 
     cdef object capsule  # releases the stream
     cdef ArrowArrayStream *stream
-    cdef readonly Schema schema
+    cdef ArrowSchema layout
 
     def __init__(self, capsule):
-        cdef ArrowSchema schema
         cdef int status
         self.capsule = capsule
         self.stream = <ArrowArrayStream *> PyCapsule_GetPointer(capsule, "arrow_array_stream")
         if not self.stream.release:
             raise OSError("the stream has been consumed")
         with nogil:
-            status = self.stream.get_schema(self.stream, &schema)
+            status = self.stream.get_schema(self.stream, &self.layout)
         self.check(status)
-        try:
-            self.schema = describe(&schema)
-        finally:
-            schema.release(&schema)
+
+    def __dealloc__(self):
+        if self.layout.release:
+            self.layout.release(&self.layout)
+
+    @property
+    def schema(self):
+        return describe(&self.layout)
 
     def close(self):
         """Hand the stream back now. Its producer may refuse other work until then."""
@@ -428,3 +431,31 @@ cdef class Chunks:
                     used = copy_offset_text(run, width == sizeof(int64_t), out, used, edges)
                 edges += run.length
         return used
+
+
+def plain_columns(Stream stream):
+    """Views, by name, of a table's float64 and int64 columns without nulls; None for the others.
+
+    Empty unless the table is one batch, in which no name repeats.
+    """
+    cdef Batch batch = next(stream, None)
+    cdef const ArrowSchema *column
+    cdef const ArrowArray *array
+    cdef cnp.npy_intp n_rows
+    cdef Py_ssize_t at
+    cdef dict columns = {}
+    if batch is None or next(stream, None) is not None or may_hold_nulls(&batch.array):
+        return columns
+    n_rows = batch.array.length
+    for at in range(stream.layout.n_children):
+        column, array, view = stream.layout.children[at], batch.array.children[at], None
+        is_plain = n_rows and not (column.dictionary or column.metadata or may_hold_nulls(array))
+        if is_plain and column.format[0] in b"gl" and not column.format[1]:
+            view = cnp.PyArray_SimpleNewFromData(
+                1, &n_rows, cnp.NPY_FLOAT64 if column.format[0] == c"g" else cnp.NPY_INT64,
+                <int64_t *> array.buffers[VALUES] + array.offset + batch.array.offset,
+            )
+            cnp.PyArray_CLEARFLAGS(view, cnp.NPY_ARRAY_WRITEABLE)
+            cnp.set_array_base(view, batch)
+        columns[column.name.decode() if column.name else ""] = view
+    return columns if len(columns) == stream.layout.n_children else {}

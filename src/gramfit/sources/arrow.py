@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gramfit._core.arrow import Batch, Chunks, Stream, batch_of, schema_of
 from gramfit.errors import GramfitError
-from gramfit.sources.arrow_columns import DTYPES, EXTENSION_NAME, arrow_column
+from gramfit.sources.arrow_columns import EXTENSION_NAME, arrow_column
 from gramfit.sources.orders import DeclaredOrder, include_order
 from gramfit.sources.protocol import Block, Field, Request, Result, Source, read_twice
 from gramfit.sources.table import Table
@@ -40,18 +40,6 @@ def arrow_table(data: Any, role: str | None, one_column: bool = False) -> Table:
         return _table(stream.schema, _checked(stream), role, one_column)
     schema, array = data.__arrow_c_array__()
     return _table(schema_of(schema), [batch_of(array)], role, one_column)
-
-
-def plain_arrays(data: Any) -> dict[str, Any]:
-    """Those columns of a table that hold nothing but plain numbers; none if a name repeats."""
-    stream = Stream(data.__arrow_c_stream__())
-    chunks, columns = Chunks.of(tuple(_checked(stream))), stream.schema.children
-    arrays = {}
-    for at, column in enumerate(columns):
-        own, dtype = chunks.child(at), DTYPES.get(column.format)
-        is_plain = not (column.dictionary or column.metadata or own.may_hold_nulls())
-        arrays[column.name] = own.values(dtype) if is_plain and dtype is not None else None
-    return arrays if len(arrays) == len(columns) else {}
 
 
 class ArrowStream(Source):

@@ -51,7 +51,14 @@ def named_arrays(frame: Any) -> Iterator[tuple[Any, Any]]:
         names = labels.array.__arrow_array__().to_pylist()  # a fifth of the time of `tolist`
     else:
         names = labels.tolist()
-    return zip(names, frame._iter_column_arrays(), strict=True)
+    manager = frame._mgr  # a block is one column, or several as the rows of a 2-D array
+    blocks = [block.values for block in manager.blocks]
+    places = zip(
+        map(blocks.__getitem__, manager.blknos.tolist()), manager.blklocs.tolist(), strict=True
+    )
+    return zip(
+        names, [block[at] if block.ndim == 2 else block for block, at in places], strict=True
+    )
 
 
 def _column(name: str, values: Any) -> Column:

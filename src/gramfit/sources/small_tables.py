@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from gramfit._core.arrow import Stream, plain_columns
 from gramfit._core.selection import copy_columns
 from gramfit.errors import RowError
-from gramfit.sources.arrays import is_arrow
-from gramfit.sources.arrow import plain_arrays
 from gramfit.sources.frames import is_pandas, named_arrays
 from gramfit.sources.protocol import Block, Request
 from gramfit.support.dtypes import FLOAT64
@@ -39,6 +38,8 @@ class SmallTables:
         self.starts: list[tuple[int, int]] = []  # the first row of each table, and its number
         self.dtypes: list[np.dtype[Any]] = []  # of each column
         self.holds_doubles = False
+        self._kind: type = dict
+        self._arrays_of = _reader_of({})
 
     def add(self, number: int, block: Block) -> Iterator[Any]:
         """Yields the result for the tables before it, if this one starts a new block."""
@@ -65,7 +66,9 @@ class SmallTables:
         """
         if self.n_rows >= self.enough_rows or not self.holds_doubles:
             return False
-        columns = list(map(_arrays_of(table, self.max_table_rows).get, names))
+        if type(table) is not self._kind:
+            self._kind, self._arrays_of = type(table), _reader_of(table)
+        columns = list(map(self._arrays_of(table).get, names))
         if n_rows := copy_columns(columns, self.numbers, self.n_rows, self.max_table_rows):
             self.starts.append((self.n_rows, number))
             self.n_rows += n_rows
@@ -86,14 +89,26 @@ class SmallTables:
             raise error.at(f"table {number}, row {error.row - start}") from None
 
 
-def _arrays_of(table: Any, max_rows: int) -> Mapping[Any, Any]:
-    """What holds each column. Empty if a name repeats, or if the table is of another kind."""
-    if type(table) is dict:
-        return table
-    if is_pandas(table) and table.ndim == 2:
-        arrays = dict(named_arrays(table))
-        return arrays if len(arrays) == len(table.columns) else {}
-    is_in_memory = hasattr(type(table), "height") or hasattr(type(table), "num_rows")
-    return (
-        plain_arrays(table) if is_in_memory and is_arrow(table) and len(table) <= max_rows else {}
-    )
+def _reader_of(table: Any) -> Callable[[Any], Mapping[Any, Any]]:
+    """For tables of this type: what holds each column, or nothing if the table must be opened."""
+    kind = type(table)
+    if kind is dict:
+        return dict
+    if is_pandas(table):
+        return _pandas_arrays if table.ndim == 2 else lambda _: {}
+    is_in_memory = hasattr(kind, "height") or hasattr(kind, "num_rows")
+    return _arrow_arrays if is_in_memory and hasattr(kind, "__arrow_c_stream__") else lambda _: {}
+
+
+def _pandas_arrays(frame: Any) -> Mapping[Any, Any]:
+    arrays = dict(named_arrays(frame))
+    return arrays if len(arrays) == len(frame.columns) else {}
+
+
+def _arrow_arrays(table: Any) -> Mapping[Any, Any]:
+    if len(table) > SMALL_TABLE_VALUES:  # exporting it might copy it
+        return {}
+    try:
+        return plain_columns(Stream(table.__arrow_c_stream__()))
+    except OSError:  # opening it meets the same fault, and reports it
+        return {}
