@@ -19,6 +19,7 @@ from numpy.testing import assert_array_equal
 from scanning import kinds, read_labels, read_numbers
 
 from gramfit import GramfitError
+from gramfit.sources.arrow import PLAIN_SQL_TYPES
 from gramfit.sources.opening import open_source
 from gramfit.sources.protocol import Request
 
@@ -230,3 +231,11 @@ def test_a_stream_that_fails_is_an_error():
 def test_whole_decimals_are_exact_keys():
     table = pa.table({"id": [Decimal(2**60), Decimal(2**60 + 1)]})
     assert read_labels(table, "id") == [2**60, 2**60 + 1]
+
+
+@pytest.mark.parametrize("sql_type", PLAIN_SQL_TYPES)
+def test_a_plain_query_has_the_fields_that_running_it_shows(sql_type):
+    query = f"select '2020-01-01'::date a, try_cast('1' as {sql_type}) b"
+    plain = open_source(duckdb.connect().sql(query))
+    other = open_source(duckdb.connect().sql(query + ", [1] c"))
+    assert plain.fields == other.fields[:2]

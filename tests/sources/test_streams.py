@@ -240,3 +240,11 @@ def test_small_tables_of_plain_numbers_among_others(convert):
         gramfit.fit([*tables[:3], convert({"z": np.ones(2), "y": np.ones(2)})], "y", "x")
     with pytest.raises(gramfit.GramfitError, match="holds dates in table 3"):
         gramfit.fit([*tables[:3], convert({"x": np.ones(2, "M8[us]"), "y": np.ones(2)})], "y", "x")
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.DataFrame, pa.table, pa.record_batch])
+def test_small_slices_of_one_table_give_its_fit(convert):
+    x = np.arange(40)
+    whole = convert({"a": np.sin(x), "x": x, "y": np.cos(x), "b": x**0.5})
+    found = gramfit.fit((whole[start : start + 4] for start in range(0, 40, 4)), "y")
+    assert found.coef == pytest.approx(gramfit.fit(whole, "y").coef, rel=1e-13)

@@ -161,7 +161,8 @@ def with_declared_orders(design: Design, source: Source) -> Design:
         for name in (*design.categories, *design.by, *absorbed)
     }
     orders = {name: tuple(v for v in found if v is not None) for name, found in declared.items()}
-    return design._replace(orders={name: order for name, order in orders.items() if order})
+    orders = {name: order for name, order in orders.items() if order}
+    return design._replace(orders=orders) if orders or design.orders else design
 
 
 def check_distinct(terms: Sequence[Term], responses: Sequence[Factor]) -> None:

@@ -69,6 +69,6 @@ def lengths(rows: Floats) -> Floats:
     """The norm of each row, even where its square is beyond float64."""
     with np.errstate(over="ignore", under="ignore"):
         norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))
-        if (extreme := (norms < 1e-140) | np.isinf(norms)).any():
+        if np.count_nonzero(extreme := (norms < 1e-140) | np.isinf(norms)):
             norms[extreme] = np.hypot.reduce(rows[extreme], axis=1, initial=0.0)
     return norms

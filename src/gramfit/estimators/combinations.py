@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 class CombinationMaps:
     def __init__(self, solution: Solution) -> None:
         self._solution = solution
-        self._x_centres, self._y_centres = np.hsplit(solution.centres, [solution.n_regressors])
+        centres, p = solution.centres, solution.n_regressors
+        self._x_centres, self._y_centres = centres[:, :p], centres[:, p:]
 
     def estimate(self, rows: Floats) -> Floats:
         """rows @ coef."""

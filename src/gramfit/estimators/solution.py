@@ -82,9 +82,11 @@ def root_of(products: Sums, is_whitened: bool = False) -> Floats:
     huge, and the rule on aliasing would then drop real columns. The diagonal is lifted instead.
     """
     solution = solve(products, n_responses=0, intercept=False)
+    if not is_whitened:
+        return solution.triangle.T
     means = products.table[0, 0, 1:]
     squares = products.table[0].diagonal()[1:].clip(0) + products.table[0, 0, 0] * means**2
-    if is_whitened and squares[~solution.kept].any():
+    if squares[~solution.kept].any():
         lifted, at = products.copy(), np.arange(1, 1 + len(squares))
         lifted.table[1, at, at] += solver.LIFT * squares
         solution = solve(lifted, n_responses=0, intercept=False, tolerances=np.zeros_like(squares))
@@ -250,7 +252,10 @@ class Solution:
         """`slopes` in the data's units."""
         units = self.slope_units
         slopes = times_power_of_two(self.slopes, units)
-        if units.any() and (np.isinf(slopes) | ((slopes == 0) & (self.slopes != 0)))[0].any():
+        if (
+            np.count_nonzero(units)
+            and (np.isinf(slopes) | ((slopes == 0) & (self.slopes != 0)))[0].any()
+        ):
             raise GramfitError("a slope is beyond the range of float64; rescale x or y")
         return slopes
 
@@ -352,7 +357,9 @@ class Solution:
     def _inverse(self) -> Floats:
         units = self.exponents[0] + self.exponents[1 : 1 + self.n_regressors]
         inverse = times_power_of_two(solver.invert(self.factor), -units[:, None])
-        if units.any() and not inverse[0].diagonal()[self.kept].all():  # errors would come out as 0
+        if (
+            np.count_nonzero(units) and not inverse[0].diagonal()[self.kept].all()
+        ):  # errors would come out as 0
             raise GramfitError("weights times x is beyond the range of float64; rescale either")
         return inverse
 

@@ -13,7 +13,12 @@ from gramfit._core import groups as lanes
 from gramfit._core.group_dependence import GroupDependence
 from gramfit._core.group_rows import GroupMaps
 from gramfit.estimators.affine import MAX_PLAIN_CANCELLATION
-from gramfit.estimators.dependence import DEPENDENCE_MARGIN, roundings_of, roundings_of_pieces
+from gramfit.estimators.dependence import (
+    DEPENDENCE_MARGIN,
+    FLOAT64_ROUNDING,
+    roundings_of,
+    roundings_of_pieces,
+)
 from gramfit.estimators.solution import Solution, solve
 from gramfit.sums.dense import BadValue, Sums, times_power_of_two
 from gramfit.sums.stacked import MAX_LANE_WIDTH, SumsStack
@@ -121,7 +126,7 @@ class StackedSolution:
         by_fit = values[1:].reshape(2 + 2 * k, n_responses, -1).transpose(2, 0, 1)
         self.r2, self.sigma = by_fit[:, 0], by_fit[:, 1]
         self.coef, self.stderr = by_fit[:, 2 : 2 + k], by_fit[:, 2 + k :]
-        roundings = roundings_of([np.dtype(float)] * p if dtypes is None else dtypes[:p])
+        roundings = np.full(p, FLOAT64_ROUNDING) if dtypes is None else roundings_of(dtypes[:p])
         self.regression = Regression(roundings, n_responses, intercept, ridge)
         self._maps: dict[str, GroupMaps] = {}
         self._lock = threading.Lock()

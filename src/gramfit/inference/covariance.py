@@ -92,8 +92,8 @@ class Sandwich(Covariance):
         return whitened[..., None, :, :] @ self.meat_roots
 
     def errors(self, solution: Any, whitened: Floats) -> Floats:
-        by_response = np.moveaxis(self.meat_roots, -3, 0)
-        return np.stack([_lengths(whitened @ root) for root in by_response], axis=-1)
+        by_response = (self.meat_roots[..., at, :, :] for at in range(self.meat_roots.shape[-3]))
+        return np.concatenate([_lengths(whitened @ root)[..., None] for root in by_response], -1)
 
     def wald(self, solution: Any, gaps: Floats, directions: NDArray[Any], count: Any) -> Floats:
         fvalue, sigma = super().wald(solution, gaps, directions, count), solution.sigma

@@ -65,13 +65,15 @@ def notes_of_effects(record: FitRecord) -> list[str]:
     )
 
 
-def cautions_of_stack(record: FitRecord, is_aliased: NDArray[np.bool_], which: str) -> list[str]:
+def cautions_of_stack(
+    record: FitRecord, is_aliased: NDArray[np.bool_] | None = None, which: str = ""
+) -> list[str]:
     """`is_aliased` is (fits, terms), and `which` says what fits it marks."""
     noun = "group" if record.design.by else "window"
     n_rows = int(record.solution.n.sum()) if record.design.by else len(record.solution)
     cautions = _describe_levels(record.design, n_rows)
     worst = [f"in at least one {noun}, {c}" for c in _describe_condition(record.solution.condition)]
-    if not is_aliased.any():
+    if is_aliased is None or not is_aliased.any():
         return cautions + worst
     aliased = (
         f"in {which} there are terms that the rows cannot tell apart (too few rows, or collinear), "

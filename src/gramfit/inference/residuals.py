@@ -67,7 +67,7 @@ class ResidualMap:
     def __init__(self, record: FitRecord) -> None:
         self.solution = solution = record.solution
         self.units = np.ldexp(1.0, solution.response_units)
-        self.has_units = bool(solution.response_units.any())
+        self.has_units = bool(np.count_nonzero(solution.response_units))
         # The norms of the centred response and of each term, added up: what residuals cancel.
         self.term_sizes = np.sqrt(solution.scaled_tss)
         self.lookup, self._is_grouped, self._record = None, bool(record.design.by), record
@@ -81,11 +81,12 @@ class ResidualMap:
             self.term_sizes *= 1 + solution.condition
             return
         self.term_sizes += solution.norms @ np.abs(solution.slopes[0])
+        if not (record.design.categories and record.is_least_squares):
+            return
         # Whether y minus a float64 prediction leaves the residuals enough digits.
         weight, centres = solution.means[0, 0], solution.means[0, 1 + solution.n_regressors :]
         sizes = self.term_sizes + np.sqrt(weight) * np.abs(centres)
-        is_mild = np.all(sizes < 10 * MAX_PLAIN_CANCELLATION * np.sqrt(solution.scaled_rss))
-        if record.design.categories and is_mild and record.is_least_squares:
+        if np.all(sizes < 10 * MAX_PLAIN_CANCELLATION * np.sqrt(solution.scaled_rss)):
             self.lookup = Lookup(record)
 
     def routing(self, rows: Rows) -> tuple[Codes, ...]:
@@ -199,12 +200,13 @@ class SecondPass(Reduction[Tally]):
         design = (self.record.instrumented or self.record).design
         tally, _ = run(source, design, self, settings)
         solution = self.record.solution
-        if tally.n != (n := np.sum(self.record.n)):
+        n, rss, terms = self.record.n, solution.scaled_rss, np.square(self.map.term_sizes)
+        if self.record.design.by:
+            n, rss, terms = np.sum(n), np.nansum(rss, axis=0), np.nansum(terms, axis=0)
+        if tally.n != n:
             raise OtherRows(f"they have {tally.n:,} usable rows, but the fit had {n:,}")
-        squares = np.atleast_2d(solution.scaled_rss, np.square(self.map.term_sizes))
-        norm, terms = (np.sqrt(np.nansum(by_fit, axis=0)) for by_fit in squares)
-        tolerance = NORM_TOLERANCE * norm + TERMS_TOLERANCE * terms
-        if not np.all(np.abs(np.sqrt(tally.squares) - norm) <= tolerance):
+        tolerance = NORM_TOLERANCE * np.sqrt(rss) + TERMS_TOLERANCE * np.sqrt(terms)
+        if not (np.abs(np.sqrt(tally.squares) - np.sqrt(rss)) <= tolerance).all():
             raise OtherRows("their residual sum of squares is not that of the fit")
         return tally.state
 

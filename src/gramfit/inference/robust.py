@@ -88,7 +88,7 @@ def _sandwich(
     second: Any
     if se == "cluster":
         second = SumByCluster(record)
-    elif np.any(lags):
+    elif lags is not None and np.any(lags):
         second = SumLaggedScores(record, lags)
     elif se in LEVERAGE_POWERS or not (second := Reweight.if_accurate(record)):
         second = SumScores(record, LEVERAGE_POWERS.get(se, 0))

@@ -63,6 +63,8 @@ def record_of_groups(sums: GroupedSums, penalty: Penalty, threads: int | None) -
         design, sums, solution, penalty, sums.counts, unidentified_in_groups(sums, solution)
     )
     is_aliased = np.isnan(solution.coef[..., 0])
+    if not is_aliased.any():
+        return record._replace(cautions=tuple(cautions_of_stack(record)))
     groups = np.flatnonzero(is_aliased.any(axis=1))
     keys = [sums.groups.keys[at] for at in groups[:KEYS_NAMED]]
     named = listed(keys) + ", ..." * (len(groups) > KEYS_NAMED)
@@ -116,8 +118,9 @@ def record_of_windows(
         )
     elif n[-1] < window.min_rows and n[first:].max() < window.min_rows:
         cautions.append(f"no window has {window.min_rows:,} usable rows, so nothing was fitted")
-    fitted = slice(first, None if solution.may_be_aliased else first)
-    is_aliased = np.isnan(solution.coef[fitted, :, 0]) & (n[fitted, None] >= window.min_rows)
+    if not solution.may_be_aliased:
+        return record._replace(cautions=(*cautions, *cautions_of_stack(record)))
+    is_aliased = np.isnan(solution.coef[first:, :, 0]) & (n[first:, None] >= window.min_rows)
     ends = first + np.flatnonzero(is_aliased.any(axis=1))
     which = f"{counted(len(ends), 'window')} (the first ends at row {ends[:1].sum()})"
     return record._replace(cautions=(*cautions, *cautions_of_stack(record, is_aliased, which)))
@@ -138,6 +141,6 @@ def _record(
     counts: RowCounts,
     marks: Marks,
 ) -> FitRecord:
-    if not solution.values[0, -1:].any() and not solution.values[0].any():
+    if not np.count_nonzero(solution.values[0, -1:]) and not solution.values[0].any():
         raise no_usable_rows(design, counts)
     return FitRecord(design, sums, solution, covariance_for(penalty), penalty, counts, (), marks)

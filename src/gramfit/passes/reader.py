@@ -77,7 +77,7 @@ class Reader:
             for name in design.categories
         }
         labels = [(where[name], levels) for name, levels in self.levels.items()]
-        keys = self._keys()
+        keys = self._keys() if design.key_columns else {}
         self.key_names, self.key_levels = list(keys), [levels for _, levels in keys.values()]
         labels += keys.values()
         if design.groups:
@@ -140,7 +140,8 @@ class Reader:
     def _locate(self) -> dict[str, int]:
         """The position in the source's fields of each data column of the model."""
         design, source, own = self.design, self.source, self._own
-        in_order = [at for at in range(source.n_own) if not source.fields[at].is_index]
+        fields = source.fields
+        in_order = [at for at in range(len(own.names)) if not fields[at].is_index]
         n_own = len(in_order)
         where: dict[str, int] = {}
         responses = design.response_variables if self.responses else []

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gramfit._core.arrow import Batch, Chunks, Stream, batch_of, schema_of
 from gramfit.errors import GramfitError
-from gramfit.sources.arrow_columns import EXTENSION_NAME, arrow_column
+from gramfit.sources.arrow_columns import DTYPES, EXTENSION_NAME, arrow_column
 from gramfit.sources.orders import DeclaredOrder, include_order
 from gramfit.sources.protocol import Block, Field, Request, Result, Source, read_twice
 from gramfit.sources.table import Table
@@ -23,6 +23,15 @@ STRUCT = "+s"
 # Batches of a stream are gathered up to about this many values, so that threads can share them.
 VALUES_GATHERED = 1 << 20
 MAX_BATCHES_GATHERED = 1 << 10
+# Columns of these types are described without a query, which takes as long as a small fit.
+PLAIN_SQL_TYPES = {
+    "DOUBLE": Field("", "number"),
+    "FLOAT": Field("", "number", DTYPES["f"]),
+    "BIGINT": Field("", "number", DTYPES["l"]),
+    "INTEGER": Field("", "number", DTYPES["i"]),
+    "VARCHAR": Field("", "text"),
+    "DATE": Field("", "date"),
+}
 
 
 def open_arrow(data: Any) -> Source:
@@ -54,13 +63,7 @@ class ArrowStream(Source):
         self._first: list[Batch] = []
         self._n_rows_read: int | None = None
         if rereadable:
-            # An open result locks its connection, so the query is opened only during a scan.
-            empty = data.limit(0) if hasattr(type(data), "limit") else data
-            with closing(Stream(empty.__arrow_c_stream__())) as stream:
-                fields = _table(stream.schema, [], None, is_query=True).fields
-            # A limit renames columns that share a name.
-            names = [field.name for field in fields] if empty is data else data.columns
-            self.fields = [f._replace(name=name) for f, name in zip(fields, names, strict=True)]
+            self.fields = _fields_of_query(data)
         else:
             self._unread = stream = Stream(data.__arrow_c_stream__())
             self.fields = list(_table(stream.schema, [], None).fields)
@@ -98,6 +101,20 @@ class ArrowStream(Source):
                 "again; store its result in a table first"
             )
         self._n_rows_read = first_row
+
+
+def _fields_of_query(query: Any) -> list[Field]:
+    """An open result locks its connection, so the query itself is run only during a scan."""
+    plain = [PLAIN_SQL_TYPES.get(str(sql_type)) for sql_type in getattr(query, "types", ())]
+    fields = list(filter(None, plain))
+    if not fields or len(fields) < len(plain):
+        empty = query.limit(0) if hasattr(type(query), "limit") else query
+        with closing(Stream(empty.__arrow_c_stream__())) as stream:
+            fields = list(_table(stream.schema, [], None, is_query=True).fields)
+        if empty is query:
+            return fields
+    names = query.columns  # a limit renames those that share a name
+    return [field._replace(name=name) for field, name in zip(fields, names, strict=True)]
 
 
 class PandasColumns(NamedTuple):

@@ -111,7 +111,9 @@ class Table(Source):
 
     def _cut(self, request: Request) -> list[slice]:
         min_rows = enough_alone = enough_copied = request.min_rows
-        if len(self.batch_ends) > 1 and self.is_view(request):
+        if len(self.batch_ends) < 2:
+            return _equal_blocks(0, self.n_rows, min_rows)
+        if self.is_view(request):
             # Blocks asked for as views may be very long, but one that spans batches is a copy.
             enough_alone, enough_copied = (
                 min(min_rows, max(values // request.width, ROWS_PER_COLUMN * request.width))
@@ -163,6 +165,8 @@ def _rejoined(parts: list[Part]) -> list[Part]:
 
     Read one by one, each of them would pull in the cache lines of all.
     """
+    if ArrayColumn not in map(type, parts):
+        return parts
     runs: list[list[Part]] = []
     for part in parts:
         if runs and _follows(runs[-1][-1], part):
@@ -192,7 +196,9 @@ def _side_by_side(first: Any, count: int) -> NDArray[Any]:
 
 
 def _equal_blocks(start: int, stop: int, min_rows: int) -> list[slice]:
-    return even_slices(start, stop, count_blocks(stop - start, min_rows)) if stop > start else []
+    if stop - start <= min_rows:
+        return [slice(start, stop)] * (stop > start)
+    return even_slices(start, stop, count_blocks(stop - start, min_rows))
 
 
 @lru_cache(maxsize=32)

@@ -202,7 +202,7 @@ class Sums:
 
 def times_power_of_two(values: Floats, exponents: Any) -> Floats:
     """Quietly 0 or infinite past float64's range; `values` itself if nothing needs scaling."""
-    if not exponents.any():
+    if not np.count_nonzero(exponents):  # a fifth of the time of `any`
         return values
     with np.errstate(over="ignore", under="ignore"):
         return np.ldexp(values, exponents)

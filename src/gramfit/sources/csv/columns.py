@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gramfit._core.csv_numbers import ISO_DATE, PATTERNED_DATE
-from gramfit.sources.csv.lines import NUMBERS
+from gramfit.sources.csv.lines import NUMBERS, marking
 from gramfit.sources.csv.records import Records
 
 CELLS_EXAMINED = 100
@@ -16,8 +16,8 @@ TEXTS_EXAMINED = 20
 
 POINT, COMMA, UNDECIDED = ord("."), ord(","), 0
 
-_IS_NUMBER = np.isin(np.arange(256), list(NUMBERS.encode()))
-_IS_PRESENT = ~np.isin(np.arange(256), list(b"_?"))
+_IS_NUMBER = marking(NUMBERS)
+_IS_PRESENT = ~marking("_?")
 # Dashes, stars and spreadsheet errors stand in for numbers; they do not make a column text.
 _STAND_IN = r"[\W_]+|#[A-Z/0]+[!?]"
 # Figures with two decimals, and the currency that may stand beside them once they are made 0.
@@ -92,7 +92,7 @@ def _judge_column(
         if 2 * np.count_nonzero(kinds == ord("d")) >= len(kinds):
             is_local = any(re.search(_OFFSET, records.cell(c)) for c in cells[:TEXTS_EXAMINED])
             return CsvColumn(name, "date", ISO_DATE, is_local=is_local)
-        texts = [records.cell(cell) for cell in cells[kinds == ord("t")][:TEXTS_EXAMINED]]
+        texts = list(map(records.cell, cells[kinds == ord("t")][:TEXTS_EXAMINED].tolist()))
         # The first test spares most files the cost of compiling the long pattern.
         dated = [t for t in texts if re.search(r"\d", t) and re.fullmatch(_OTHER_DATE, t)]
         if 2 * len(dated) > len(texts):
@@ -110,9 +110,10 @@ def _judge_column(
 
 def are_amounts(texts: list[str]) -> bool:
     """Whether all have two decimals beside one short mark, such as a currency that is not known."""
+    if not all(re.search(FIGURES, text) for text in texts):
+        return False
     marks = {re.sub(r"[-()]", "", re.sub(FIGURES, "0", text)) for text in texts}
-    has_figures = all(re.search(FIGURES, text) for text in texts)
-    return len(marks) == 1 and has_figures and bool(re.fullmatch(_MARKED, marks.pop()))
+    return len(marks) == 1 and bool(re.fullmatch(_MARKED, marks.pop()))
 
 
 def proven_decimal(kinds: NDArray[np.uint8], sep: int) -> int:

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from gramfit.errors import GramfitError
-from gramfit.sources.csv.formats import Unpacked, packing_of, refuse_other_formats
+from gramfit.sources.csv.formats import Unpacked, packing_of
 from gramfit.sources.csv.records import MAX_RECORD_BYTES, TOO_LONG
 
 # Chunks are cut at multiples of this, so a file and a pipe of the same text give the same bits.
@@ -83,7 +83,6 @@ class Input:
             while sum(len(text) for text, _ in kept) < size and (piece := next(pieces, None)):
                 kept.append(piece)
             text = b"".join(text for text, _ in kept)[:size]
-        refuse_other_formats(self.name, text)
         return text
 
     @contextmanager

@@ -9,9 +9,10 @@ import numpy as np
 from gramfit._core.csv_split import MARGIN
 from gramfit.errors import GramfitError
 from gramfit.sources.csv.columns import UNDECIDED, CsvColumn, judge_columns, proven_decimal
+from gramfit.sources.csv.formats import refuse_other_formats
 from gramfit.sources.csv.header import Header, NoRows
 from gramfit.sources.csv.inputs import Input
-from gramfit.sources.csv.lines import FirstLines
+from gramfit.sources.csv.lines import FirstLines, marking
 from gramfit.sources.csv.options import CsvOptions, is_separator
 from gramfit.sources.csv.records import MAX_RECORD_BYTES, NO_SEPARATOR, Records, count_newlines
 from gramfit.support.spelling import fold
@@ -22,6 +23,7 @@ ENOUGH_LINES = 64
 MAX_COLUMNS = 100_000
 SEPARATORS = b",\t;| "  # in order of preference
 
+_IS_MARK = marking("#/%")  # of a comment
 _NEWLINE = re.compile(rb"\r\n?|\n")
 _SEP_LINE = re.compile(rb'"?sep=(.)"?[,;\t]*(\r\n?|\n)', re.IGNORECASE)
 
@@ -66,10 +68,11 @@ class FileLayout:
         breaks = records.breaks[records.breaks <= table.end].astype(np.intp)
         breaks = breaks[records.ends[breaks] + 1 >= self.header.start]
         most += self.dialect.sep == ord(" ")  # spaces at the end of a line add a field
-        rows = breaks[:-1][(np.diff(breaks) >= least) & (np.diff(breaks) <= most)]
+        widths = breaks[1:] - breaks[:-1]
+        rows = breaks[:-1][(widths >= least) & (widths <= most)]
         if self.dialect.skips_comments:
             rows = rows[[not records.written(row).lstrip().startswith(mark) for row in rows]]
-        elif np.isin(records.buffer[records.ends[rows] + 1], list(b"#/%")).sum() > 0.75 * len(rows):
+        elif _IS_MARK[records.buffer[records.ends[rows] + 1]].sum() > 0.75 * len(rows):
             self.dialect = self.dialect._replace(comment=b"")  # the rows have labels such as #1
         if not len(rows):  # the scan will refuse the first row
             return [CsvColumn(name, "number") for name in names], UNDECIDED
@@ -99,6 +102,7 @@ def read_layout(source: Input, options: CsvOptions) -> FileLayout:
     size, n_examined = HEAD_BYTES, 0
     while True:
         head = source.head(size)
+        refuse_other_formats(source.name, head)
         is_whole, size = len(head) < size, min(4 * size, size + MAX_RECORD_BYTES // 4)
         last_line = max(head.rfind(b"\n"), head.rfind(b"\r")) + 1
         n_breaks = max(head.count(b"\n"), head.count(b"\r"))

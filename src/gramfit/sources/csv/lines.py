@@ -6,10 +6,11 @@ The rules look at the kinds of the cells, one letter each, as `_core.csv_numbers
 import re
 from collections import Counter
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import compress, pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gramfit.errors import GramfitError
 from gramfit.sources.csv.records import NO_SEPARATOR, Records, excerpt
@@ -20,8 +21,16 @@ LINES_EXAMINED = 128
 DETAIL_LINES = 30
 MAX_SUBHEADINGS = 5
 
+
+def marking(letters: str) -> NDArray[np.bool_]:
+    """A table by byte, which is true for these."""
+    table = np.zeros(256, bool)
+    table[list(letters.encode())] = True
+    return table
+
+
 _HAS_VALUE = re.compile(f"[{VALUES}]").search
-_IS_VALUE = np.isin(np.arange(256), list(VALUES.encode()))
+_IS_VALUE = marking(VALUES)
 # Not a spreadsheet's #N/A or #DIV/0!, nor a column called "#" or "# of rooms".
 _COMMENT = re.compile(rb'[ \t]*"?#(?![A-Z][A-Z/0]+[!?]|N/A|"?[,;|\t]| of )')
 _NAME = r"(?s)(?![-–—*]+$|#[A-Z/0]+[!?]$).+"  # dashes and spreadsheet errors stand in for numbers
@@ -37,13 +46,11 @@ class Line:
         self.records, self.start, self.follows_gap = records, start, gap
         self.first = first  # the place in `Records.ends` of the line break before it
         self.is_comment = kinds[0] == "t" and _COMMENT.match(records.view, start) is not None
-        mark = records.dialect.comment
-        if records.dialect.skips_comments and records.written(first).lstrip().startswith(mark):
+        dialect = records.dialect
+        if dialect.skips_comments and records.written(first).lstrip().startswith(dialect.comment):
             self.is_comment, kinds = True, re.sub("[^_]", "t", kinds)
-        self.kinds, self.has_value = kinds, _HAS_VALUE(kinds) is not None
-        self.width, self.n_filled = len(kinds), len(kinds) - kinds.count("_")
-        self.reach = len(kinds.rstrip("_"))  # the width without blank cells at the end
-        self.is_pair = kinds[0] == "t" and self.n_filled <= 2  # as a detail such as "Rows,120" is
+        self.kinds = kinds
+        self.has_value, self.width, self.n_filled, self.reach, self.is_pair = _shape_of(kinds)
 
     @property
     def number(self) -> int:
@@ -69,14 +76,22 @@ class Line:
         return 2 * n_numbers + among_rows > len(words) > 0
 
 
+@lru_cache(maxsize=32)  # most lines are alike
+def _shape_of(kinds: str) -> tuple[bool, int, int, int, bool]:
+    n_filled = len(kinds) - kinds.count("_")
+    reach = len(kinds.rstrip("_"))  # the width without blank cells at the end
+    is_pair = kinds[0] == "t" and n_filled <= 2  # as a detail such as "Rows,120" is
+    return _HAS_VALUE(kinds) is not None, len(kinds), n_filled, reach, is_pair
+
+
 def lines_from(records: Records, first: int = 0) -> Iterator[Line]:
     """The lines that are not blank, from the break at this place in `Records.ends` on."""
     follows_gap, text, count = False, records.view, 4
     # From far enough back to see a blank line between CRLFs.
-    at = max(int(np.searchsorted(records.breaks, np.uint32(first))) - 3, 0)
+    at = max(int(records.breaks.searchsorted(np.uint32(first))) - 3, 0)
     while at < len(records.breaks) - 1:  # in growing batches, as often one is enough
         breaks = records.breaks[at : at + count + 1]
-        at, count, offset = at + count, min(4 * count, 64), int(breaks[0])
+        at, count, offset = at + count, min(8 * count, LINES_EXAMINED), int(breaks[0])
         letters = records.classify(np.arange(offset, breaks[-1]))[0].tobytes().decode()
         letters, is_spaced = letters.replace("a", "t"), records.dialect.sep == ord(" ")
         edges = zip(breaks.tolist(), records.ends[breaks].tolist(), strict=True)
@@ -155,8 +170,8 @@ class FirstLines:
         if sep == NO_SEPARATOR and self.header and re.search("[,;|\t]", self.header.text):
             is_named = False
         kinds = np.frombuffer("".join(line.kinds for line in self.body).encode(), np.uint8)
-        cells = np.add.outer([line.first for line in self.body], range(self.width)).astype(int)
-        cells = cells.ravel()[_IS_VALUE[kinds]]
+        firsts = np.array([line.first for line in self.body], np.intp)
+        cells = (firsts[:, None] + np.arange(self.width)).ravel()[_IS_VALUE[kinds]]
         value_bytes = int((records.ends[cells + 1] - records.ends[cells]).sum())
         if sep in (ord(" "), NO_SEPARATOR):  # either can make something of any file
             rank = -1 if sep == NO_SEPARATOR else -2 * (not value_bytes)

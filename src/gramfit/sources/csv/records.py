@@ -94,10 +94,10 @@ class Records:
 
     def position(self, end: int) -> int:
         """Where the cell after one of the `ends` starts."""
-        return int(self.ends[end]) + 1
+        return self.ends.item(end) + 1
 
     def written(self, end: int) -> bytes:
-        return self.text(self.position(end), int(self.ends[end + 1]))
+        return self.view[self.ends.item(end) + 1 : self.ends.item(end + 1)].tobytes()
 
     def cell(self, end: int) -> str:
         """The text of the cell after one of the `ends`, for recognising or showing it."""

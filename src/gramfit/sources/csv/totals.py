@@ -78,14 +78,17 @@ class TotalRows:
                 self.exempt = np.flatnonzero(counts > max(0.9 * n_head, 1)).tolist()
             found = places[~np.isin(columns, self.exempt)].tolist()
         totals = {at for at in set(found) if self._has_label(records, at)}
-        if is_first and self._has_lone_label(records, 0, _SUMMARY, _NAMED_TOTAL):
+        if is_first and self._lone_label(records, 0, _SUMMARY, _NAMED_TOTAL):
             totals.add(0)
         doubtful: list[int] = []
         for at in range(len(rows))[::-1][: MAX_SUMMARY_ROWS * is_last]:
-            if at in totals or self._has_lone_label(records, at, _SUMMARY, _NAMED_TOTAL):
-                totals.add(at)
-            elif self._has_lone_label(records, at, _STATISTIC):
+            label = at in totals or self._lone_label(
+                records, at, _SUMMARY, _NAMED_TOTAL, _STATISTIC
+            )
+            if label == _STATISTIC:
                 doubtful.insert(0, at)
+            elif label:
+                totals.add(at)
             elif at <= len(rows) - ROWS_ALWAYS_EXAMINED:
                 break
         for at in doubtful:
@@ -108,15 +111,15 @@ class TotalRows:
         patterns = [_TOTAL, _NAMED_TOTAL] if len(texts) == 1 or "" in texts else [_TOTAL]
         return any(starmap(re.fullmatch, product(patterns, texts)))
 
-    def _has_lone_label(self, records: Records, place: int, *patterns: str) -> bool:
-        """Whether a row has such a label that no row nearby repeats, as it would a level."""
+    def _lone_label(self, records: Records, place: int, *patterns: str) -> str | None:
+        """The first pattern to match a label that no row nearby repeats, as it would a level."""
         rows = records.rows
-        for (c, text), pattern in product(self._texts(records, place).items(), patterns):
+        for pattern, (c, text) in product(patterns, self._texts(records, place).items()):
             if re.fullmatch(pattern, text):
                 nearby = {*rows[:NEARBY_ROWS].tolist(), *rows[-NEARBY_ROWS:].tolist()}
                 if all(records.cell(other + c) != text for other in nearby - {rows[place]}):
-                    return True
-        return False
+                    return pattern
+        return None
 
     @np.errstate(all="ignore")
     def unlabelled(self, records: Records, block: Block, sums: Floats, is_last: bool) -> list[int]:
@@ -126,7 +129,10 @@ class TotalRows:
         summed = self.values.forms >= 0  # not dates
         is_first, numbers = not self.n_rows, block.numbers[0]
         if is_first:
-            self.first, self.first_quoted = numbers[0].copy(), _quoted(records, 0)
+            self.first, self.first_quoted = (
+                numbers[0].copy(),
+                "" if is_last else _quoted(records, 0),
+            )
         n_others = self.n_rows + len(numbers) - 1
         if not is_last or n_others < 2:
             return []
