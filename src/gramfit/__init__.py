@@ -12,8 +12,10 @@ if TYPE_CHECKING:
     from gramfit.results.loading import load
     from gramfit.results.model import Model
     from gramfit.results.moments import GroupedMoments, Moments
+    from gramfit.results.path import PathFit
     from gramfit.results.rolling import RollingFit
     from gramfit.sources.csv import csv
+    from gramfit.tuning import fit_path
 
 __version__ = "0.1.0"
 
@@ -24,10 +26,12 @@ __all__ = [
     "GroupedMoments",
     "Model",
     "Moments",
+    "PathFit",
     "RollingFit",
     "csv",
     "fit",
     "fit_by",
+    "fit_path",
     "fit_rolling",
     "load",
     "lstsq",
@@ -41,8 +45,10 @@ _MODULE_OF = {
     "GroupedMoments": "results.moments",
     "Model": "results.model",
     "Moments": "results.moments",
+    "PathFit": "results.path",
     "RollingFit": "results.rolling",
     "csv": "sources.csv",
+    "fit_path": "tuning",
     "load": "results.loading",
     "lstsq": "linalg",
 }

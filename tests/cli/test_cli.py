@@ -446,5 +446,5 @@ def test_the_reference_names_every_flag_and_no_other():
     parsers = [parser, *commands.choices.values()]
     flags = {flag for p in parsers for action in p._actions for flag in action.option_strings}
     page = (ROOT / "docs/command-line.md").read_text(encoding="utf-8")
-    assert set(re.findall(r"(?<=[` \[(])--?[a-z][a-z-]*", page.replace("python -m", ""))) == flags
+    assert set(re.findall(r"(?<=[` \[(])--?[a-z][a-z1-]*", page.replace("python -m", ""))) == flags
     assert all(p.format_help() for p in parsers)

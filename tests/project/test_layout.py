@@ -12,8 +12,8 @@ import pytest
 import gramfit
 
 LAYERS = ["errors", "_core", "support", "sources", "design", "passes", "sums", "estimators"]
-LAYERS += ["inference", "saving", "report", "results", "pipeline", "fitting", "linalg", "sklearn"]
-LAYERS += ["cli", "__main__"]
+LAYERS += ["inference", "saving", "report", "results", "pipeline", "fitting", "tuning", "linalg"]
+LAYERS += ["sklearn", "cli", "__main__"]
 # The command loads the rest only once it can handle Ctrl-C.
 MAY_LOAD_LATE = ("gramfit.results.", "gramfit.cli.__init__")
 PACKAGE = Path(gramfit.__file__).parent

@@ -1,7 +1,7 @@
 """The command line: arguments in, public calls out.
 
 arguments   the commands and their flags
-fitting     `gramfit fit`
+fitting     `gramfit fit` and `gramfit path`
 commands    the other commands
 files       opening the data; writing tables and pictures
 terminal    results to standard output; notes and errors to standard error
@@ -33,8 +33,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         finally:
             sys.stdout.flush()  # --help exits from inside the parser
         # NumPy and the rest load here, where Ctrl-C is handled and --help does not wait for them.
-        if arguments.command == "fit":
-            from gramfit.cli.fitting import fit as run
+        if arguments.command in ("fit", "path"):
+            from gramfit.cli import fitting
+
+            run = getattr(fitting, arguments.command)
         else:
             from gramfit.cli import commands
 

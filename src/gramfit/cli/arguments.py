@@ -65,6 +65,7 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
     for name, usage, purpose, add_flags in [
         ("fit", "FILE... (-y COL [-x COL ...] | -f FORMULA)", "fit a linear model", _add_fit),
+        ("path", "FILE... (-y COL [-x COL ...] | -f FORMULA)", "choose a penalty", _add_path),
         ("predict", "MODEL FILE...", "add a saved model's predictions to each row", _add_predict),
         ("corr", "FILE... [-x COL ...]", "show means, deviations and correlations", _add_corr),
     ]:
@@ -77,14 +78,19 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_fit(parser: argparse.ArgumentParser) -> None:
+def _add_model(parser: argparse.ArgumentParser) -> Any:
     add = parser.add_argument_group("the model").add_argument
     add("-y", **_COLUMNS, help="the response, or several")
     add("-x", **_COLUMNS, help="the regressors (default: every other numeric column)")
     add("-f", "--formula", help='in place of -y and -x, such as "rent ~ size * district"')
     add("--no-intercept", dest="intercept", action="store_false", help="fit no constant term")
-    add("--absorb", **_COLUMNS, help="fit the effects of these factors; a^b joins two")
     _add_rows(add)
+    return add
+
+
+def _add_fit(parser: argparse.ArgumentParser) -> None:
+    add = _add_model(parser)
+    add("--absorb", **_COLUMNS, help="fit the effects of these factors; a^b joins two")
 
     add = parser.add_argument_group("penalties").add_argument
     add(
@@ -126,9 +132,39 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", metavar="OUT", help="write the table of --by, --window or --diagnose")
 
 
+def _add_path(parser: argparse.ArgumentParser) -> None:
+    _add_model(parser)
+    add = parser.add_argument_group("the path").add_argument
+    add("--l1-ratio", type=float, metavar="SHARE", help="1 is the lasso (the default), 0 ridge")
+    add("--alphas", type=_alphas, metavar="N", help="how many (default: 100); or a list: 1,0.1")
+    add("--folds", type=_folds, metavar="N", help="how many (default: 5); or their column")
+    add("--positive", **_SWITCH, help="keep every slope at zero or above")
+    help_ = "penalise the slopes in the data's own units"
+    add("--no-standardize", dest="standardize", action="store_false", help=help_)
+
+    add = parser.add_argument_group("results").add_argument
+    add("--json", **_SWITCH, help="print the path and the chosen models as JSON")
+    add("--plot", metavar="IMAGE", help="draw the slopes and the errors")
+    add("--save", metavar="MODEL", help="write the best model, for gramfit predict")
+    add("--save-1se", metavar="MODEL", help="write the one-standard-error model")
+    add("-o", "--output", metavar="OUT", help="write each alpha's errors and coefficients as CSV")
+
+
+def _alphas(text: str) -> int | list[float]:
+    return int(text) if text.isdecimal() else _numbers(text)
+
+
+def _folds(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
+
+
 def _strengths(text: str) -> float | list[float]:
+    return _numbers(text) if "," in text else _numbers(text)[0]
+
+
+def _numbers(text: str) -> list[float]:
     try:
-        return list(map(float, text.split(","))) if "," in text else float(text)
+        return list(map(float, text.split(",")))
     except ValueError:
         raise argparse.ArgumentTypeError(f"give numbers, not {text!r}") from None
 

@@ -1,4 +1,4 @@
-"""`gramfit fit`: one model, one for each group, or one for each window."""
+"""`gramfit fit`: one model, one for each group, or one for each window; and `gramfit path`."""
 
 import warnings
 from argparse import Namespace
@@ -23,7 +23,6 @@ _PENALTIES = ("ridge", "lasso", "positive", "standardize")
 _ADDITIONS = ("anova", "test", "compare", "vif", "diagnose", "explain", "descend")
 # Flags that would have no effect are refused: beside any of these...
 _EXCLUDES = {
-    "formula": ("y", "x"),
     "by": ("window", *_ADDITIONS),
     "window": (*_ADDITIONS, "plot", "save", "lasso", "positive", "standardize"),
     "descend": _PENALTIES,
@@ -62,10 +61,32 @@ def fit(arguments: Namespace) -> list[str]:
     return fitted.notes
 
 
+def path(arguments: Namespace) -> list[str]:
+    _check_model(arguments, arguments.save_1se)
+    options = given(arguments, "l1_ratio", "alphas", "folds", "positive", "standardize")
+    fitted = gramfit.fit_path(**_data(arguments, files.open_data(arguments)), **options)
+    if arguments.plot:
+        files.write_image(fitted.plot(), arguments.plot)
+    for model, name in [(fitted.best, arguments.save), (fitted.best_1se, arguments.save_1se)]:
+        if name:
+            model.save(name)
+    if arguments.output:
+        files.write_table(fitted.table(), arguments.output, arguments.threads)
+    if arguments.json:
+        print_json(fitted.to_dict())
+    elif arguments.output != "-":
+        print(fitted.summary(notes=False))
+    return fitted.notes
+
+
+def _data(arguments: Namespace, source: Source) -> dict[str, Any]:
+    data = {"data": source, "y": arguments.formula or _one_or_list(arguments.y)}
+    return data | given(arguments, "x", "weights", "intercept", "where", "missing", "threads")
+
+
 def _fitted(arguments: Namespace, source: Source) -> tuple[Any, Any]:
     """The model or the many fits, and the moments if --compare or --descend needs them."""
-    data = {"data": source, "y": arguments.formula or _one_or_list(arguments.y)}
-    data |= given(arguments, "x", "weights", "intercept", "where", "missing", "threads")
+    data = _data(arguments, source)
     options = given(arguments, "absorb", "by", "min_rows", *_PENALTIES, *_ERRORS)
     if arguments.window is not None:
         window = None if arguments.window == EXPANDING else arguments.window
@@ -149,19 +170,26 @@ def _as_json(extra: Any) -> Any:
 
 def _check(arguments: Namespace) -> None:
     """Refuse what cannot work before any of a large file is read."""
-    if not arguments.y and not arguments.formula:
-        raise GramfitError("name the response with -y, or give a formula with -f")
-    if arguments.formula and "~" not in arguments.formula:
-        raise GramfitError(f'a formula has the form "y ~ x", which {arguments.formula!r} has not')
     for name in given(arguments, *_EXCLUDES):
         for other in given(arguments, *_EXCLUDES[name]):
             raise GramfitError(f"{_flag(other)} cannot be combined with {_flag(name)}")
     for name in given(arguments, *_NEEDS):
         if not given(arguments, *_NEEDS[name]):
             raise GramfitError(f"{_flag(name)} needs {' or '.join(map(_flag, _NEEDS[name]))}")
+    _check_model(arguments)
+
+
+def _check_model(arguments: Namespace, *more_outputs: str | None) -> None:
+    if not arguments.y and not arguments.formula:
+        raise GramfitError("name the response with -y, or give a formula with -f")
+    if arguments.formula and "~" not in arguments.formula:
+        raise GramfitError(f'a formula has the form "y ~ x", which {arguments.formula!r} has not')
+    if arguments.formula and (others := given(arguments, "y", "x")):
+        raise GramfitError(f"-{next(iter(others))} cannot be combined with --formula")
     if arguments.json and arguments.output == "-":
         raise GramfitError("--json and -o - cannot share standard output")
-    files.refuse_overwriting(arguments.files, arguments.save, arguments.plot, arguments.output)
+    outputs = arguments.save, arguments.plot, arguments.output, *more_outputs
+    files.refuse_overwriting(arguments.files, *outputs)
     if arguments.plot:
         files.prepare_image(arguments.plot)
 

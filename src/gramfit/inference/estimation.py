@@ -44,7 +44,7 @@ class Problem(NamedTuple):
     root_tss: Floats | None = None
 
     def estimate(self, penalty: Penalty, threads: int | None) -> FitRecord:
-        problem = self._with_bases(threads) if self.design.possible_bases else self
+        problem = self.with_bases(threads)
         if problem.design.n_endogenous:
             return problem._in_two_stages(threads)
         return problem._solved(penalty, threads)
@@ -81,17 +81,22 @@ class Problem(NamedTuple):
             design, sums, self.counts, self.effects.select(columns, root_tss[:, -m:]), root_tss
         )
 
-    def _with_bases(self, threads: int | None) -> Problem:
+    def with_bases(self, threads: int | None) -> Problem:
         """An interaction loses the level that `ref=` names, if the model is the same without it."""
+        if not (names := [n for n in self.design.possible_bases if n not in self.design.based]):
+            return self
         problem, rank = self, self._solved(NO_PENALTY, threads).solution.rank
-        for name in self.design.possible_bases:
+        for name in names:
             design = problem.design._replace(based=(*problem.design.based, name))
-            keys = problem.design.keys(problem.design.columns)
-            position = {key: at for at, key in enumerate(keys)}
-            trial = problem._selected(design, [position[k] for k in design.keys(design.columns)])
+            trial = problem._selected(design, problem.positions_of(design))
             if np.array_equal(trial._solved(NO_PENALTY, threads).solution.rank, rank):
                 problem = trial
         return problem
+
+    def positions_of(self, design: Design) -> list[int]:
+        """Where the sums have the columns and responses of a smaller design."""
+        position = {key: at for at, key in enumerate(self.design.keys(self.design.columns))}
+        return [position[key] for key in design.keys(design.columns)]
 
     def _in_two_stages(self, threads: int | None) -> FitRecord:
         design = self.design

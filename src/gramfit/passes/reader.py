@@ -32,6 +32,8 @@ class Needs(NamedTuple):
     expands: bool = True
     # Whether it is the pass that a fit's `RowCounts` come from.
     counts: bool = False
+    # Whether it reads `Rows.first_row`, which some sources can tell only at the cost of a copy.
+    row_numbers: bool = False
     # The share of entries that a sparse matrix may store and still reach it as `SparseRows`.
     max_density: float = 0.0
 

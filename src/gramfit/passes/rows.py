@@ -40,6 +40,8 @@ class Rows:
     # A reduction whose kernel has counted the missing values leaves that here, to save a search.
     counted: RowCounts | None = None
     usable: NDArray[np.bool_] | None = None
+    # How many rows the data have before the block, if the reduction needs to know.
+    first_row = 0
 
     @classmethod
     def read(cls, reader: Reader, block: Block, first_row: int, threads: int) -> Rows:

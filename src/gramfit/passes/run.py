@@ -71,16 +71,23 @@ def merged(earlier: Any, later: Any) -> Any:
 
 
 def run(
-    source: Source, design: Design, reduction: Reduction[State], settings: Settings
+    source: Source,
+    design: Design,
+    reduction: Reduction[State],
+    settings: Settings,
+    first_row: int = 0,
 ) -> tuple[State, RowCounts]:
-    """Reduce all the rows of a source. No bit of the result depends on the number of threads."""
+    """Reduce all the rows of a source. No bit of the result depends on the number of threads.
+
+    `first_row` counts the rows before the source, if that is a partition of others.
+    """
     merge = partial(_merge_both, reduction)
     reader = Reader(design, source, reduction.needs)
     if isinstance(source, PartitionedSource):
         # The cluster already gives each core a task, so a part takes one thread by default.
         settings = settings._replace(threads=settings.threads or 1)
         work = partial(run, design=design, reduction=reduction, settings=settings)
-        state, counts = source.reduce(work, merge, reader.request)
+        state, counts = source.reduce(work, merge, reader.request, reduction.needs.row_numbers)
     else:
         plan, threads = reduction.plan(reader), settings.threads_for(source, reader.request.width)
         across = min(threads, plan.most_at_once)
@@ -89,7 +96,12 @@ def run(
             reduce_block, reader, reduction, Settings(within, settings.refuse_missing)
         )
         request = reader.request._replace(min_rows=plan.min_rows)
-        parts = source.scan(request, of_block, across)
+        if reduction.needs.row_numbers:
+            parts = source.scan_numbered(
+                request, lambda block, at: of_block(block, first_row + at), across
+            )
+        else:
+            parts = source.scan(request, of_block, across)
         try:
             state, counts = reduce(merge, parts, next(parts, None) or of_block(_no_rows(reader)))
         finally:  # or a traceback would keep a file or a query open
@@ -105,13 +117,18 @@ def run(
 
 
 def reduce_block(
-    reader: Reader, reduction: Reduction[State], settings: Settings, block: Block
+    reader: Reader,
+    reduction: Reduction[State],
+    settings: Settings,
+    block: Block,
+    first_row: int = 0,
 ) -> tuple[State, RowCounts]:
     """What `run` does with one block of `reader.request`."""
 
     def of_piece(start: int) -> tuple[State, RowCounts]:
         piece = block if step >= block.n_rows else block.take(range(start, start + step))
         rows = Rows.read(reader, piece, start, settings.threads or 1)
+        rows.first_row = first_row
         state = rows.apply(reduction.of_rows)
         if not reduction.needs.counts:
             return state, NOTHING_DROPPED

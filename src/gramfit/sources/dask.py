@@ -9,6 +9,7 @@ from __future__ import annotations
 import pickle
 from collections.abc import Callable, Mapping
 from functools import partial, reduce
+from itertools import accumulate
 from operator import methodcaller
 from typing import TYPE_CHECKING, Any
 
@@ -36,19 +37,25 @@ class DaskSource(PartitionedSource):
 
     def reduce(
         self,
-        work: Callable[[Source], Result],
+        work: Callable[..., Result],
         merge: Callable[[Result, Result], Result],
         request: Request,
+        numbered: bool = False,
     ) -> Result:
         from dask.delayed import delayed
 
         task = partial(_attempt, pickle.dumps(work), list(self._extras))
+        first_step = _together if numbered else task
         if self._is_array:
-            results = self._map_blocks(task, (), object)
+            results = self._map_blocks(first_step, (), object)
         else:
-            results = self._map_partitions(task, request, self._data._meta.index[:0].to_series())
-        # In a fixed tree, the bits of the total do not depend on which worker finishes first.
+            meta = self._data._meta.index[:0].to_series()
+            results = self._map_partitions(first_step, request, meta)
         level = list(results.to_delayed())
+        if numbered:  # each partition is computed once, and waits for the lengths of earlier ones
+            starts = accumulate((delayed(_length)(parts) for parts in level[:-1]), initial=0)
+            level = [delayed(_from_row)(task, *pair) for pair in zip(level, starts, strict=True)]
+        # In a fixed tree, the bits of the total do not depend on which worker finishes first.
         level = [delayed(_total)(merge, level[run], run.start) for run in _runs(len(level))]
         while len(level) > 1:
             level = [delayed(_total)(merge, level[run], 0) for run in _runs(len(level))]
@@ -148,10 +155,22 @@ def _unwrapped(task: Callable[..., Any], *blocks: Any) -> Any:
     return task(*(block[0] if isinstance(block, list) else block for block in blocks))
 
 
-def _attempt(work: bytes, roles: list[str], *parts: Any) -> Any:
+def _together(*parts: Any) -> tuple[Any, ...]:
+    return parts
+
+
+def _length(parts: tuple[Any, ...]) -> int:
+    return len(parts[0])
+
+
+def _from_row(task: Callable[..., Any], parts: tuple[Any, ...], first_row: int) -> Any:
+    return task(*parts, first_row=first_row)
+
+
+def _attempt(work: bytes, roles: list[str], *parts: Any, **place: int) -> Any:
     """A partition's result or its error, which the merge raises, as it knows the number."""
     try:
-        return pickle.dumps(pickle.loads(work)(_table(roles, *parts)))
+        return pickle.dumps(pickle.loads(work)(_table(roles, *parts), **place))
     except GramfitError as error:
         return error
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
 from gramfit._core.selection import take_rows
-from gramfit.errors import GramfitError
+from gramfit.errors import GramfitError, RowError
+from gramfit.support.parallel import ordered_map
 from gramfit.support.sparse import SparseRows
 
 if TYPE_CHECKING:
@@ -122,6 +124,37 @@ class Source(ABC):
         a `GramfitError` that gives the row's place.
         """
 
+    def scan_numbered(
+        self, request: Request, work: Callable[[Block, int], Result], threads: int
+    ) -> Iterator[Result]:
+        """`scan`, which also gives `work` the count of rows before the block.
+
+        That is known only once the earlier blocks are read, so each waits its turn as a copy.
+        """
+
+        def copied(block: Block) -> Block:
+            return Block(
+                block.n_rows, list(map(copy, block.numbers)), list(map(copy, block.labels))
+            )
+
+        def numbered(blocks: Iterator[Block]) -> Iterator[tuple[Block, int]]:
+            count = 0
+            for block in blocks:
+                yield block, count
+                count += block.n_rows
+
+        def placed(task: tuple[Block, int]) -> Result:
+            try:
+                return work(*task)
+            except RowError as error:
+                raise error.at(f"row {task[1] + error.row} of the data, counted from 0") from None
+
+        blocks = self.scan(request, copied, threads)
+        try:
+            yield from ordered_map(placed, numbered(blocks), max(1, threads // 2))
+        finally:
+            getattr(blocks, "close", tuple)()
+
     def look_for_values(self, positions: Iterable[int]) -> None:  # noqa: B027
         """Read on, if possible, to learn the kinds of those fields whose first rows are empty."""
 
@@ -147,12 +180,14 @@ class PartitionedSource(Source):
     @abstractmethod
     def reduce(
         self,
-        work: Callable[[Source], Result],
+        work: Callable[..., Result],
         merge: Callable[[Result, Result], Result],
         request: Request,
+        numbered: bool = False,
     ) -> Result:
         """Merge, in order, the results of `work` on each part. A part has the fields requested.
 
+        If `numbered`, `work` is also given `first_row`, the count of rows before the part.
         The two functions and their results must pickle.
         """
 

@@ -56,11 +56,20 @@ class Table(Source):
         self, first_row: int, request: Request, work: Callable[[Block], Result], threads: int
     ) -> Iterator[Result]:
         """`scan`, for a table that continues others and so does not start at row 0."""
+        return self.scan_numbered(request, lambda block, _: work(block), threads, first_row)
+
+    def scan_numbered(
+        self,
+        request: Request,
+        work: Callable[[Block, int], Result],
+        threads: int,
+        first_row: int = 0,
+    ) -> Iterator[Result]:
         read = self.block_reader(request)
 
         def run(rows: slice) -> Result:
             try:
-                return work(read(rows))
+                return work(read(rows), first_row + rows.start)
             except RowError as error:
                 raise error.at(f"row {first_row + rows.start + error.row}") from None
 
