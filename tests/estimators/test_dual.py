@@ -22,7 +22,8 @@ def exact_ridge(x, y, weights, intercept, ridge, standardize=False):
     variances = w @ z**2 / w.sum()
     shares = np.ones(len(variances), object)
     if standardize:  # rounded, to keep the fractions short
-        shares = np.array([v and short_inverse(v) for v in variances])
+        centred = variances - (w @ z / w.sum()) ** 2
+        shares = np.array([v and short_inverse(v) for v in centred])
     matrix = (z * shares) @ z.T + np.diag((Fraction(ridge) or tiny(z)) / w)
     slopes = shares * ((np.array(exact_inverse(matrix.tolist())) @ y) @ z)
     scales = [root(w @ y**2 / w.sum() / v) if v else 0.0 for v in variances]
@@ -108,6 +109,17 @@ def test_slopes_keep_the_promise(kind, ridge):
 def test_standardized(kind, ridge):
     rng = np.random.default_rng(1)
     check(*make(kind, rng), rng.integers(0, 4, N), True, ridge, standardize=True)
+
+
+@pytest.mark.parametrize("kind", ["plain", "common offset"])
+def test_standardized_without_an_intercept(kind):
+    x, y = make(kind, np.random.default_rng(1))
+    check(x, y, None, False, 1.0, standardize=True)
+    x[:, 3], x[:, 4] = 4, np.sin(np.pi * np.arange(N))  # no penalty on one, no slope for the other
+    without, expected = (solve_dual(x, y, None, has, 1.0, None, True).coef for has in (False, True))
+    expected[1 + 3] = expected[0] / 4
+    assert without == pytest.approx(expected[1:], rel=1e-11)
+    assert without[4] == 0
 
 
 def test_each_response_has_its_own_ridge():

@@ -26,7 +26,7 @@ FLOAT64_ROUNDING = 1e-15
 ROUNDINGS = {2: 5e-4, 4: 6e-8}
 # As in the solver's rules, _core/common/rules.pxi.
 SUMS_ROUNDING, NEGLIGIBLE_ROUNDINGS, MAX_NEGLIGIBLE_SHARE = 1e-13, 3e5, 2e-6
-MAX_ROUNDING_ALONE = 3e-13
+MIN_ROUNDING_ALONE, MAX_ROUNDING_ALONE = 1e-18, 3e-13
 # No value of a grainy column, whose root mean square is at most MAX_NEGLIGIBLE_SHARE, passes this.
 MAX_GRAIN = 1e-4
 # A new row follows a dependence if it is within this many times the fit's own tolerance for it.

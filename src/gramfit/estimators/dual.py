@@ -17,11 +17,18 @@ import numpy as np
 from gramfit._core.dual import PlainCholesky
 from gramfit.errors import GramfitError
 from gramfit.estimators.affine import RowMap, as_pair
+from gramfit.estimators.dependence import (
+    FLOAT64_ROUNDING,
+    MAX_ROUNDING_ALONE,
+    MIN_ROUNDING_ALONE,
+    NEGLIGIBLE_ROUNDINGS,
+)
 from gramfit.estimators.row_space import (
     WideFit,
     WideProblem,
     combine_rows,
     fit_in_row_space,
+    rounding_of,
     rounding_of_rows,
 )
 from gramfit.estimators.solution import Solution
@@ -115,13 +122,20 @@ class Dual:
         weights = np.ones(len(y)) if weights is None else weights.astype(np.float64)
         if sums.n < len(y):
             x, y, weights = (part[weights > 0] for part in (x, y, weights))
-        means, sizes = sums.mean[:p], deviations_of(sums)[:p]
-        if intercept:
-            x, origin = near_zero(x, means, sizes), int(weights.argmax())
-        else:
-            sizes, origin = np.hypot(sizes, means), None
+        means, deviations = sums.mean[:p], deviations_of(sums)[:p]
+        stored, scales = np.hypot(means, deviations), deviations if standardize else None
+        # A constant that is standardised has no penalty, so it stands in for the intercept.
+        self._constants: list[int] = []
+        if standardize:
+            deviations[_is_rounding(deviations, stored, rounding_of(x))] = 0
+            if not intercept:
+                is_constant = (deviations == 0) & (stored > MAX_ROUNDING_ALONE)
+                self._constants = np.flatnonzero(is_constant)[:1].tolist()
+        sizes, origin = stored * np.sign(deviations) if standardize else stored, None
+        if intercept or self._constants:
+            x, sizes, origin = near_zero(x, means, deviations), deviations, int(weights.argmax())
         y = np.asarray(y, np.float64)
-        self.problem = WideProblem(x, y, weights, origin, means, sizes, standardize, threads)
+        self.problem = WideProblem(x, y, weights, origin, means, sizes, scales, threads)
 
     def fit(self, ridge: ArrayLike) -> WideFit:
         y, p = self.problem.y, len(self.problem.sizes)
@@ -133,6 +147,9 @@ class Dual:
             with np.errstate(all="ignore"):
                 found = self._refined(problem, penalty) or fit_in_row_space(problem, penalty)
             slopes[:, at], root_rss[at], rank = found
+        for column in self._constants:
+            means = self.sums.mean
+            slopes[column] = (means[p:] - (means[:p] * slopes.T).sum(axis=1)) / means[column]
         return WideFit(slopes, root_rss, rank)
 
     def singular_values(self) -> Floats:
@@ -146,9 +163,9 @@ class Dual:
     @cached_property
     def column_weights(self) -> Floats | None:
         """D, if it is not all ones. A constant column gets 0, so that its mean costs no digits."""
-        sizes = self.problem.sizes
-        if self.problem.standardize:
-            return np.where(sizes > 0, sizes.clip(1 / MAX_SQUARE, MAX_SQUARE) ** -2, 0.0)
+        sizes, scales = self.problem.sizes, self.problem.scales
+        if scales is not None:
+            return np.where(sizes > 0, scales.clip(1 / MAX_SQUARE, MAX_SQUARE) ** -2, 0.0)
         return np.sign(sizes) if self.problem.means[sizes == 0].any() else None
 
     @cached_property
@@ -160,7 +177,7 @@ class Dual:
 
     def _factorise(self, ridge: float) -> PlainCholesky | None:
         problem, origin = self.problem, self.problem.origin
-        if problem.standardize and self.sums.exponents.any():
+        if problem.scales is not None and self.sums.exponents.any():
             return None
         matrix, squares = self.products.sums.table[0], self.products.squares
         if ridge:
@@ -200,6 +217,12 @@ class Dual:
             residuals += duals[0] * (ridge / problem.weights)[:, None]
         root_rss = np.hypot.reduce(residuals * np.sqrt(problem.weights)[:, None], initial=0.0)
         return WideFit(slopes, root_rss, len(x))
+
+
+def _is_rounding(deviations: Floats, sizes: Floats, rounding: float) -> NDArray[np.bool_]:
+    """Which columns vary only by rounding, which standardising would blow up to a regressor."""
+    negligible = min(MAX_ROUNDING_ALONE, NEGLIGIBLE_ROUNDINGS * FLOAT64_ROUNDING * sizes.max())
+    return (deviations <= rounding * sizes) | ((sizes > MIN_ROUNDING_ALONE) & (sizes < negligible))
 
 
 def _fitted(problem: WideProblem, slopes: Floats, exact: bool) -> Floats:

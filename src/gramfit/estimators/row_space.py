@@ -45,9 +45,11 @@ class WideProblem(NamedTuple):
     # The heaviest row, or None without an intercept.
     origin: int | None
     # Each column's mean as it was given, and its root mean square: centred, with an intercept.
+    # A column of size 0 gets no slope.
     means: Floats
     sizes: Floats
-    standardize: bool
+    # If the penalty is on standardised slopes, the columns' standard deviations.
+    scales: Floats | None
     threads: int
 
 
@@ -75,31 +77,33 @@ def combine_rows(
 class Tier:
     """Columns of like size, and the few that stand for them in the fit: `columns`, high and low."""
 
-    def __init__(self, problem: WideProblem, at: NDArray[np.intp], ridge: float) -> None:
+    def __init__(self, problem: WideProblem, at: NDArray[np.intp], unit: int, ridge: float) -> None:
+        """The largest of the columns `at`, once standardised, has a size of about 2 ** `unit`."""
         self.problem, self.at = problem, at
-        x, sizes = problem.x if len(at) == len(problem.sizes) else problem.x[:, at], problem.sizes
-        self.is_rotated = len(at) >= len(x) or problem.standardize
+        x = problem.x if len(at) == len(problem.sizes) else problem.x[:, at]
+        self.is_rotated = len(at) >= len(x) or problem.scales is not None
         if not self.is_rotated:
             self.columns = as_pair(x)
             return
-        # Powers of two bring the columns near 1 without rounding them.
-        mantissas, self.units = np.frexp(sizes[at] if problem.standardize else sizes[at].max())
-        self.z = np.ldexp(x, -self.units, dtype=np.float64)
-        self.column_weights = mantissas**-2 if problem.standardize else None
-        self.unit = 0 if problem.standardize else int(self.units)
+        # Powers of two bring the columns near 1 without rounding them, and weights do the rest.
+        self.column_weights, self.units = None, np.zeros(1, np.intc)
+        if problem.scales is not None:
+            mantissas, self.units = np.frexp(problem.scales[at])
+            self.column_weights = mantissas**-2
+        self.z = np.ldexp(x, -self.units - unit, dtype=np.float64)
         sums, squares = sum_row_products(
             self.z, self.column_weights, problem.origin, True, problem.threads
         )
         weighted = (squares * problem.weights).max()
-        if np.ldexp(ridge, -2 * self.unit) > LEAST_RESOLVED_RIDGE * weighted:
+        if np.ldexp(ridge, -2 * unit) > LEAST_RESOLVED_RIDGE * weighted:
             tolerance, diagonal = LEAST_PIVOT, 1 + np.arange(len(x))
             sums.table[1, diagonal, diagonal] += solver.LIFT * squares
         else:
-            stored = np.ldexp(np.hypot(problem.means[at], sizes[at]), -self.units)
+            stored = np.ldexp(np.hypot(problem.means[at], problem.sizes[at]), -self.units - unit)
             tolerance = rounding_of_rows(x, stored, squares)
         self.root, order = pivoted_root(sums.table, sums.exponents, squares, tolerance, checkpoint)
         self.kept = order[: self.root.shape[1]]
-        self.columns = np.ldexp(self.root[..., order.argsort()].swapaxes(1, 2), self.unit)
+        self.columns = np.ldexp(self.root[..., order.argsort()].swapaxes(1, 2), unit)
 
     def slopes(self, own: Floats) -> Floats:
         """Those of the data's columns, from those of `columns` in double-double."""
@@ -114,23 +118,31 @@ class Tier:
         return np.ldexp(slopes * self.column_weights[:, None], -self.units[:, None])
 
 
+def rounding_of(x: NDArray[Any]) -> float:
+    """Relative to each value. A narrow type counts as float64 if all its values are exact."""
+    is_rounded = x.dtype.kind == "f" and x.itemsize < 8 and rounded_columns(x).any()
+    return roundings_of([x.dtype if is_rounded else FLOAT64]).item()
+
+
 def rounding_of_rows(x: NDArray[Any], sizes: Floats, squares: Floats) -> float:
     """By what share of its norm rounding may have moved a row out of the others' span.
 
     `sizes` are the columns' as they were stored, and `squares` the rows'. The median column speaks
     for all, as that span holds the directions of a few large ones.
     """
-    is_rounded = x.dtype.kind == "f" and x.itemsize < 8 and rounded_columns(x).any()
-    rounding = roundings_of([x.dtype if is_rounded else FLOAT64]).item()
+    rounding = rounding_of(x)
     return float(SUMS_ROUNDING + rounding * np.median(sizes) * np.sqrt(len(sizes) / squares.mean()))
 
 
 def fit_in_row_space(problem: WideProblem, ridge: float) -> WideFit:
     sizes, (n, m) = problem.sizes, problem.y.shape
     varying = np.flatnonzero(sizes)
-    bits = np.frexp(sizes[varying])[1] * (not problem.standardize)
-    numbers = (bits.max(initial=-2000) - bits) // TIER_BITS
-    tiers = [Tier(problem, varying[numbers == number], ridge) for number in np.unique(numbers)]
+    units = np.frexp(sizes[varying] / (1 if problem.scales is None else problem.scales[varying]))[1]
+    tiers = []
+    while len(varying):
+        is_large = units > units.max() - TIER_BITS
+        tiers.append(Tier(problem, varying[is_large], int(units.max()), ridge))
+        varying, units = varying[~is_large], units[~is_large]
     columns = np.concatenate([np.empty((2, n, 0)), *(tier.columns for tier in tiers)], axis=2)
     sums, intercept = _sum_pairs(columns, problem), problem.origin is not None
     # The size of a rotated column says nothing of whether it is only rounding.
