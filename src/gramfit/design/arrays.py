@@ -3,56 +3,70 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 
-from gramfit.design.terms import MAX_COLUMNS, MAX_PRODUCTS, Design, Factor, Term, coarsest
+from gramfit.design.terms import (
+    MAX_COLUMNS,
+    MAX_PRODUCTS,
+    MAX_WIDE_COLUMNS,
+    Design,
+    Factor,
+    Term,
+    coarsest,
+)
 from gramfit.support.dtypes import REAL_KINDS
 
-# More responses than this are not listed, and their design is not kept.
-MAX_LISTED_RESPONSES = 1000
+# More responses or terms than this are not listed. With so many responses, the design is not kept.
+MAX_LISTED = 1000
 
 
-class NumberedResponses(Sequence[Factor]):
-    """y0, y1..., made as they are asked for. Listing them takes longer than fitting them."""
+class Numbered(Sequence[Any]):
+    """Responses or terms, made as they are asked for: to list them would outlast the fit."""
 
-    def __init__(self, length: int, dtype: np.dtype[Any]) -> None:
-        self._numbers, self._dtype = range(length), dtype
+    def __init__(self, make: Callable[..., Any], length: int, dtype: np.dtype[Any]) -> None:
+        self._make, self._numbers, self._dtype = make, range(length), dtype
 
     def __len__(self) -> int:
         return len(self._numbers)
 
     def __getitem__(self, at: Any) -> Any:
         if isinstance(at, slice):
-            return self._factors(self._numbers[at])
-        return self._factors([self._numbers[at]])[0]
+            return tuple([self._make(number, self._dtype) for number in self._numbers[at]])
+        return self._make(self._numbers[at], self._dtype)
 
-    def __iter__(self) -> Iterator[Factor]:
+    def __iter__(self) -> Iterator[Any]:
         return iter(self._listed)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sequence) and self._listed == tuple(other)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return NumberedResponses, (len(self), self._dtype)
+        return Numbered, (self._make, len(self), self._dtype)
 
     @cached_property
-    def _listed(self) -> tuple[Factor, ...]:
-        return self._factors(self._numbers)
+    def _listed(self) -> Any:
+        return self[:]
 
-    def _factors(self, numbers: Sequence[int]) -> tuple[Factor, ...]:
-        return _factors([f"y{number}" for number in numbers], self._dtype)
+
+def numbered_response(number: int, dtype: np.dtype[Any]) -> Factor:
+    return Factor(name := f"y{number}", name, dtype=dtype)
+
+
+def numbered_term(number: int, dtype: np.dtype[Any]) -> Term:
+    return Term([Factor(name := f"x{number}", name, dtype=dtype)])
 
 
 def design_of_arrays(
-    x: Any, y: Any, weights: Any, intercept: bool, rounded: bool = False
+    x: Any, y: Any, weights: Any, intercept: bool, rounded: bool = False, is_wide: bool = False
 ) -> Design | None:
     """What `choose` would work out. None for anything else, or anything that it would refuse.
 
     `rounded` takes each column to be no more precise than its type, as a pass might find.
+    `is_wide` is for a fit that forms no products of columns, and so may have more of them.
     """
     if type(x) is not np.ndarray or not (x_shape := x.shape):
         return None
@@ -66,8 +80,10 @@ def design_of_arrays(
         return _design(x_shape[1:], x.dtype, None, x.dtype, weights is not None, intercept, rounded)
     if type(y) is not np.ndarray or (y_shape := y.shape)[:1] != x_shape[:1]:
         return None
-    make = _design if y_shape[1:] <= (MAX_LISTED_RESPONSES,) else _design.__wrapped__
-    return make(x_shape[1:], x.dtype, y_shape[1:], y.dtype, weights is not None, intercept, rounded)
+    make = _design if y_shape[1:] <= (MAX_LISTED,) else _design.__wrapped__
+    return make(
+        x_shape[1:], x.dtype, y_shape[1:], y.dtype, weights is not None, intercept, rounded, is_wide
+    )
 
 
 @lru_cache(maxsize=16)
@@ -79,25 +95,26 @@ def _design(
     weighted: bool,
     intercept: bool,
     rounded: bool,
+    is_wide: bool = False,
 ) -> Design | None:
     """`x_row` and `y_row` are the shapes of one row; `y_row` is None without a y."""
     for row, dtype in [(x_row, x_type), (y_row or (), y_type)]:
         if dtype.kind not in REAL_KINDS or len(row) > 1 or row == (0,):
             return None
     n_columns, n_ys = math.prod(x_row), math.prod(y_row or ())
-    if n_columns > MAX_COLUMNS or n_columns * n_ys > MAX_PRODUCTS:
+    if (
+        n_columns > (MAX_WIDE_COLUMNS if is_wide else MAX_COLUMNS)
+        or n_columns * n_ys > MAX_PRODUCTS
+    ):
         return None
     x_type, y_type = (coarsest([dtype] * rounded) for dtype in (x_type, y_type))
-    regressors = _factors([f"x{i}" for i in range(n_columns)], x_type)
-    flat = y_row == ()
-    responses: Sequence[Factor] = _factors(["y"] * flat, y_type)
-    if y_row:
-        responses = NumberedResponses(n_ys, y_type)
-        responses = responses if n_ys > MAX_LISTED_RESPONSES else tuple(responses)
-    terms = tuple(Term([factor]) for factor in regressors)
-    weights = "weights" if weighted else None
-    return Design(terms, responses, intercept, weights, flat, len(terms))
+    flat, responses = y_row == (), Numbered(numbered_response, n_ys * bool(y_row), y_type)
+    return Design(
+        _listed_if_short(Numbered(numbered_term, n_columns, x_type)),
+        (Factor("y", "y", dtype=y_type),) if flat else _listed_if_short(responses),
+        *(intercept, "weights" if weighted else None, flat, n_columns),
+    )
 
 
-def _factors(names: list[str], dtype: np.dtype[Any]) -> tuple[Factor, ...]:
-    return tuple(Factor(name, name, dtype=dtype) for name in names)
+def _listed_if_short(numbered: Numbered) -> Any:
+    return numbered if len(numbered) > MAX_LISTED else numbered[:]

@@ -27,6 +27,8 @@ MAX_LEVELS = 5_000
 MAX_COLUMNS = 10_000
 # Regressors times responses: as many cross-products as the widest model has.
 MAX_PRODUCTS = MAX_COLUMNS**2
+# A fit through the rows' products: with fewer columns, their own products take no longer.
+MIN_WIDE_COLUMNS, MAX_WIDE_COLUMNS = 128, 250_000
 
 
 class Factor(NamedTuple):
@@ -373,6 +375,11 @@ def coarsest(dtypes: Iterable[np.dtype[Any]]) -> np.dtype[Any]:
     return min([FLOAT64, *floats], key=lambda dtype: dtype.itemsize)
 
 
+def suits_dual(n_rows: int, n_columns: int) -> bool:
+    """Whether to fit through the rows' Gram matrix, in place of the columns'."""
+    return n_columns > n_rows and n_columns >= MIN_WIDE_COLUMNS and 0 < n_rows <= MAX_COLUMNS
+
+
 def check_size(terms: Sequence[Term], n_levels: Mapping[str, int], n_responses: int = 0) -> None:
     """Refuse a model whose cross-products would not fit in memory."""
     for name, count in n_levels.items():
@@ -389,10 +396,17 @@ def check_size(terms: Sequence[Term], n_levels: Mapping[str, int], n_responses: 
     return check_width(sum(widths), n_responses, cause)
 
 
-def check_width(n_columns: int, n_responses: int = 0, cause: str = "") -> None:
-    if n_columns > MAX_COLUMNS:
+def check_width(
+    n_columns: int, n_responses: int = 0, cause: str = "", is_wide: bool = False
+) -> None:
+    if n_columns > (limit := MAX_WIDE_COLUMNS if is_wide else MAX_COLUMNS):
+        remedy = (
+            f". With more numeric columns than rows, in memory, fit with ridge= takes "
+            f"{MAX_WIDE_COLUMNS:,}, and gramfit.lstsq gives the solution of least norm"
+        )
         raise GramfitError(
-            f"the model has {n_columns:,} columns{cause}; the limit is {MAX_COLUMNS:,}"
+            f"the model has {n_columns:,} columns{cause}; the limit is {limit:,}"
+            + ("" if cause or is_wide else remedy)
         )
     if n_columns * n_responses > MAX_PRODUCTS:
         raise GramfitError(

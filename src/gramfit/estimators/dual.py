@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gramfit._core.dual import PlainCholesky
+from gramfit.design.terms import suits_dual as suits_dual
 from gramfit.errors import GramfitError
 from gramfit.estimators.affine import RowMap, as_pair
 from gramfit.estimators.dependence import (
@@ -47,8 +48,6 @@ if TYPE_CHECKING:
 
     from gramfit.support.array_types import Floats
 
-# With fewer columns, their own cross-products take no longer.
-MIN_COLUMNS = 128
 # Limits on μ, the inverse of the least eigenvalue of the equations scaled to a unit diagonal.
 # A solve is off by about 10⁻¹⁴ μ, and each step of refinement multiplies the error by as much.
 REFINED_FROM = (100, 1e6)
@@ -60,10 +59,6 @@ MAX_SQUARE = 1e100
 # Up to here the least eigenvalue has 10 digits.
 MAX_EIGENVALUE_RATIO = 1e6
 COLUMNS_PER_TASK = 2048
-
-
-def suits_dual(n_rows: int, n_columns: int) -> bool:
-    return n_columns > n_rows > 0 and n_columns >= MIN_COLUMNS
 
 
 def solve_dual(
