@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, overload
 import gramfit
 from gramfit.errors import warn
 from gramfit.estimators.penalty import NO_PENALTY, checked_penalty
-from gramfit.inference.record import solved
+from gramfit.inference.record import is_wide_ridge, solved
 from gramfit.inference.remarks import MAX_CONDITION, cautions_of_model
 from gramfit.results.model import Model
 from gramfit.sums.arrays import sum_arrays
@@ -76,7 +76,9 @@ def fit(
         penalty = checked_penalty(ridge, lasso, positive, standardize)
     is_usual = x is cluster is absorb is lags is None and where is None and y is not None
     if is_usual and se == "classic" and missing in ("drop", "raise"):
-        is_plain = penalty is NO_PENALTY or penalty.plain_ridge is not None
+        is_plain = penalty is NO_PENALTY or (
+            penalty.plain_ridge is not None and not is_wide_ridge(data, penalty)
+        )
         small = is_plain and sum_arrays(data, y, weights, bool(intercept), False, threads)
         if small and (missing == "drop" or not small[1].n_dropped):
             design, sums, counts = small

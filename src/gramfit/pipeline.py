@@ -5,29 +5,30 @@ from __future__ import annotations
 from numbers import Integral
 from typing import Any, NamedTuple
 
-from gramfit.design.choosing import choose
+from gramfit.design.arrays import design_of_arrays
+from gramfit.design.choosing import choose, is_wide_design
 from gramfit.design.names import counted
 from gramfit.design.terms import Design
-from gramfit.errors import GramfitError, warn
+from gramfit.errors import BadRow, GramfitError, warn
 from gramfit.estimators.penalty import NO_PENALTY, Penalty
 from gramfit.estimators.rolling import Window, fit_windows
 from gramfit.estimators.solution import Solution
-from gramfit.inference.estimation import Problem, absorbed
+from gramfit.inference.estimation import Problem, absorbed, record_of_wide
 from gramfit.inference.instruments import cautions_of_instruments
 from gramfit.inference.lookalikes import cautions_of_levels
-from gramfit.inference.record import FitRecord, check_not_empty, no_usable_rows
+from gramfit.inference.record import FitRecord, check_not_empty, is_wide_ridge, no_usable_rows
 from gramfit.inference.remarks import cautions_of_model
 from gramfit.inference.robust import kind_of_errors, with_robust_errors
 from gramfit.inference.stacked import record_of_windows
-from gramfit.passes.counts import RowCounts
-from gramfit.passes.run import Settings
+from gramfit.passes.counts import NOTHING_DROPPED, RowCounts
+from gramfit.passes.run import Settings, run
 from gramfit.results.grouped import GroupedFit
 from gramfit.results.model import Model
 from gramfit.results.moments import GroupedMoments, Moments
 from gramfit.results.rolling import RollingFit
 from gramfit.sources.spool import Spool
 from gramfit.sums.arrays import sum_arrays
-from gramfit.sums.gathering import gather
+from gramfit.sums.gathering import KeepRows, KeptRows, gather, joined
 from gramfit.sums.groups import GroupedSums, gather_groups
 from gramfit.sums.named import NamedSums, coded
 
@@ -50,7 +51,9 @@ class Options(NamedTuple):
 class Task:
     """A call's arguments, checked and bound to its data. Leaving it removes any spooled rows."""
 
-    def __init__(self, data: Any, y: Any, x: Any, options: Options, by: Any = None) -> None:
+    def __init__(
+        self, data: Any, y: Any, x: Any, options: Options, by: Any = None, may_be_wide: bool = False
+    ) -> None:
         if options.missing not in ("drop", "raise"):
             raise GramfitError(f'missing must be "drop" or "raise", not {options.missing!r}')
         if not isinstance(options.where, str | None):
@@ -70,6 +73,7 @@ class Task:
             cluster=options.cluster,
             absorb=options.absorb,
             where=options.where,
+            may_be_wide=may_be_wide,
         )
         if self.penalty and self.design.n_endogenous:
             raise GramfitError("a penalty would undo what instruments are for: it biases the fit")
@@ -89,10 +93,12 @@ class Task:
             self.source = self._spool = Spool(self.source)
 
     @classmethod
-    def to_fit(cls, data: Any, y: Any, x: Any, options: Options, by: Any = None) -> Task:
+    def to_fit(
+        cls, data: Any, y: Any, x: Any, options: Options, by: Any = None, may_be_wide: bool = False
+    ) -> Task:
         if y is None:
             raise GramfitError("y is needed: give a column's name, an array of values or a formula")
-        task = cls(data, y, x, options, by)
+        task = cls(data, y, x, options, by, may_be_wide)
         if not task.design.responses:
             raise GramfitError(f'the formula {y!r} has no response; write it as "y ~ x"')
         check_not_empty(task.design)
@@ -141,6 +147,15 @@ class Task:
         problem = problem._replace(counts=self.noted(problem.counts))
         return problem.estimate(self.penalty, self.settings.threads)
 
+    def estimate_from_rows(self) -> FitRecord:
+        blocks, counts = run(self.source, self.design, KeepRows(), self.settings)
+        rows = joined(blocks)
+        if not len(rows.x):
+            raise no_usable_rows(self.design, counts)
+        return record_of_wide(
+            self.design, rows, self.penalty, self.noted(counts), self.settings.threads
+        )
+
     def require_plain_design(self, reason: str) -> None:
         if self.design.absorbed or self.design.n_endogenous:
             raise GramfitError(f"absorbed effects and instruments need fit or fit_by: {reason}")
@@ -168,8 +183,30 @@ class Task:
 
 
 def fit(data: Any, y: Any, x: Any, options: Options) -> Model:
-    with Task.to_fit(data, y, x, options) as task:
-        return Model(task.finished(task.estimate()))
+    if record := _of_wide_arrays(data, y, x, options):
+        return Model(record)
+    with Task.to_fit(data, y, x, options, may_be_wide=options.penalty.is_ridge) as task:
+        is_wide = task.penalty.is_ridge and is_wide_design(task.source, task.design)
+        return Model(task.finished(task.estimate_from_rows() if is_wide else task.estimate()))
+
+
+def _of_wide_arrays(data: Any, y: Any, x: Any, options: Options) -> FitRecord | None:
+    """The short way, which names no column. None leaves anything else to a `Task` to explain."""
+    others = x, options.where, options.cluster, options.lags, options.absorb
+    is_usual = all(other is None for other in others) and options.missing in ("drop", "raise")
+    if not (is_usual and options.se == "classic" and is_wide_ridge(data, options.penalty)):
+        return None
+    design = design_of_arrays(data, y, options.weights, bool(options.intercept), is_wide=True)
+    if design is None or y is None:
+        return None
+    rows = KeptRows(data, y, options.weights)
+    try:
+        record = record_of_wide(design, rows, options.penalty, NOTHING_DROPPED, options.threads)
+    except BadRow:
+        return None
+    for caution in cautions_of_model(record):
+        warn(caution)
+    return record
 
 
 def moments(data: Any, y: Any, x: Any, options: Options, by: Any) -> Moments | GroupedMoments:

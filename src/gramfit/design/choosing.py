@@ -13,7 +13,7 @@ from gramfit.design.arrays import design_of_arrays
 from gramfit.design.expressions import columns_of, renamed
 from gramfit.design.formula import parse, split
 from gramfit.design.names import Names, listed
-from gramfit.design.terms import Design, Factor, Term, check_size, check_width, variables_of
+from gramfit.design.terms import Design, Factor, Term, check_width, suits_dual, variables_of
 from gramfit.errors import GramfitError
 from gramfit.sources.arguments import (
     as_keys,
@@ -57,8 +57,12 @@ def choose(
     cluster: Any = None,
     absorb: Any = None,
     where: str | None = None,
+    may_be_wide: bool = False,
 ) -> Chosen:
-    """The columns of the weights and keys are not taken as regressors unless they are asked for."""
+    """The columns of the weights and keys are not taken as regressors unless they are asked for.
+
+    With `may_be_wide`, a design that `is_wide_design` may have more columns than others.
+    """
     given = {"by": by, "cluster": cluster, "absorb": absorb}
     keys = {role: as_keys(key, data) for role, key in given.items() if key is not None}
     if x is None:  # columns of the data must not turn up again among the regressors
@@ -74,7 +78,7 @@ def choose(
     is_usual = x is where is None and not keys
     if is_usual and (known := design_of_arrays(data, y, weights, bool(intercept))):
         return Chosen(source, known, [], [])
-    chooser = _Chooser(source)
+    chooser = _Chooser(source, may_be_wide)
     is_formula = isinstance(y, str) and "~" in y and y not in chooser.names
     parts = split(y) if is_formula and "|" in y else None
     factors = chooser.absorbed(keys.get("absorb"), parts.absorbed if parts else [])
@@ -113,7 +117,6 @@ def choose(
         terms = chooser.remaining({*positions, *reserved}) if x is None else chooser.asked(x)
         flat = len(responses) == 1 and is_single(y)
 
-    check_size(terms, {}, len(responses))
     check_distinct(terms, responses)
     groups, clusters = (tuple(map(chooser.name_of, at)) for at in key_positions.values())
     for role, names in [("by", groups), ("cluster", clusters)]:
@@ -135,8 +138,15 @@ def choose(
         n_instruments=len(instruments),
         where=where,
     )
+    check_width(len(terms), len(responses), is_wide=may_be_wide and is_wide_design(source, design))
     cautions = [chooser.text_left_out] if chooser.text_left_out and responses else []
     return Chosen(source, chooser.described(design), chooser.notes, cautions)
+
+
+def is_wide_design(source: Source, design: Design) -> bool:
+    """Whether it has more columns than rows, all of them dense numbers in memory."""
+    is_dense = source.entries_per_row is None and suits_dual(source.n_rows or 0, len(design.terms))
+    return is_dense and not (design.categories or design.absorbed)
 
 
 def column_names(source: Source, role: str, given: Any) -> tuple[str, ...]:
@@ -178,8 +188,8 @@ def check_distinct(terms: Sequence[Term], responses: Sequence[Factor]) -> None:
 class _Chooser:
     """The columns of one source, as factors."""
 
-    def __init__(self, source: Source) -> None:
-        self.source, self.fields = source, source.fields
+    def __init__(self, source: Source, may_be_wide: bool = False) -> None:
+        self.source, self.fields, self.may_be_wide = source, source.fields, may_be_wide
         self.n_own = source.n_own
         self.names = Names([field.name for field in self.fields[: self.n_own]], source=source)
         self.taken = set(self.names.names)
@@ -280,7 +290,7 @@ class _Chooser:
                 if self.notes
                 else "the data have no columns"
             )
-        check_width(len(usable))
+        check_width(len(usable), is_wide=self.may_be_wide)
         return [Term([self.factor(self.names.find(name))]) for name in usable]
 
     def formula(self, text: str, reserved: list[int]) -> tuple[list[Factor], list[Term], bool]:

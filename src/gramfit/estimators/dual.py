@@ -32,7 +32,7 @@ from gramfit.estimators.row_space import (
     rounding_of,
     rounding_of_rows,
 )
-from gramfit.estimators.solution import Solution
+from gramfit.estimators.slopes import SlopesOnly
 from gramfit.sums.dense import times_power_of_two
 from gramfit.sums.wide import RowProducts, deviations_of, near_zero, sum_columns, sum_row_products
 from gramfit.support.parallel import (
@@ -69,24 +69,17 @@ def solve_dual(
     ridge: ArrayLike,
     threads: int | None = None,
     standardize: bool = False,
-) -> Solution:
+) -> SlopesOnly:
     """`ridge` is one number, or one for each response. With 0, the slopes are those of least norm.
 
     Raises `BadValue` for a NaN, an infinity or a negative weight.
     """
     dual = Dual(x, y, weights, intercept, threads, standardize)
     found, sums, p = dual.fit(ridge), dual.sums, x.shape[1]
-    means = sums.table[:, 0].copy()
-    means[:, 1:] *= intercept
-    coef = found.slopes
-    if intercept:
-        centres = sums.mean
-        coef = np.vstack([centres[p:] - (centres[:p] * coef.T).sum(axis=1), coef])
     units = sums.exponents[1:]
-    slopes = times_power_of_two(as_pair(found.slopes), units[:p, None] - units[p:])
-    squares = np.zeros((3, coef.shape[1]))
-    factor = np.empty((1, p, 0))
-    return Solution(sums.n, intercept, sums.exponents, coef, slopes, squares, factor, means, np.inf)
+    slopes = times_power_of_two(found.slopes, units[:p, None] - units[p:])
+    root_rss = times_power_of_two(found.root_rss, -sums.exponents[0] - units[p:])
+    return SlopesOnly(sums, intercept, as_pair(slopes), root_rss**2)
 
 
 def centred_row_products(
@@ -137,7 +130,7 @@ class Dual:
         ridges = np.broadcast_to(np.asarray(ridge, np.float64), y.shape[1])
         slopes, root_rss, rank = np.empty((p, len(ridges))), np.empty(len(ridges)), 0
         for penalty in dict.fromkeys(ridges.tolist()):
-            at = np.flatnonzero(ridges == penalty) if np.ndim(ridge) else slice(None)
+            at = np.flatnonzero(ridges == penalty) if np.ptp(ridges) else slice(None)
             problem = self.problem._replace(y=y[:, at])
             with np.errstate(all="ignore"):
                 found = self._refined(problem, penalty) or fit_in_row_space(problem, penalty)

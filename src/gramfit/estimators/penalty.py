@@ -30,6 +30,12 @@ class Penalty(NamedTuple):
         is_plain = not (self.lasso or self.positive or self.standardize)
         return self.ridge if is_plain and isinstance(self.ridge, float) else None
 
+    @property
+    def is_ridge(self) -> bool:
+        """Whether every response has a ridge, and there is nothing else."""
+        every = self.ridge if isinstance(self.ridge, tuple) else (self.ridge,)
+        return all(every) and not (self.lasso or self.positive)
+
     def ridges(self, n_responses: int) -> tuple[float, ...]:
         ridges = self.ridge if isinstance(self.ridge, tuple) else (self.ridge,) * n_responses
         if len(ridges) != n_responses:

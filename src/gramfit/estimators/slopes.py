@@ -26,10 +26,10 @@ class SlopesOnly(Solution):
 
     def __init__(self, sums: Sums, intercept: bool, slopes: Floats, rss: Floats) -> None:
         _, p, m = slopes.shape
-        self._sums, slopes = sums.diagonal_only(), slopes.copy()
-        rules = ColumnRules(self._sums.table, m, intercept, None, sums.exponents)
+        self.sums, slopes = sums.diagonal_only(), slopes.copy()
+        rules = ColumnRules(self.sums.table, m, intercept, None, sums.exponents)
         coef, squares = rules.finish(slopes, rss, np.ones(p, bool))
-        means = self._sums.table[:, 0].copy()
+        means = self.sums.table[:, 0].copy()
         means[:, 1:] *= intercept
         self.norms = np.sqrt(rules.squares[:p])
         # How far the terms cancel: a lower bound of the condition number, and all that rows meet.
@@ -40,7 +40,7 @@ class SlopesOnly(Solution):
         super().__init__(sums.n, intercept, sums.exponents, *parts)
 
     def __reduce__(self) -> tuple[type[Solution], tuple[Any, ...]]:
-        return SlopesOnly, (self._sums, self.intercept, self.slopes, self.scaled_rss)
+        return SlopesOnly, (self.sums, self.intercept, self.slopes, self.scaled_rss)
 
     @property
     def kept(self) -> NDArray[np.bool_]:

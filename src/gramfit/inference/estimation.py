@@ -11,14 +11,16 @@ from gramfit.design.names import counted, listed
 from gramfit.errors import GramfitError
 from gramfit.estimators.absorption import absorb
 from gramfit.estimators.dependence import roundings_of
+from gramfit.estimators.dual import solve_dual
 from gramfit.estimators.instruments import second_stage
 from gramfit.estimators.penalty import NO_PENALTY, Penalty
+from gramfit.inference.covariance import PENALISED
 from gramfit.inference.record import FitRecord, Instrumented, no_usable_rows
 from gramfit.inference.stacked import record_of_groups, record_of_one
 from gramfit.passes.run import Settings, run
 from gramfit.sources.keys import KeyNumbering, Translation
 from gramfit.sums.effects import SumByEffect
-from gramfit.sums.gathering import SumDense
+from gramfit.sums.gathering import KeptRows, SumDense
 from gramfit.sums.groups import SumByGroup, in_key_order
 from gramfit.sums.stacked import SumsStack
 from gramfit.support.dtypes import FLOAT64
@@ -116,6 +118,14 @@ class Problem(NamedTuple):
         return record._replace(
             instrumented=Instrumented(design, stages, root_tss, wu_hausman, explained)
         )
+
+
+def record_of_wide(
+    design: Design, rows: KeptRows, penalty: Penalty, counts: RowCounts, threads: int | None
+) -> FitRecord:
+    ridges = penalty.ridges(len(design.responses))
+    solution = solve_dual(*rows, design.intercept, ridges, threads, penalty.standardize)
+    return FitRecord(design, solution.sums, solution, PENALISED, penalty, counts)
 
 
 def absorbed(source: Source, design: Design, settings: Settings) -> Problem:

@@ -38,6 +38,7 @@ class Inflation(Result):
 def inflation(model: Statistics) -> Inflation:
     design, solution = model.record.design, model.record.solution
     if model.record.penalty:  # the factors describe the regressors, whatever the penalty
+        model.record.require_products("vif")
         solution = solved(design, model.record.sums, NO_PENALTY).solution
     kept = solution.kept
     # Column j of R has the length of regressor j, and row j of R⁻¹ the reciprocal of what the

@@ -24,6 +24,7 @@ class Quadratic(NamedTuple):
 
     @classmethod
     def of(cls, record: FitRecord, response: int = 0, with_aliased: bool = False) -> Self:
+        record.require_products("this picture")
         sums, kept = record.sums, np.flatnonzero(record.solution.kept | with_aliased)
         columns = np.append(kept, record.solution.n_regressors + response)
         units = sums.exponents[0] + sums.exponents[1 + columns]

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from gramfit.design.terms import suits_dual
 from gramfit.errors import GramfitError
 from gramfit.estimators.arrowhead import solve_arrowhead
 from gramfit.estimators.identification import unidentified_in_one
@@ -93,6 +94,13 @@ class FitRecord(NamedTuple):
                 "one ridge on unscaled columns that are fewer than the rows"
             )
 
+    def require_products(self, what: str) -> None:
+        if not len(self.solution.factor) and self.sums.table.shape[1] <= self.solution.n_regressors:
+            raise GramfitError(
+                f"{what} needs the columns' cross-products, which a ridge fit with more columns "
+                "than rows does not form; gramfit.moments(...).fit(ridge=...) keeps them"
+            )
+
     def shaped(self, values: Floats) -> Any:
         """As users get it: read-only, and without the last axis if the response came by itself."""
         if not self.design.flat:
@@ -135,6 +143,12 @@ def solved(
     marks = unidentified_in_one(design, solution) if design.levels else None
     errors = PENALISED if ridge else CLASSICAL
     return FitRecord(design, sums, solution, errors, penalty, counts, (), marks)
+
+
+def is_wide_ridge(data: Any, penalty: Penalty) -> bool:
+    """Whether this is an array to be fitted through its rows' Gram matrix."""
+    is_matrix = type(data) is np.ndarray and data.ndim == 2
+    return is_matrix and suits_dual(*data.shape) and penalty.is_ridge
 
 
 def check_not_empty(design: Design) -> None:

@@ -110,7 +110,9 @@ def decode(kind: str, saved: Json) -> Saved:
             )
         marks = unidentified_in_groups(sums, solution)
     else:
-        sums = _decode_sums(saved["sums"], p, m, square=False)
+        sums = _decode_sums(
+            saved["sums"], p, m, square=False, may_be_diagonal="rss" in saved["solution"]
+        )
         solution = _decode_solution(saved["solution"], sums, design.intercept, p, m)
         marks = unidentified_in_one(design, solution)
     cautions = tuple(map(str, saved["cautions"]))
@@ -196,7 +198,8 @@ def _decode_design(saved: Json) -> Design:
     require(all(design.terms) and set(design.levels) == set(design.categories), "a term is invalid")
     require(not any(factor.categorical for factor in design.responses), "a response is invalid")
     require(not design.flat or len(design.responses) == 1, "a response is invalid")
-    check_size(design.terms, {name: len(levels) for name, levels in design.levels.items()})
+    if design.levels:  # nothing else gives more columns than the file lists
+        check_size(design.terms, {name: len(levels) for name, levels in design.levels.items()})
     require(
         not design.roundings or len(design.roundings) == len(design.columns), "a term is invalid"
     )
@@ -229,14 +232,14 @@ def _encode_sums(sums: Sums) -> Json:
     }
 
 
-def _decode_sums(saved: Json, p: int, m: int, square: bool) -> Sums:
+def _decode_sums(saved: Json, p: int, m: int, square: bool, may_be_diagonal: bool = False) -> Sums:
     if "stored" in saved:
         _, height, width = saved["stored"]["table"]["shape"]
         order = decode_array(saved["order"], (p + m,), dtype=np.int64)
         require(0 < height < width and set(order) <= set(range(width - 1)), "a level is invalid")
         return ArrowheadSums(_decode_table(saved["stored"], [height], width, []), order)
     width = 1 + p + m
-    heights = [width] if square else [width, p + 2]
+    heights = [width] if square else [width, p + 2] + [2] * may_be_diagonal
     return _decode_table(saved, heights, width, [(1, rows, p + m) for rows in (p, p + m)])
 
 

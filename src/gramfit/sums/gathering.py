@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
 from gramfit.design.choosing import with_declared_orders
 from gramfit.design.terms import Design, check_size
 from gramfit.passes.counts import NOTHING_DROPPED
@@ -15,6 +20,7 @@ from gramfit.sums.dense import Sums, accumulate, block_rows
 from gramfit.sums.named import NamedSums
 from gramfit.sums.responses import MANY_RESPONSES, accumulate_responses, suits_lanes
 from gramfit.sums.sparse import MAX_DENSITY, accumulate_sparse, sparse_block_rows
+from gramfit.support.array_types import Pieces
 from gramfit.support.parallel import count_blocks
 from gramfit.support.sparse import SparseRows
 
@@ -76,3 +82,44 @@ class SumDense(Reduction[Sums]):
         elif reader.is_plain:
             rows.counted = counts_of(sums, reader.numbers)
         return sums
+
+
+class KeptRows(NamedTuple):
+    x: NDArray[Any]
+    y: NDArray[Any]
+    weights: NDArray[Any] | None
+
+
+class KeepRows(Reduction[list[KeptRows]]):
+    """Copies of the usable rows, which with more columns than rows are less than their sums."""
+
+    needs = Needs(counts=True)
+
+    def plan(self, reader: Reader) -> BlockPlan:
+        return BlockPlan(reader.source.n_rows or 1)
+
+    def of_rows(self, rows: Rows) -> list[KeptRows]:
+        x, y = (_side_by_side(pieces) for pieces in (rows.dense, rows.y))
+        weights = np.ones(len(y)) if rows.weights is None else rows.weights.astype(np.float64)
+        is_finite = np.isfinite(x).all(axis=1) & np.isfinite(y).all(axis=1) & np.isfinite(weights)
+        is_bad, is_used = weights < 0, is_finite & (weights > 0)
+        if is_finite.all():
+            rows.counted = NOTHING_DROPPED
+        else:
+            is_bad |= np.isinf(x).any(axis=1) | np.isinf(y).any(axis=1) | np.isinf(weights)
+        if is_bad.any():
+            raise rows.fault(int(is_bad.argmax()))
+        used = slice(None) if is_used.all() else is_used
+        return [KeptRows(x[used], y[used], None if rows.weights is None else weights[used])]
+
+
+def joined(blocks: list[KeptRows]) -> KeptRows:
+    if len(blocks) == 1:
+        return blocks[0]
+    x, y, weights = zip(*blocks, strict=True)
+    return KeptRows(np.vstack(x), np.vstack(y), None if weights[0] is None else np.hstack(weights))
+
+
+def _side_by_side(pieces: Pieces) -> NDArray[Any]:
+    """A copy, made along the columns, which is how frames hold them."""
+    return np.concatenate([piece.T if piece.ndim == 2 else piece[None] for piece in pieces]).T
