@@ -91,6 +91,7 @@ def test_a_model_is_kept_in_linear_space():
     for copy in (pickle.loads(pickled), gramfit.load(io.BytesIO(file.getvalue()))):
         assert np.array_equal(copy.predict(x), model.predict(x))
         assert np.array_equal(copy.rss, model.rss)
+    assert model.to_dict()["cov"] is None
     assert "x11999" in str(model.summary())
 
 

@@ -15,6 +15,7 @@ from gramfit.estimators.solution import Solution, solve
 from gramfit.inference.covariance import CLASSICAL, PENALISED, Covariance
 from gramfit.passes.counts import NOTHING_DROPPED, RowCounts
 from gramfit.sums.arrowhead import ArrowheadSums
+from gramfit.sums.dense import Sums
 from gramfit.support.frozen import read_only
 
 if TYPE_CHECKING:
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from gramfit.design.terms import Design
     from gramfit.estimators.effects import Effects
     from gramfit.estimators.identification import Marks
-    from gramfit.sums.dense import Sums
     from gramfit.support.array_types import Floats
 
 
@@ -67,6 +67,11 @@ class FitRecord(NamedTuple):
         """Whether the solution is that of the rows as they are read."""
         return self.effects is None and self.instrumented is None
 
+    @property
+    def has_products(self) -> bool:
+        """False where a fit has more columns than rows, and its sums only means and squares."""
+        return type(self.sums) is not Sums or self.sums.table.shape[1] > self.solution.n_regressors
+
     def by_fit(self, by_group: Any) -> Any:
         """An array of `effects`, without its first axis in a single fit."""
         return (
@@ -95,7 +100,7 @@ class FitRecord(NamedTuple):
             )
 
     def require_products(self, what: str) -> None:
-        if not len(self.solution.factor) and self.sums.table.shape[1] <= self.solution.n_regressors:
+        if not self.has_products:
             raise GramfitError(
                 f"{what} needs the columns' cross-products, which a ridge fit with more columns "
                 "than rows does not form; gramfit.moments(...).fit(ridge=...) keeps them"

@@ -47,6 +47,8 @@ class Estimates(Frozen):
     def to_dict(self) -> dict[str, Any]:
         """Every statistic under its name, ready for strict JSON: None where it is not finite."""
         values = {name: getattr(self, name) for name in self._REPORTED}
+        if not self.record.has_products:
+            values["cov"] = None  # undefined, and perhaps too large to list
         return json_ready(values | {"conf_int": self.conf_int()})
 
     # What was fitted
