@@ -4,6 +4,7 @@ Each contender deals its own 5 folds and fits 100 penalties down to a thousandth
 unscaled columns. So the answer, which is the least cross-validated error, is checked only to 2%.
 """
 
+import os
 import shutil
 import subprocess
 from dataclasses import replace
@@ -11,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from bench.contenders import fit
-from bench.harness import Call, Case, Faster, Figure, Store, Table, Within, machine
+from bench.harness import Call, Case, Faster, Figure, Store, Table, Within
 from bench.problems import Problem, shape_name
 from bench.suites import csv
 
@@ -59,7 +60,7 @@ def adelie(problem: Problem) -> Call:
     import adelie
 
     x, y = np.asfortranarray(problem.x), problem.y
-    options = {"n_folds": 5, "min_ratio": 1e-3, "n_threads": machine.usable_cpus(), "seed": 0}
+    options = {"n_folds": 5, "min_ratio": 1e-3, "n_threads": os.cpu_count(), "seed": 0}
     return Call(
         lambda: adelie.cv_grpnet(x, adelie.glm.gaussian(y), progress_bar=False, **options),
         lambda found: 2 * found.avg_losses.min() + np.mean(y**2),
@@ -149,11 +150,8 @@ FROM_FILES = [
         tolerance=0.02,
         budget=0.6,
     )
-    for name, form in {
-        "11 columns, four decimals": csv.Form("decimals"),
-        "11 columns, 17 digits": csv.Form("digits", repr),
-        "200 columns": csv.Form("wide", n_regressors=199),
-    }.items()
+    for name, (form, _) in csv.FORMS.items()
+    if form.key in ("decimals", "digits", "wide")
 ]
 SINGLE = [
     case
