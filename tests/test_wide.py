@@ -48,6 +48,34 @@ def test_frames_past_the_limit_of_other_fits(library):
     np.testing.assert_allclose(model.predict(frame), expected.predict(x), 1e-9)
 
 
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+@pytest.mark.filterwarnings("ignore::gramfit.GramfitWarning")
+def test_the_short_way_for_frames_is_the_long_way(library):
+    frames, (x, y, weights) = pytest.importorskip(library), problem()
+    columns = columns_of(x, count=weights)
+    plain = frames.DataFrame(columns)
+    odd = [{"y": x[:, 0] ** 2}, {"weights": y[:, 1]}, {"Unnamed: 0": y[:, 1]}, {"t": ["a"] * N}]
+    odd += [{"day": np.arange(N).astype("M8[D]")}, {"gap": np.r_[np.nan, y[1:, 1]]}]
+    calls = [(frames.DataFrame(columns | more), y[:, 0].copy()) for more in odd]
+    calls += [(plain, given) for given in ("x3", "count", plain["x5"], plain["x5"] * 2, y)]
+    calls += [(plain, frames.Series(y[:, 0])), (plain, plain["x5"].to_numpy())]
+    for frame, given in calls:
+        for w in (None, weights + 1, plain["count"].to_numpy()):
+            short, long = (
+                gramfit.fit(frame, given, weights=w, ridge=9.0, where=where)
+                for where in (None, "x0 > -1e9")
+            )
+            assert short.record.design == long.record.design._replace(where=None)
+            assert short.notes == long.notes
+            np.testing.assert_allclose(short.coef, long.coef, 1e-8, 1e-14)
+
+
+def test_an_index_that_differs_is_refused():
+    pd, (x, y, _) = pytest.importorskip("pandas"), problem()
+    with pytest.raises(GramfitError, match="index of y differs"):
+        gramfit.fit(pd.DataFrame(x), pd.Series(y[:, 0])[::-1], ridge=1.0)
+
+
 def test_formulas_and_conditions():
     x, y, _ = problem()
     data = columns_of(x, y=y[:, 0])

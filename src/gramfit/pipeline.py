@@ -5,10 +5,10 @@ from __future__ import annotations
 from numbers import Integral
 from typing import Any, NamedTuple
 
-from gramfit.design.arrays import design_of_arrays
 from gramfit.design.choosing import choose, is_wide_design
 from gramfit.design.names import counted
 from gramfit.design.terms import Design
+from gramfit.design.wide import wide_arrays
 from gramfit.errors import BadRow, GramfitError, warn
 from gramfit.estimators.penalty import NO_PENALTY, Penalty
 from gramfit.estimators.rolling import Window, fit_windows
@@ -16,7 +16,7 @@ from gramfit.estimators.solution import Solution
 from gramfit.inference.estimation import Problem, absorbed, record_of_wide
 from gramfit.inference.instruments import cautions_of_instruments
 from gramfit.inference.lookalikes import cautions_of_levels
-from gramfit.inference.record import FitRecord, check_not_empty, is_wide_ridge, no_usable_rows
+from gramfit.inference.record import FitRecord, check_not_empty, no_usable_rows
 from gramfit.inference.remarks import cautions_of_model
 from gramfit.inference.robust import kind_of_errors, with_robust_errors
 from gramfit.inference.stacked import record_of_windows
@@ -183,23 +183,23 @@ class Task:
 
 
 def fit(data: Any, y: Any, x: Any, options: Options) -> Model:
-    if record := _of_wide_arrays(data, y, x, options):
+    is_ridge = options.penalty.is_ridge
+    if is_ridge and (record := _of_wide_arrays(data, y, x, options)):
         return Model(record)
-    with Task.to_fit(data, y, x, options, may_be_wide=options.penalty.is_ridge) as task:
-        is_wide = task.penalty.is_ridge and is_wide_design(task.source, task.design)
+    with Task.to_fit(data, y, x, options, may_be_wide=is_ridge) as task:
+        is_wide = is_ridge and is_wide_design(task.source, task.design)
         return Model(task.finished(task.estimate_from_rows() if is_wide else task.estimate()))
 
 
 def _of_wide_arrays(data: Any, y: Any, x: Any, options: Options) -> FitRecord | None:
-    """The short way, which names no column. None leaves anything else to a `Task` to explain."""
+    """None leaves anything else to a `Task` to explain."""
     others = x, options.where, options.cluster, options.lags, options.absorb
     is_usual = all(other is None for other in others) and options.missing in ("drop", "raise")
-    if not (is_usual and options.se == "classic" and is_wide_ridge(data, options.penalty)):
+    if not (is_usual and options.se == "classic"):
         return None
-    design = design_of_arrays(data, y, options.weights, bool(options.intercept), is_wide=True)
-    if design is None or y is None:
+    if not (found := wide_arrays(data, y, options.weights, bool(options.intercept))):
         return None
-    rows = KeptRows(data, y, options.weights)
+    design, rows = found[0], KeptRows(*found[1:], options.weights)
     try:
         record = record_of_wide(design, rows, options.penalty, NOTHING_DROPPED, options.threads)
     except BadRow:

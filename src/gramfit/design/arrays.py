@@ -24,19 +24,21 @@ from gramfit.support.dtypes import REAL_KINDS
 MAX_LISTED = 1000
 
 
-class Numbered(Sequence[Any]):
+class Unlisted(Sequence[Any]):
     """Responses or terms, made as they are asked for: to list them would outlast the fit."""
 
-    def __init__(self, make: Callable[..., Any], length: int, dtype: np.dtype[Any]) -> None:
-        self._make, self._numbers, self._dtype = make, range(length), dtype
+    def __init__(
+        self, make: Callable[..., Any], labels: Sequence[Any], dtype: np.dtype[Any]
+    ) -> None:
+        self._make, self._labels, self._dtype = make, labels, dtype
 
     def __len__(self) -> int:
-        return len(self._numbers)
+        return len(self._labels)
 
     def __getitem__(self, at: Any) -> Any:
         if isinstance(at, slice):
-            return tuple([self._make(number, self._dtype) for number in self._numbers[at]])
-        return self._make(self._numbers[at], self._dtype)
+            return tuple([self._make(label, self._dtype) for label in self._labels[at]])
+        return self._make(self._labels[at], self._dtype)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._listed)
@@ -45,7 +47,7 @@ class Numbered(Sequence[Any]):
         return isinstance(other, Sequence) and self._listed == tuple(other)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Numbered, (self._make, len(self), self._dtype)
+        return Unlisted, (self._make, self._labels, self._dtype)
 
     @cached_property
     def _listed(self) -> Any:
@@ -57,7 +59,11 @@ def numbered_response(number: int, dtype: np.dtype[Any]) -> Factor:
 
 
 def numbered_term(number: int, dtype: np.dtype[Any]) -> Term:
-    return Term([Factor(name := f"x{number}", name, dtype=dtype)])
+    return named_term(f"x{number}", dtype)
+
+
+def named_term(name: str, dtype: np.dtype[Any]) -> Term:
+    return Term([Factor(name, name, dtype=dtype)])
 
 
 def design_of_arrays(
@@ -108,13 +114,13 @@ def _design(
     ):
         return None
     x_type, y_type = (coarsest([dtype] * rounded) for dtype in (x_type, y_type))
-    flat, responses = y_row == (), Numbered(numbered_response, n_ys * bool(y_row), y_type)
+    flat, responses = y_row == (), Unlisted(numbered_response, range(n_ys * bool(y_row)), y_type)
     return Design(
-        _listed_if_short(Numbered(numbered_term, n_columns, x_type)),
+        _listed_if_short(Unlisted(numbered_term, range(n_columns), x_type)),
         (Factor("y", "y", dtype=y_type),) if flat else _listed_if_short(responses),
         *(intercept, "weights" if weighted else None, flat, n_columns),
     )
 
 
-def _listed_if_short(numbered: Numbered) -> Any:
-    return numbered if len(numbered) > MAX_LISTED else numbered[:]
+def _listed_if_short(items: Unlisted) -> Any:
+    return items if len(items) > MAX_LISTED else items[:]

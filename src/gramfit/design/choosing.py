@@ -28,7 +28,7 @@ from gramfit.sources.protocol import Field, Source
 from gramfit.support.spelling import unused_name
 
 # A row index that R or pandas wrote to a file, and the name that pandas then gives it.
-_NO_NAME = re.compile(r"\s*|Unnamed: \d+|__index_level_\d+__|__null_dask_index__")
+NO_NAME = re.compile(r"\s*|Unnamed: \d+|__index_level_\d+__|__null_dask_index__")
 _KINDS_LEFT_OUT = {"text": "text", "date": "dates", "empty": "no values", "other": "not numbers"}
 
 # Each combination of the dimensions has its own sums.
@@ -338,7 +338,7 @@ class _Chooser:
 
     def _reason_to_omit(self, field: Field, kinds: list[str]) -> str | None:
         if field.kind in kinds:
-            return "no name" if _NO_NAME.fullmatch(field.name) else None
+            return "no name" if NO_NAME.fullmatch(field.name) else None
         if self.source.n_rows is not None and not self.source.named:
             return None  # all of a bare array is meant, so reading it must report what is wrong
         return _KINDS_LEFT_OUT[field.kind]
