@@ -7,7 +7,7 @@ be taken out at the end without cancelling. With a and b thin, and c in the bord
 
     S(a, b) = Σ w a b - mean(a) Σ w b        S(a, c) = Σ a · w (c - mean(c))
 
-All sums are in double-double, except that products of whole numbers are exact in float64.
+All sums are in double-double, except that small whole numbers are multiplied and added as int32.
 """
 
 cimport cython
@@ -29,6 +29,7 @@ cnp.import_array()
 
 cdef enum:
     BATCH_ROWS = 32
+    MAX_CACHED_BYTES = 8 << 20
     PRODUCTS_PER_CHECKPOINT = 1 << 24
 
 cdef struct ColumnSurvey:
@@ -36,13 +37,27 @@ cdef struct ColumnSurvey:
     double largest  # magnitude
     double fractions  # 0 if all its values are whole, and NaN if any is not finite
 
+cdef struct Band:  # the rows of the tables that one thread sums, by rank
+    Py_ssize_t first
+    Py_ssize_t stop
+    Py_ssize_t n_thin
+
 cdef struct Batch:  # some rows, scaled and parted into thin entries and border
     Py_ssize_t n_rows
     Py_ssize_t[BATCH_ROWS + 1] starts
     double[BATCH_ROWS] weights
-    int32_t* ranks  # of each entry's column among the thin ones
-    double* values
+    const int32_t* ranks  # of each entry's column among the thin ones
+    const double* values
+    int32_t* whole_values  # room for `values` as integers
+    int32_t* rank_buffer  # these two are used where the rows' own arrays will not do
+    double* value_buffer
+    const int32_t* next_columns  # the next batch's entries, to prefetch
+    const double* next_values
     double* border  # for each row, the border's values and then as many low parts
+
+ctypedef fused pair:
+    int32_t
+    dd
 
 
 def survey(rows, cnp.ndarray weights):
@@ -54,7 +69,7 @@ def survey(rows, cnp.ndarray weights):
     result = new_zeros(2, x.n_columns, 3)
     cdef ColumnSurvey* found = <ColumnSurvey*> doubles(result)
     cdef ColumnSurvey* column
-    cdef double weight, size, no_fractions = ldexp(1, 52)
+    cdef double weight, size, fraction, no_fractions = ldexp(1, 52)
     cdef Py_ssize_t row, at
     with nogil:
         for row in range(x.n_rows):
@@ -62,9 +77,90 @@ def survey(rows, cnp.ndarray weights):
             for at in range(x.starts[row], x.starts[row + 1]):
                 column, size = &found[x.columns[at]], fabs(x.values[at])
                 column.weight += weight
-                column.largest = max(column.largest, size)
-                column.fractions += fabs((size + no_fractions) - no_fractions - size)
+                fraction = fabs((size + no_fractions) - no_fractions - size)
+                if (size > column.largest) | (fraction != 0):  # seldom, or else nearly always
+                    column.largest = max(column.largest, size)
+                    column.fractions += fraction
     return result
+
+
+cdef inline pair* row_of_pairs(pair* pairs, Py_ssize_t n_thin, Py_ssize_t rank) noexcept nogil:
+    """A row of a packed triangle, to be indexed by the other column's rank."""
+    return pairs + (rank * (2 * n_thin - 1 - rank) >> 1)
+
+
+cdef inline void add_multiple(
+    vec* totals, double factor, const vec* terms, Py_ssize_t n_vectors
+) noexcept nogil:
+    """totals += factor · terms. Both have `n_vectors` of high parts, and then their low parts."""
+    cdef lanes.dd total, product
+    cdef Py_ssize_t v
+    for v in range(n_vectors):
+        product = lanes.two_product(vsplat(factor), terms[v])
+        product.lo = vfma(vsplat(factor), terms[n_vectors + v], product.lo)
+        total = lanes.dd_add(lanes.dd_of(totals[v], totals[n_vectors + v]), product)
+        totals[v], totals[n_vectors + v] = total.hi, total.lo
+
+
+cdef inline void add_batch(
+    pair* pairs, vec* crossed, Py_ssize_t n_vectors, const Batch* batch, Band band
+) noexcept nogil:
+    """One loop does both sums, so that the border's arithmetic hides the wait for the pairs."""
+    cdef const int32_t* ranks = batch.ranks
+    cdef const double* values = batch.values
+    cdef const int32_t* next_columns = batch.next_columns
+    cdef const double* next_values = batch.next_values
+    cdef int32_t* whole_values = batch.whole_values
+    cdef const vec* border = <const vec*> batch.border
+    cdef pair* totals
+    cdef int32_t whole
+    cdef dd weighted, product
+    cdef double weight
+    cdef Py_ssize_t row, end, a, b
+    if pair is int32_t:
+        for a in range(batch.starts[batch.n_rows]):
+            whole_values[a] = <int32_t> values[a]
+    for row in range(batch.n_rows):
+        weight, end = batch.weights[row], batch.starts[row + 1]
+        if band.n_thin * band.n_thin * sizeof(pair) > 2 * MAX_CACHED_BYTES:
+            prefetch_pairs(pairs, ranks + batch.starts[row], ranks + end, band)
+        for a in range(batch.starts[row], end):
+            prefetch(next_columns + a)
+            prefetch(next_values + a)
+            if not band.first <= ranks[a] < band.stop:
+                continue
+            add_multiple(crossed + 2 * n_vectors * ranks[a], values[a], border, n_vectors)
+            totals = row_of_pairs(pairs, band.n_thin, ranks[a])
+            if pair is int32_t:
+                whole = <int32_t> weight * whole_values[a]
+                for b in range(a, end):
+                    totals[ranks[b]] += whole * whole_values[b]
+            else:
+                weighted = two_product(weight, values[a])
+                for b in range(a, end):
+                    product = two_product(values[b], weighted.hi)
+                    product.lo += values[b] * weighted.lo
+                    totals[ranks[b]] = dd_add(totals[ranks[b]], product)
+        border += 2 * n_vectors
+
+
+cdef inline void prefetch_pairs(
+    pair* pairs, const int32_t* ranks, const int32_t* end, Band band
+) noexcept nogil:
+    """A loop this light keeps many more loads from memory under way than the sums' own would."""
+    cdef Py_ssize_t count = end - ranks, a, b
+    for a in range(count):
+        for b in range(a, count if band.first <= ranks[a] < band.stop else 0):
+            prefetch(row_of_pairs(pairs, band.n_thin, ranks[a]) + ranks[b])
+
+
+cdef void add_batch_of_any_width(
+    pair* pairs, vec* crossed, Py_ssize_t n_vectors, const Batch* batch, Band band
+) noexcept nogil:
+    if n_vectors == 1:  # a constant saves the border's loop
+        add_batch(pairs, crossed, 1, batch, band)
+    else:
+        add_batch(pairs, crossed, n_vectors, batch, band)
 
 
 @cython.final
@@ -72,7 +168,8 @@ cdef class SparseSummer:
     """The sums of rows that all count: no value is missing, and each weight is above zero.
 
     `border_table` holds the moments of the columns `in_border` and the responses. `exponents` are
-    those of the whole table. `is_whole` promises that Σ w a b is exact in float64.
+    those of the whole table. `is_whole` promises that each w and a is whole, and that Σ w a² fits in
+    an int32.
     """
 
     cdef Compressed x
@@ -81,12 +178,14 @@ cdef class SparseSummer:
     cdef DDMatrix border_table
     cdef cnp.ndarray exponents
     cdef bint is_whole
+    cdef bint is_ready  # whether the rows are thin and scaled as they stand
     cdef Py_ssize_t n_responses, n_thin, stride  # `stride` is the border's width in whole vectors
     # For each column of the table: its rank if it is thin, or else ~(its place in the border).
     cdef int32_t* places
     cdef double* scales
     cdef double* means  # of the border, then their low parts; 0 for the ones
-    cdef double* pairs  # the upper triangle of Σ w a b, packed by rows; `dd` unless it is whole
+    cdef char* pairs  # the upper triangle of Σ w a b, packed by rows: int32 if whole, or else `dd`
+    cdef Py_ssize_t pair_size
     cdef double* crossed  # for each thin column, a row like a batch's border: Σ w a, then S(a, c)
     cdef list keep_alive
 
@@ -109,7 +208,9 @@ cdef class SparseSummer:
         self.places, self.scales = small_integers(places), doubles(scales)
         self.n_thin = len(is_dense) - self.border_table.width
         self.stride = round_up(self.border_table.width, LANES)
-        self.pairs = scratch(self.keep_alive, self.pairs_before(self.n_thin))
+        self.is_ready = not in_border.any() and not exponents.any()
+        self.pair_size = sizeof(int32_t) if is_whole else sizeof(dd)
+        self.pairs = <char*> scratch(self.keep_alive, self.bytes_before(self.n_thin) // 8 + 1)
         self.crossed = scratch(self.keep_alive, 2 * self.stride * self.n_thin)
         self.means = scratch(self.keep_alive, 2 * self.stride)
         memset(self.means, 0, 2 * self.stride * sizeof(double))
@@ -118,17 +219,9 @@ cdef class SparseSummer:
             self.means[j] = self.border_table.hi[j]
             self.means[self.stride + j] = self.border_table.lo[j]
 
-    cdef inline Py_ssize_t pairs_before(self, Py_ssize_t rank) noexcept nogil:
-        """How many doubles the earlier rows of `pairs` take."""
-        cdef Py_ssize_t twice_the_entries = rank * (2 * self.n_thin + 1 - rank)
-        return twice_the_entries >> self.is_whole
-
-    cdef inline double* whole_pairs(self, Py_ssize_t rank) noexcept nogil:
-        """A row of `pairs`, to be indexed by the other column's rank."""
-        return self.pairs + self.pairs_before(rank) - rank
-
-    cdef inline dd* exact_pairs(self, Py_ssize_t rank) noexcept nogil:
-        return <dd*> (self.pairs + self.pairs_before(rank)) - rank
+    cdef inline Py_ssize_t bytes_before(self, Py_ssize_t rank) noexcept nogil:
+        """Where a row of `pairs` starts."""
+        return rank * (2 * self.n_thin + 1 - rank) // 2 * self.pair_size
 
     def sum_band(self, Py_ssize_t first, Py_ssize_t stop, checkpoint):
         """Sum the table's rows for the thin columns of these ranks. Threads may take a band each."""
@@ -136,54 +229,77 @@ cdef class SparseSummer:
             raise ValueError("the band is outside the table")
         keep_alive = []
         cdef Batch batch
-        batch.ranks = <int32_t*> scratch(keep_alive, BATCH_ROWS * self.n_thin)
-        batch.values = scratch(keep_alive, BATCH_ROWS * self.n_thin)
+        batch.whole_values = <int32_t*> scratch(keep_alive, BATCH_ROWS * self.n_thin // 2)
+        batch.rank_buffer = <int32_t*> scratch(keep_alive, BATCH_ROWS * self.n_thin // 2)
+        batch.value_buffer = scratch(keep_alive, BATCH_ROWS * self.n_thin)
         batch.border = scratch(keep_alive, BATCH_ROWS * 2 * self.stride)
-        cdef Py_ssize_t start = 0, work = 0, row, n_entries
-        cdef Py_ssize_t n_doubles = self.pairs_before(stop) - self.pairs_before(first)
+        cdef Band band = Band(first, stop, self.n_thin)
+        cdef vec* crossed = <vec*> self.crossed
+        cdef Py_ssize_t n_vectors = self.stride // LANES, start = 0, work = 0, size, n_entries
         with nogil:
-            memset(self.pairs + self.pairs_before(first), 0, n_doubles * sizeof(double))
-            n_doubles = 2 * self.stride * (stop - first)
-            memset(self.crossed + 2 * self.stride * first, 0, n_doubles * sizeof(double))
+            size = self.bytes_before(stop) - self.bytes_before(first)
+            memset(self.pairs + self.bytes_before(first), 0, size)
+            size = 2 * self.stride * (stop - first) * sizeof(double)
+            memset(self.crossed + 2 * self.stride * first, 0, size)
             while start < self.x.n_rows:
-                self.load(&batch, start, first)
+                self.load(&batch, start)
                 self.centre_border(&batch)
-                for row in range(batch.n_rows):
-                    self.add_row(&batch, row, stop)
-                    n_entries = batch.starts[row + 1] - batch.starts[row] + 1
-                    work += n_entries * (n_entries + self.stride)
-                start += batch.n_rows
+                if self.is_whole:
+                    add_batch_of_any_width(<int32_t*> self.pairs, crossed, n_vectors, &batch, band)
+                else:
+                    add_batch_of_any_width(<dd*> self.pairs, crossed, n_vectors, &batch, band)
+                start, n_entries = start + batch.n_rows, batch.starts[batch.n_rows] + BATCH_ROWS
+                work += n_entries * (n_entries // BATCH_ROWS + self.stride)
                 if work > PRODUCTS_PER_CHECKPOINT:
                     work = 0
                     with gil:
                         checkpoint()
 
-    cdef void load(self, Batch* batch, Py_ssize_t start, Py_ssize_t first_rank) noexcept nogil:
-        """Fill the batch with the rows from `start`, less the thin columns before `first_rank`."""
+    cdef void load(self, Batch* batch, Py_ssize_t start) noexcept nogil:
+        """Fill the batch with the rows from `start`."""
         cdef const Compressed* x = &self.x
-        cdef const int32_t* places = self.places + 1
-        cdef const double* scales = self.scales + 1
-        cdef Py_ssize_t m = self.n_responses, first_response = self.border_table.width - m
-        cdef Py_ssize_t count = 0, row, at, place
+        cdef Py_ssize_t m = self.n_responses, first_response = self.border_table.width - m, row, j
         cdef double* border
         cdef double value
         batch.n_rows, batch.starts[0] = min(x.n_rows - start, <Py_ssize_t> BATCH_ROWS), 0
         memset(batch.border, 0, batch.n_rows * 2 * self.stride * sizeof(double))
         for row in range(batch.n_rows):
             border = batch.border + 2 * self.stride * row
-            for at in range(x.starts[start + row], x.starts[start + row + 1]):
-                place, value = places[x.columns[at]], x.values[at] * scales[x.columns[at]]
+            border[0] = 1
+            for j in range(m):
+                value = self.responses[(start + row) * m + j]
+                border[first_response + j] = value * self.scales[1 + x.n_columns + j]
+            value = self.weights[start + row] if self.weights else 1
+            batch.weights[row] = value * self.scales[0] * self.scales[0]
+            batch.starts[row + 1] = x.starts[start + row + 1] - x.starts[start]
+        batch.ranks, batch.values = x.columns + x.starts[start], x.values + x.starts[start]
+        batch.next_columns = batch.ranks + batch.starts[batch.n_rows]
+        batch.next_values = batch.values + batch.starts[batch.n_rows]
+        if not self.is_ready:
+            self.part_entries(batch)
+
+    cdef void part_entries(self, Batch* batch) noexcept nogil:
+        """Scale the entries, move those of the border there, and turn columns into ranks."""
+        cdef const int32_t* places = self.places + 1
+        cdef const double* scales = self.scales + 1
+        cdef const int32_t* columns = batch.ranks
+        cdef const double* values = batch.values
+        cdef int32_t* thin_ranks = batch.rank_buffer
+        cdef double* thin_values = batch.value_buffer
+        cdef double* border
+        cdef Py_ssize_t count = 0, start = 0, row, at, place
+        cdef double value
+        for row in range(batch.n_rows):
+            border = batch.border + 2 * self.stride * row
+            for at in range(start, batch.starts[row + 1]):
+                place, value = places[columns[at]], values[at] * scales[columns[at]]
                 if place < 0:
                     border[~place] = value
                 else:
-                    batch.ranks[count], batch.values[count] = place, value
-                    count += place >= first_rank
-            batch.starts[row + 1], border[0] = count, 1
-            for at in range(m):
-                value = self.responses[(start + row) * m + at]
-                border[first_response + at] = value * scales[x.n_columns + at]
-            value = self.weights[start + row] if self.weights else 1
-            batch.weights[row] = value * self.scales[0] * self.scales[0]
+                    thin_ranks[count], thin_values[count] = place, value
+                    count += 1
+            start, batch.starts[row + 1] = batch.starts[row + 1], count
+        batch.ranks, batch.values = thin_ranks, thin_values
 
     cdef void centre_border(self, Batch* batch) noexcept nogil:
         """Turn each value c of the border into w (c - mean(c))."""
@@ -203,32 +319,6 @@ cdef class SparseSummer:
                     value = lanes.dd_mul(value, lanes.dd_of(vsplat(batch.weights[row]), vsplat(0)))
                 highs[v], lows[v] = value.hi, value.lo
 
-    cdef inline void add_row(
-        self, const Batch* batch, Py_ssize_t row, Py_ssize_t stop_rank
-    ) noexcept nogil:
-        cdef const int32_t* ranks = batch.ranks
-        cdef const double* values = batch.values
-        cdef Py_ssize_t stride = self.stride, end = batch.starts[row + 1], a, b
-        cdef double* whole
-        cdef dd* exact
-        cdef dd weighted
-        for a in range(batch.starts[row], end):
-            if ranks[a] >= stop_rank:
-                break
-            add_multiple(
-                self.crossed + 2 * stride * ranks[a], values[a], batch.border + 2 * stride * row,
-                stride,
-            )
-            weighted = two_product(batch.weights[row], values[a])
-            if self.is_whole:
-                whole = self.whole_pairs(ranks[a])
-                for b in range(a, end):
-                    whole[ranks[b]] += weighted.hi * values[b]
-            else:
-                exact = self.exact_pairs(ranks[a])
-                for b in range(a, end):
-                    exact[ranks[b]] = add_product(exact[ranks[b]], values[b], weighted)
-
     cdef inline dd crossed_entry(self, Py_ssize_t rank, Py_ssize_t place) noexcept nogil:
         cdef const double* row = self.crossed + 2 * self.stride * rank
         return dd_of(row[place], row[self.stride + place])
@@ -241,9 +331,9 @@ cdef class SparseSummer:
             return self.crossed_entry(max(left, right), ~min(left, right))
         cdef dd total
         if self.is_whole:
-            total = dd_of(self.whole_pairs(left)[right], 0)
+            total = dd_of(row_of_pairs(<int32_t*> self.pairs, self.n_thin, left)[right], 0)
         else:
-            total = self.exact_pairs(left)[right]
+            total = row_of_pairs(<dd*> self.pairs, self.n_thin, left)[right]
         return dd_sub_product(total, mean, self.crossed_entry(right, 0))
 
     def write(self, cnp.ndarray entries):
@@ -264,23 +354,3 @@ cdef class SparseSummer:
                 put(&table, i, mean)
                 for j in range(i, table.width if i < full_rows(&table) else i + 1):
                     put(&table, start + j, self.centred(mean, place, self.places[j]))
-
-
-cdef inline dd add_product(dd total, double a, dd b) noexcept nogil:
-    cdef dd product = two_product(a, b.hi)
-    return dd_add(total, dd_of(product.hi, product.lo + a * b.lo))
-
-
-cdef inline void add_multiple(
-    double* totals, double factor, const double* terms, Py_ssize_t stride
-) noexcept nogil:
-    """totals += factor · terms. Both have `stride` high parts, and then their low parts."""
-    cdef Py_ssize_t at = 0
-    cdef lanes.dd total, product
-    while at < stride:
-        product = lanes.two_product(vsplat(factor), vload(terms + at))
-        product.lo = vfma(vsplat(factor), vload(terms + stride + at), product.lo)
-        total = lanes.dd_add(lanes.dd_of(vload(totals + at), vload(totals + stride + at)), product)
-        vstore(totals + at, total.hi)
-        vstore(totals + stride + at, total.lo)
-        at += LANES

@@ -13,6 +13,10 @@ import numpy as np
 
 cnp.import_array()
 
+cdef enum:
+    TILE_ENTRIES = 1 << 15
+    ROWS_AHEAD = 2
+
 
 def is_canonical(cnp.ndarray row_starts, cnp.ndarray entry_columns, uint32_t n_columns):
     """Whether each row's columns ascend strictly. Raises IndexError if any index is out of range.
@@ -58,6 +62,66 @@ def take(rows, cnp.ndarray positions):
             for at in range(starts[i], starts[i + 1]):
                 columns[at], values[at] = x.columns[at + shift], x.values[at + shift]
     return taken
+
+
+cdef inline int64_t first_from(const Compressed* x, Py_ssize_t row, int64_t column) noexcept nogil:
+    """The place of the row's first entry in this column or a later one."""
+    cdef int64_t low = x.starts[row], high = x.starts[row + 1], middle
+    while low < high:
+        middle = (low + high) // 2
+        if x.columns[middle] < column:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+cdef inline void prefetch_entries(const Compressed* x, int64_t start) noexcept nogil:
+    cdef int line
+    for line in range(4):
+        prefetch(x.columns + start + 16 * line)
+    for line in range(8):
+        prefetch(x.values + start + 8 * line)
+
+
+def transpose(rows, Py_ssize_t first, Py_ssize_t stop):
+    """(starts, columns, values) of the columns from `first` up to `stop`, as rows.
+
+    A counting sort. It writes one tile of the result at a time, which then stays in the cache.
+    """
+    cdef Compressed x = compressed(rows)
+    cdef Py_ssize_t n_out = stop - first, i, at, end, tile_rows, tile_stop = first
+    row_starts, keep_alive = np.zeros(n_out + 2, np.int64), []
+    cdef int64_t* starts = integers(row_starts)
+    cdef int64_t* cursors = <int64_t*> scratch(keep_alive, 2 * x.n_rows)
+    cdef int64_t* ends = cursors + x.n_rows
+    cdef int64_t* free = starts + 1  # the next place in each new row, and finally that row's end
+    with nogil:
+        for i in range(x.n_rows):
+            cursors[i], ends[i] = first_from(&x, i, first), first_from(&x, i, stop)
+            for at in range(cursors[i], ends[i]):
+                free[x.columns[at] - first + 1] += 1
+        for i in range(n_out):
+            free[i + 1] += free[i]
+    result = row_starts[: n_out + 1], np.empty(free[n_out], np.int32), np.empty(free[n_out])
+    cdef int32_t* columns = small_integers(result[1])
+    cdef double* values = doubles(result[2])
+    cdef int64_t place
+    tile_rows = 1 + n_out * max(<Py_ssize_t> TILE_ENTRIES, 16 * x.n_rows) // (1 + free[n_out])
+    with nogil:
+        while tile_stop < stop:
+            tile_stop += tile_rows
+            for i in range(x.n_rows):
+                at, end = cursors[i], ends[i]
+                if i + ROWS_AHEAD < x.n_rows:
+                    prefetch_entries(&x, cursors[i + ROWS_AHEAD])
+                while at < end and x.columns[at] < tile_stop:
+                    place = free[x.columns[at] - first]
+                    free[x.columns[at] - first] = place + 1
+                    columns[place], values[place] = i, x.values[at]
+                    at += 1
+                cursors[i] = at
+    return result
 
 
 def expand(rows, cnp.ndarray column_places, Py_ssize_t width):

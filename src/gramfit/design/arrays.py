@@ -19,6 +19,7 @@ from gramfit.design.terms import (
     coarsest,
 )
 from gramfit.support.dtypes import REAL_KINDS
+from gramfit.support.sparse import is_sparse
 
 # More responses or terms than this are not listed. With so many responses, the design is not kept.
 MAX_LISTED = 1000
@@ -74,7 +75,7 @@ def design_of_arrays(
     `rounded` takes each column to be no more precise than its type, as a pass might find.
     `is_wide` is for a fit that forms no products of columns, and so may have more of them.
     """
-    if type(x) is not np.ndarray or not (x_shape := x.shape):
+    if not (type(x) is np.ndarray or is_sparse(x)) or not (x_shape := x.shape):
         return None
     if weights is not None and not (
         type(weights) is np.ndarray

@@ -9,7 +9,7 @@ import numpy as np
 from gramfit._core.rows import AffineMap
 from gramfit._core.sparse_rows import apply_map
 from gramfit.sums.dense import BadValue
-from gramfit.support.sparse import SparseRows
+from gramfit.support.sparse import SparseRows, side_by_side
 
 if TYPE_CHECKING:
     from gramfit.support.array_types import Floats, Pieces
@@ -46,7 +46,7 @@ class RowMap:
         if out is None:
             out = np.empty((len(columns[0]), self._n_outputs), order="F")
         if columns and isinstance(columns[0], SparseRows):
-            addends = np.require(np.column_stack(columns[1:]), float, "C") if columns[1:] else None
+            addends = side_by_side(columns[1:]) if columns[1:] else None
             rows = apply_map(columns[0], addends, *self._parts, out)
         else:
             rows = self._map.apply(columns, out)

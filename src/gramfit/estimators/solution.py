@@ -24,7 +24,7 @@ from gramfit.support.parallel import (
     thread_count,
     together,
 )
-from gramfit.support.sparse import SparseRows, is_sparse
+from gramfit.support.sparse import is_sparse, row_reader
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -319,9 +319,9 @@ class Solution:
         n_rows, m, prediction = x.shape[0], self.coef.shape[1], self._prediction
         read: Any = None
         if type(x) is not np.ndarray and is_sparse(x):
-            read = partial(SparseRows.of, x.tocsr())
+            read = row_reader(x)
         if (count := min(count_tasks(x.size + n_rows * m), n_rows // MIN_TASK_ROWS)) <= 1:
-            return prediction([read() if read else x])
+            return prediction([read(slice(None)) if read else x])
         out, read = np.empty((n_rows, m), order="F"), read or x.__getitem__
         spread(lambda at: prediction([read(at)], out[at]), even_slices(0, n_rows, count), None)
         return out

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from gramfit.support.array_types import Codes, Floats, Pieces
 
 Result = TypeVar("Result")
+# So many entries of a sparse matrix are likely to show that all its columns are rounded.
+PROBED_ENTRIES_PER_COLUMN = 32
 
 
 class Rows:
@@ -311,7 +313,11 @@ def _rounded_in(piece: NDArray[Any] | SparseRows) -> NDArray[np.bool_]:
     if not isinstance(piece, SparseRows):
         return rounded_columns(piece)
     is_rounded = np.zeros(piece.shape[1], bool)
-    is_rounded[piece.columns[rounded_columns(piece.values.astype(piece.dtype)[None])]] = True
+    n_probed = PROBED_ENTRIES_PER_COLUMN * piece.shape[1]
+    for entries in (slice(n_probed), slice(n_probed, None)):
+        if not is_rounded.all():
+            by_entry = rounded_columns(piece.values[None, entries].astype(piece.dtype))
+            is_rounded[piece.columns[entries][by_entry]] = True
     return is_rounded
 
 

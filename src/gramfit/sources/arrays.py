@@ -15,7 +15,7 @@ from gramfit.sources.protocol import Field
 from gramfit.sources.sparse import SparseColumns
 from gramfit.sources.table import Table, check_shape, numbered_fields
 from gramfit.support.dtypes import REAL_KINDS
-from gramfit.support.sparse import is_sparse
+from gramfit.support.sparse import is_sparse, row_reader
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -141,7 +141,6 @@ def _array_table(array: NDArray[Any], role: str | None) -> Table:
 
 
 def _sparse_table(matrix: Any, role: str | None) -> Table:
-    """Any format but CSR is converted, which copies its stored entries."""
     if matrix.ndim > 2 or matrix.dtype.kind not in REAL_KINDS:
         raise GramfitError(
             f"{role or 'the data'} must be a table of real numbers, not a sparse array of "
@@ -150,9 +149,11 @@ def _sparse_table(matrix: Any, role: str | None) -> Table:
     if matrix.ndim == 1:
         return _array_table(matrix.toarray(), role)
     check_shape(matrix.shape, role)
-    (n_rows, n_columns), matrix = matrix.shape, matrix.tocsr()
+    n_rows, n_columns = matrix.shape
     fields = numbered_fields(role or "x", n_columns, matrix.dtype)
-    table = Table([SparseColumns(matrix)] if fields else [], fields, n_rows)
+    table = Table(
+        [SparseColumns(row_reader(matrix), matrix.shape)] if fields else [], fields, n_rows
+    )
     table.named, table.entries_per_row = False, matrix.nnz / max(n_rows, 1)
     return table
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,27 +16,28 @@ if TYPE_CHECKING:
 
 
 class SparseColumns:
-    """Those of a CSR matrix that are `chosen`, or all of them."""
+    """Those that are `chosen`, or else all, of the matrix whose rows `read` gives."""
 
     ndim = 2
 
-    def __init__(self, matrix: Any, chosen: Integers | None = None) -> None:
-        self.matrix, self.chosen = matrix, chosen
-        self.shape = matrix.shape if chosen is None else (matrix.shape[0], len(chosen))
+    def __init__(
+        self,
+        read: Callable[[slice], SparseRows],
+        shape: tuple[int, int],
+        chosen: Integers | None = None,
+    ) -> None:
+        self._read, self.shape, self._chosen = read, shape, chosen
 
     def select(self, positions: list[int]) -> SparseColumns:
         """Some of all the matrix's columns, in any order."""
         if positions == list(range(self.shape[1])):
             return self
-        return SparseColumns(self.matrix, np.array(positions))
+        return SparseColumns(self._read, (self.shape[0], len(positions)), np.array(positions))
 
     def sparse_rows(self, rows: slice) -> Any:
-        whole = SparseRows.of(self.matrix, rows)
-        return whole if self.chosen is None else whole.select(self.chosen)
+        return self._read(rows) if self._chosen is None else self._read(rows).select(self._chosen)
 
     def dense_rows(self, rows: slice) -> NDArray[Any]:
-        whole = SparseRows.of(self.matrix, rows)
-        if self.chosen is None:
-            return np.asarray(whole)
-        is_distinct = len(np.unique(self.chosen)) == len(self.chosen)
-        return whole.expand(self.chosen) if is_distinct else np.asarray(whole.select(self.chosen))
+        if self._chosen is None or len(np.unique(self._chosen)) < len(self._chosen):
+            return np.asarray(self.sparse_rows(rows))
+        return self._read(rows).expand(self._chosen)

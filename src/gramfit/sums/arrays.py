@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from gramfit._core.precision import rounded_columns
 from gramfit.design.arrays import design_of_arrays
 from gramfit.design.terms import Design
@@ -20,7 +22,7 @@ def sum_arrays(
     x: Any, y: Any, weights: Any, intercept: bool, cross_responses: bool, threads: int | None
 ) -> tuple[Design, Sums, RowCounts] | None:
     """None leaves anything else to the general path to explain."""
-    design = design_of_arrays(x, y, weights, intercept, True)
+    design = design_of_arrays(x, y, weights, intercept, True) if type(x) is np.ndarray else None
     if design is None:
         return None
     if threads is not None:

@@ -11,12 +11,12 @@ import numpy as np
 from gramfit._core.sparse_gram import SparseSummer, survey
 from gramfit.sums.dense import BadValue, Sums, accumulate, block_rows
 from gramfit.support.parallel import checkpoint, count_blocks, even_slices, spread
+from gramfit.support.sparse import SparseRows, side_by_side
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from gramfit.support.array_types import Floats, Integers, Pieces
-    from gramfit.support.sparse import SparseRows
 
 # With a greater share of entries stored, it is quicker to expand each block for the dense kernel.
 MAX_DENSITY = 0.2
@@ -27,6 +27,7 @@ BORDER_VALUES_AT_ONCE = 1 << 19
 # A block has so many stored entries for each entry of its table, to pay for making and merging it.
 ENTRIES_PER_PRODUCT = 12
 MIN_BLOCK_ENTRIES = 1 << 16
+MAX_WHOLE_SUM = 2e9  # below 2 ** 31, with room for the rounding of its estimate
 # As in _core/one_fit/scaling.pxd.
 UNSCALED_EXPONENTS, LEAST_EXPONENT = 100, -1000
 
@@ -41,48 +42,58 @@ def accumulate_sparse(
     x: SparseRows, y: Pieces, weights: NDArray[Any] | None, cross_responses: bool, threads: int
 ) -> Sums:
     """`accumulate`, at a cost that follows the square of each row's number of stored entries."""
-    with np.errstate(all="ignore"):
-        responses = np.require(
-            np.column_stack(y) if y else np.empty((len(x), 0)), float, ["C", "A"]
-        )
-        weights = None if weights is None else np.require(weights, float, ["C", "A"])
+    responses = side_by_side(y) if y else np.empty((len(x), 0))
+    weights = None if weights is None else side_by_side([weights])[:, 0]
+    with np.errstate(all="ignore"):  # in units of the largest weight, no sum of them overflows
         relative = None if weights is None else weights / weights.max(initial=0)
     shares, largest, fractions = survey(x, relative).T
     all_weigh = weights is None or ((weights > 0) & (weights < np.inf)).all()
     if not (all_weigh and np.isfinite(fractions).all() and np.isfinite(responses).all()):
         return _of_usable_rows(x, responses, weights, cross_responses, threads)
 
-    in_border = shares > MAX_THIN_SHARE * (len(x) if relative is None else relative.sum())
-    border = _border_sums(x, np.flatnonzero(in_border), responses, weights, cross_responses)
-    if in_border.all():
+    is_thin = shares <= MAX_THIN_SHARE * (len(x) if relative is None else relative.sum())
+    border = _border_sums(x, np.flatnonzero(~is_thin), responses, weights, cross_responses)
+    if not is_thin.any():
         return border
-    m, is_thin = responses.shape[1], ~in_border
-    exponents = np.pad(np.frexp(largest)[1].astype(np.int64), (1, m)).clip(LEAST_EXPONENT)
-    exponents[abs(exponents) <= UNSCALED_EXPONENTS] = 0
-    exponents[np.pad(in_border, (1, m), constant_values=True)] = border.exponents
-    width = len(exponents)
-    table = np.zeros((2, width if cross_responses else min(width, x.shape[1] + 2), width))
-    counts = np.zeros(2 + width, np.int64)
-    counts[0] = len(x)
+    sums = _with_thin_columns(border, is_thin, largest, cross_responses)
     if len(x):
-        is_whole = not fractions[is_thin].any() and (weights is None or _are_whole(weights))
+        shares, largest = shares[is_thin], largest[is_thin]
         summer = SparseSummer(
             x,
             responses,
             weights,
-            in_border=in_border,
+            in_border=~is_thin,
             border_table=border.table,
-            exponents=exponents,
-            is_whole=is_whole and largest[is_thin].max() < np.sqrt(2**52 / border.weight),
+            exponents=sums.exponents,
+            is_whole=not fractions[is_thin].any() and _fit_int32(largest, shares, weights),
         )
-        bands = _bands(shares[is_thin], threads)
-        spread(lambda band: summer.sum_band(*band, checkpoint), bands, threads)
-        summer.write(table)
+        spread(lambda band: summer.sum_band(*band, checkpoint), _bands(shares, threads), threads)
+        summer.write(sums.table)
+    return sums
+
+
+def _with_thin_columns(
+    border: Sums, is_thin: NDArray[np.bool_], largest: Floats, cross_responses: bool
+) -> Sums:
+    """The scales and counts of all the columns, with a table of zeros."""
+    p, width = len(is_thin), len(border.exponents) + int(is_thin.sum())
+    exponents, in_border = np.zeros(width, np.int64), np.ones(width, bool)
+    own = np.maximum(np.frexp(largest)[1], LEAST_EXPONENT)
+    exponents[1 : 1 + p], in_border[1 : 1 + p] = own * (abs(own) > UNSCALED_EXPONENTS), ~is_thin
+    exponents[in_border] = border.exponents
+    counts = np.zeros(2 + width, np.int64)
+    counts[0] = border.n
+    table = np.zeros((2, width if cross_responses else min(width, p + 2), width))
     return Sums(table, exponents, counts, border.log_weights)
 
 
-def _are_whole(weights: Floats) -> bool:
-    return bool(weights.max() < 2**52 and (weights == np.rint(weights)).all())
+def _fit_int32(largest: Floats, shares: Floats, weights: Floats | None) -> bool:
+    """Whether the weights are whole, and each Σ w a² is small. `shares` are in largest weights."""
+    unit = 1 if weights is None else weights.max()
+    if max(unit, largest.max()) > MAX_WHOLE_SUM:
+        return False
+    is_small = (largest**2 * shares).max() * unit <= MAX_WHOLE_SUM
+    return bool(is_small and (weights is None or (weights == np.rint(weights)).all()))
 
 
 def _border_sums(

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,12 +15,19 @@ from gramfit.errors import GramfitError
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from gramfit.support.array_types import Floats, Integers
+    from gramfit.support.array_types import Floats, Integers, Pieces
 
 
 def is_sparse(data: Any) -> bool:
     scipy_sparse = sys.modules.get("scipy.sparse")  # without it, there can be no such data
     return scipy_sparse is not None and scipy_sparse.issparse(data)
+
+
+def row_reader(matrix: Any) -> Callable[[slice], SparseRows]:
+    """Reads runs of a matrix's rows, on any thread. Formats but CSR and CSC are copied whole."""
+    if matrix.format == "csc" and matrix.shape[0] < 2**31:
+        return SparseRows.of(matrix.T).transposed
+    return partial(SparseRows.of, matrix.tocsr())
 
 
 class SparseRows:
@@ -96,10 +105,22 @@ class SparseRows:
         rows = SparseRows.of(matrix[:, chosen])
         return SparseRows(rows.starts, rows.columns, rows.values, len(chosen), self.dtype)
 
+    def transposed(self, columns: slice) -> SparseRows:
+        """A run of the columns, as rows."""
+        first, stop, _ = columns.indices(self.shape[1])
+        return SparseRows(*sparse_rows.transpose(self, first, stop), len(self), self.dtype)
+
     def places_of(self, is_wanted: NDArray[np.bool_]) -> tuple[Integers, NDArray[np.int32]]:
         """The row and the column of each entry that a mask of `values` picks."""
         entries = np.flatnonzero(is_wanted)
         return np.searchsorted(self.starts, entries, "right") - 1, self.columns[entries]
+
+
+def side_by_side(pieces: Pieces) -> Floats:
+    """The dense columns beside sparse rows, as the core reads them: float64, row by row."""
+    joined = pieces[0] if len(pieces) == 1 else np.column_stack(pieces)
+    with np.errstate(over="ignore"):
+        return np.require(joined if joined.ndim == 2 else joined[:, None], float, ["C", "A"])
 
 
 def _run_of(starts: NDArray[Any], rows: slice) -> tuple[Integers, slice]:
