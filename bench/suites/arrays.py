@@ -139,8 +139,8 @@ def import_case(name, code, targets):
     def ours(store):
         command = [sys.executable, "-c", IMPORT_SCRIPT, code]
         runs = [subprocess.check_output(command).split() for _ in range(1 if store.quick else 7)]
-        seconds, n_other_packages = min((float(seconds), int(count)) for seconds, count in runs)
-        return Figure(seconds, n_other_packages)
+        seconds, n_other_packages = np.array(runs, float).T
+        return Figure(np.median(seconds), int(n_other_packages.max()))
 
     return Case(name, lambda store: store, ours, expected=lambda _: 0, targets=targets)
 
@@ -176,6 +176,11 @@ TABLES = [
             import_case("the import", "import gramfit", [AtMost(0.005)]),
             import_case(
                 "with a first fit", "import gramfit; gramfit.fit([1, 2, 3], [5, 7, 9])", []
+            ),
+            import_case(
+                "with a first fit of named columns",
+                "import gramfit; gramfit.fit({'x': [1, 2, 3], 'y': [5, 7, 9]}, 'y')",
+                [],
             ),
         ],
     ),

@@ -2,6 +2,6 @@
 
 import sys
 
-from gramfit.cli import main
+from gramfit.cli import script
 
-sys.exit(main())
+sys.exit(script())

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, overload
 
 import gramfit
+from gramfit.design.arrays import array_of_list
 from gramfit.errors import warn
 from gramfit.estimators.penalty import NO_PENALTY, checked_penalty
 from gramfit.inference.record import is_wide_ridge, solved
@@ -76,6 +77,8 @@ def fit(
         penalty = checked_penalty(ridge, lasso, positive, standardize)
     is_usual = x is cluster is absorb is lags is None and where is None and y is not None
     if is_usual and se == "classic" and missing in ("drop", "raise"):
+        if type(data) is list:
+            data, y = array_of_list(data), array_of_list(y)
         is_plain = penalty is NO_PENALTY or (
             penalty.plain_ridge is not None and not is_wide_ridge(data, penalty)
         )

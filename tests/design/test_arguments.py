@@ -195,3 +195,9 @@ def test_errors_say_what_and_where(arguments, options, message):
 def test_a_frame_as_wide_as_the_fitted_array_is_read_like_it(x):
     model = gramfit.fit(X, Y, x)
     assert model.predict(pd.DataFrame(X, columns=list("abc"))) == pytest.approx(model.predict(X))
+
+
+@pytest.mark.parametrize("x", [[1, 2.5, 4, 2**60], [[1, 0], [2, 7], [4, 1.5], [8, 2]]])
+def test_short_lists_give_the_fit_of_the_general_way(x):
+    y = [5, 7, 9.5, 3]
+    assert gramfit.fit(x, y).to_dict() == gramfit.fit(tuple(x), tuple(y)).to_dict()

@@ -360,7 +360,7 @@ def test_a_file_that_changes_between_passes(old, new, tmp_path, monkeypatch):
         ({"cluster": ["g", "G"]}, "different columns"),
         ({"cluster": "nothing"}, "no column 'nothing'"),
         ({"cluster": np.zeros(240)}, "at least two clusters"),
-        ({"se": "HC1", "ridge": 1}, "ridge"),
+        ({"se": "HC1", "ridge": 1}, "penalised"),
     ],
 )
 def test_mistaken_arguments(options, message):

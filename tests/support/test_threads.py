@@ -188,6 +188,7 @@ def test_a_small_fit_loads_neither_threads_nor_sources():
         before = set(sys.modules)
         import gramfit
         gramfit.fit(np.arange(5.0), np.arange(5.0) ** 2)
+        gramfit.fit([1, 2, 3], [5, 7, 9.5])
         assert not {"queue", "threading", "gramfit.sources"} & (set(sys.modules) - before)
     """
     subprocess.run([sys.executable, "-c", program], check=True)

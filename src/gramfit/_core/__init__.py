@@ -18,4 +18,4 @@ if KERNEL not in KERNELS:
     raise GramfitError(
         f"GRAMFIT_KERNEL is {KERNEL!r}, but this machine runs only: {', '.join(KERNELS)}"
     )
-__path__.append(os.path.join(_HERE, KERNEL))
+__path__.insert(0, os.path.join(_HERE, KERNEL))

@@ -9,6 +9,7 @@ terminal    results to standard output; notes and errors to standard error
 Each command is a function from the parsed arguments to the notes that follow its results.
 """
 
+import gc
 import sys
 import warnings
 from collections.abc import Sequence
@@ -22,6 +23,15 @@ from gramfit.support import progress
 # A shell reports these for a process that SIGINT or SIGPIPE ended.
 INTERRUPTED, PIPE_CLOSED = 130, 141
 MISTAKE = 2
+OBJECTS_PER_COLLECTION = 100_000
+
+
+def script() -> int:
+    """`main`, as a process of its own. Its many modules are not worth searching for garbage."""
+    gc.set_threshold(OBJECTS_PER_COLLECTION)
+    status = main()
+    gc.freeze()  # Python would search them again as it exits
+    return status
 
 
 def main(argv: Sequence[str] | None = None) -> int:

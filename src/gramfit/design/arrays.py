@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, lru_cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ from gramfit.support.sparse import is_sparse
 
 # More responses or terms than this are not listed. With so many responses, the design is not kept.
 MAX_LISTED = 1000
+# Beside reading a longer list, the general way's own time is small.
+MAX_LIST_ROWS = 1000
 
 
 class Unlisted(Sequence[Any]):
@@ -65,6 +68,17 @@ def numbered_term(number: int, dtype: np.dtype[Any]) -> Term:
 
 def named_term(name: str, dtype: np.dtype[Any]) -> Term:
     return Term([Factor(name, name, dtype=dtype)])
+
+
+def array_of_list(values: Any) -> Any:
+    """A short list of numbers, or of lists of them, as an array; anything else as it is."""
+    if type(values) is not list or len(values) > MAX_LIST_ROWS:
+        return values
+    rows = values if set(map(type, values)) == {list} else [values]
+    is_table = len(set(map(len, rows))) == 1 and len(rows[0]) <= MAX_LIST_ROWS
+    if is_table and set(map(type, chain(*rows))) <= {int, float}:
+        return np.array(values)
+    return values
 
 
 def design_of_arrays(

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from gramfit._core import solver
 from gramfit.estimators.penalty import NO_PENALTY
-from gramfit.inference.record import solved
+from gramfit.inference.categorical import solved_with_levels
 from gramfit.inference.statistics import Statistics
 from gramfit.inference.tables import Result
 from gramfit.support.array_types import Floats
@@ -39,7 +39,7 @@ def inflation(model: Statistics) -> Inflation:
     design, solution = model.record.design, model.record.solution
     if model.record.penalty:  # the factors describe the regressors, whatever the penalty
         model.record.require_products("vif")
-        solution = solved(design, model.record.sums, NO_PENALTY).solution
+        solution = solved_with_levels(design, model.record.sums, NO_PENALTY).solution
     kept = solution.kept
     # Column j of R has the length of regressor j, and row j of R⁻¹ the reciprocal of what the
     # others leave of it. For several regressors, lengths become volumes.

@@ -8,13 +8,10 @@ import numpy as np
 
 from gramfit.design.terms import suits_dual
 from gramfit.errors import GramfitError
-from gramfit.estimators.arrowhead import solve_arrowhead
-from gramfit.estimators.identification import unidentified_in_one
 from gramfit.estimators.penalty import NO_PENALTY, Penalty
-from gramfit.estimators.solution import Solution, solve
+from gramfit.estimators.solution import solve
 from gramfit.inference.covariance import CLASSICAL, PENALISED, Covariance
 from gramfit.passes.counts import NOTHING_DROPPED, RowCounts
-from gramfit.sums.arrowhead import ArrowheadSums
 from gramfit.sums.dense import Sums
 from gramfit.support.frozen import read_only
 
@@ -135,19 +132,18 @@ def solved(
     threads: int | None = None,
     excluded: NDArray[np.bool_] | None = None,
 ) -> FitRecord:
-    """One fit under at most a plain ridge, with the errors that need no second pass."""
+    """One fit under at most a plain ridge, with the errors that need no second pass.
+
+    A design that may have categories needs `categorical.solved_with_levels`.
+    """
     if not sums.n:
         raise no_usable_rows(design, counts)
     if not design.terms:
         check_not_empty(design)
     m, ridge = len(design.responses), penalty.ridge
-    solution: Solution | None = None
-    if isinstance(sums, ArrowheadSums) and not ridge:
-        solution = solve_arrowhead(sums, m, design.intercept, design.dtypes)
-    solution = solution or solve(sums, m, design.intercept, ridge, design.dtypes, threads, excluded)
-    marks = unidentified_in_one(design, solution) if design.levels else None
+    solution = solve(sums, m, design.intercept, ridge, design.dtypes, threads, excluded)
     errors = PENALISED if ridge else CLASSICAL
-    return FitRecord(design, sums, solution, errors, penalty, counts, (), marks)
+    return FitRecord(design, sums, solution, errors, penalty, counts)
 
 
 def is_wide_ridge(data: Any, penalty: Penalty) -> bool:

@@ -12,13 +12,13 @@ from gramfit.estimators.identification import unidentified_in_stack
 from gramfit.estimators.penalised import PenalisedStack, solve_penalised
 from gramfit.estimators.penalty import Penalty
 from gramfit.estimators.stacked import StackedSolution, solve_stack
+from gramfit.inference.categorical import solved_with_levels
 from gramfit.inference.covariance import PENALISED, Sandwich, covariance_for
 from gramfit.inference.record import (
     FitRecord,
     Instrumented,
     check_not_empty,
     no_usable_rows,
-    solved,
 )
 from gramfit.inference.remarks import cautions_of_stack
 from gramfit.support.parallel import thread_count
@@ -40,7 +40,7 @@ def record_of_one(
 ) -> FitRecord:
     """`solved`, under any penalty."""
     if penalty.plain_ridge is not None or not sums.n:
-        return solved(design, sums, penalty, counts, threads)
+        return solved_with_levels(design, sums, penalty, counts, threads)
     check_not_empty(design)
     m, dtypes = len(design.responses), design.dtypes
     solution = solve_penalised(sums, m, design.intercept, penalty, dtypes, threads)
@@ -89,7 +89,9 @@ def record_of_group(record: FitRecord, at: int) -> FitRecord:
     design = record.design._replace(by=(), groups=None)
     sums, counts = record.sums.stack[at], record.sums.counts_of(at)
     if record.penalty.plain_ridge:
-        one = solved(design, sums, record.penalty, counts, excluded=~record.solution.kept[at])
+        one = solved_with_levels(
+            design, sums, record.penalty, counts, excluded=~record.solution.kept[at]
+        )
     else:
         one = record_of_one(design, sums, record.penalty, counts)
     if isinstance(record.covariance, Sandwich):

@@ -11,8 +11,6 @@ import numpy as np
 
 from gramfit._core.t_tails import two_sided
 from gramfit.errors import GramfitError
-from gramfit.estimators.arrowhead import ArrowheadSolution
-from gramfit.inference.arrowhead import overall_f
 from gramfit.inference.covariance import per_fit
 from gramfit.inference.remarks import notes_of_effects
 from gramfit.support.frozen import Frozen, json_ready, read_only
@@ -353,8 +351,6 @@ class Statistics(Estimates):
         solution = self.record.solution
         if not self.record.covariance.exists:
             return np.full_like(solution.sigma, np.nan)
-        if isinstance(solution, ArrowheadSolution):
-            return overall_f(self.record.covariance, solution, self.df_model)
         slopes = np.arange(solution.intercept, len(self.record.design.names))
         return self.record.covariance.wald(solution, solution.effects, slopes, self.df_model)
 

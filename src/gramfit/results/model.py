@@ -34,6 +34,16 @@ class Model(Statistics):
     def notes(self) -> list[str]:
         return [*super().notes, *notes_of_model(self.record)]
 
+    @cached_property
+    def _fvalue(self) -> Floats:
+        from gramfit.estimators.arrowhead import ArrowheadSolution
+        from gramfit.inference.arrowhead import overall_f
+
+        record = self.record
+        if record.covariance.exists and isinstance(record.solution, ArrowheadSolution):
+            return overall_f(record.covariance, record.solution, self.df_model)
+        return super()._fvalue
+
     def __repr__(self) -> str:
         responses = listed(self.record.design.responses, lambda factor: repr(factor.name))
         columns = counted(len(self.terms), "term")
