@@ -84,8 +84,10 @@ KINDS += ["all times 1e-120", "all times 1e120"]
 
 
 def check(x, y, weights, intercept, ridge, standardize=False):
-    slopes, scales, constant, _ = exact_ridge(x, y, weights, intercept, ridge, standardize)
-    coef = solve_dual(x, y, weights, intercept, ridge, None, standardize).coef[:, 0]
+    slopes, scales, constant, rss = exact_ridge(x, y, weights, intercept, ridge, standardize)
+    solution = solve_dual(x, y, weights, intercept, ridge, None, standardize)
+    coef = solution.coef[:, 0]
+    assert solution.rss[0] == pytest.approx(float(rss), rel=1e-8, abs=1e-20 * solution.tss[0])
     allowed = 1e-11 * np.maximum(np.abs(slopes), scales)
     assert (np.abs(coef[intercept:] - slopes) <= allowed).all()
     if intercept:
@@ -102,6 +104,7 @@ def test_slopes_keep_the_promise(kind, ridge):
     check(x, y, 2.0 ** rng.integers(-8, 8, N) * 3, bool(len(kind) % 2), ridge)
 
 
+@pytest.mark.kernel
 @pytest.mark.parametrize("ridge", [1e-12, 1.0])
 @pytest.mark.parametrize(
     "kind", ["offsets", "mixed units", "duplicate rows", "constants", KINDS[-1]]
@@ -122,9 +125,29 @@ def test_standardized_without_an_intercept(kind):
     assert without[4] == 0
 
 
+@pytest.mark.parametrize("kind", ["plain", "duplicate rows, mixed units"])
+@pytest.mark.parametrize(
+    ("y_unit", "weight", "ridge"),
+    [(1e-150, 1, 1.0), (1e140, 1, 0.0), (1, 1e-200, 1e-200), (1, 1e200, 1e200), (1, 1, 1e200)],
+)
+def test_extreme_sizes(kind, y_unit, weight, ridge):
+    x, y = make(kind, np.random.default_rng(5))
+    check(x, y * y_unit, weight * np.arange(1.0, 1 + N), True, ridge)
+
+
+@pytest.mark.parametrize("ridge", [0.0, 1e-3])
+def test_weights_of_many_sizes(ridge):
+    for kind in ("plain", "duplicate rows"):
+        check(*make(kind, np.random.default_rng(6)), 1e3 ** np.arange(-4.0, N - 4), True, ridge)
+
+
 def test_each_response_has_its_own_ridge():
     rng = np.random.default_rng(2)
-    x, y, ridges = make("duplicate rows", rng)[0], rng.normal(size=(N, 4)), [1.0, 0.0, 30.0, 1.0]
+    x, y, ridges = (
+        make("duplicate rows, mixed units", rng)[0],
+        rng.normal(size=(N, 4)),
+        [1.0, 0.0, 0.0, 1.0],
+    )
     coef = solve_dual(x, y, None, True, ridges).coef
     for at, ridge in enumerate(ridges):
         assert coef[1:, at] == pytest.approx(exact_ridge(x, y[:, at], None, True, ridge)[0], 1e-9)

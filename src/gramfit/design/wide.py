@@ -58,10 +58,10 @@ def _of_frame(frame: Any, y: Any, weights: Any, intercept: bool) -> Arrays | Non
 
 
 def _holds_numbers(data: Any) -> bool:
-    dtypes = set(data.dtypes) if len(data.shape) == 2 else [data.dtype]
+    dtypes = data.dtypes if len(data.shape) == 2 else [data.dtype]
     if is_pandas(data):
-        return all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes)
-    return all(str(dtype) in POLARS_NUMBERS for dtype in dtypes)
+        return all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in set(dtypes))
+    return all(kind.__name__ in POLARS_NUMBERS for kind in set(map(type, dtypes)))
 
 
 def _is_aligned(series: Any, frame: Any) -> bool:

@@ -124,6 +124,7 @@ class Dual:
             x, sizes, origin = near_zero(x, means, deviations), deviations, int(weights.argmax())
         y = np.asarray(y, np.float64)
         self.problem = WideProblem(x, y, weights, origin, means, sizes, scales, threads)
+        self._last_factor: dict[float, PlainCholesky | None] = {}
 
     def fit(self, ridge: ArrayLike) -> WideFit:
         y, p = self.problem.y, len(self.problem.sizes)
@@ -142,7 +143,8 @@ class Dual:
 
     def singular_values(self) -> Floats:
         """Those of `x`, without an intercept. The rows' products lose twice the SVD's digits."""
-        if 1 / MAX_SQUARE < self.products.squares.max() < MAX_SQUARE:
+        factor = self._factor(0.0)
+        if factor and factor.inverse_eigenvalue < MAX_EIGENVALUE_RATIO / 4:
             squares = np.linalg.eigvalsh(self.products.sums.table[0, 1:, 1:], "U")[::-1]
             if squares[0] < MAX_EIGENVALUE_RATIO * squares[-1]:
                 return np.sqrt(squares)
@@ -162,6 +164,12 @@ class Dual:
         return sum_row_products(
             problem.x, self.column_weights, problem.origin, False, problem.threads
         )
+
+    def _factor(self, ridge: float) -> PlainCholesky | None:
+        if ridge not in self._last_factor:
+            with np.errstate(all="ignore"):
+                self._last_factor = {ridge: self._factorise(ridge)}
+        return self._last_factor[ridge]
 
     def _factorise(self, ridge: float) -> PlainCholesky | None:
         problem, origin = self.problem, self.problem.origin
@@ -189,7 +197,7 @@ class Dual:
         """Iterative refinement, of b and a together. None if float64 is too coarse to start it."""
         if self.sums.exponents[-self.problem.y.shape[1] :].any():
             return None
-        if not (factor := self._factorise(ridge)):
+        if not (factor := self._factor(ridge)):
             return None
         x, y, origin = problem.x, problem.y, problem.origin
         exact = factor.inverse_eigenvalue > MAX_UNCOMPENSATED

@@ -144,10 +144,12 @@ def fit_in_row_space(problem: WideProblem, ridge: float) -> WideFit:
         tiers.append(Tier(problem, varying[is_large], int(units.max()), ridge))
         varying, units = varying[~is_large], units[~is_large]
     columns = np.concatenate([np.empty((2, n, 0)), *(tier.columns for tier in tiers)], axis=2)
-    sums, intercept = _sum_pairs(columns, problem), problem.origin is not None
+    sums, intercept = _sum_pairs(columns, problem, m == 1), problem.origin is not None
     # The size of a rotated column says nothing of whether it is only rounding.
     excluded = np.zeros(columns.shape[2], bool) if len(tiers) == 1 else None
     solution = solve(sums, m, intercept, ridge, None, problem.threads, excluded)
+    if m > 1 and solution.rank < len(solution.coef):
+        sums = _sum_pairs(columns, problem, cross_responses=True)
     own, slopes, start = least_norm(solution, sums).data_slopes, np.zeros((len(sizes), m)), 0
     for tier in tiers:
         stop = start + tier.columns.shape[2]
@@ -156,12 +158,12 @@ def fit_in_row_space(problem: WideProblem, ridge: float) -> WideFit:
     return WideFit(slopes, root_rss, solution.rank)
 
 
-def _sum_pairs(columns: Floats, problem: WideProblem) -> Sums:
+def _sum_pairs(columns: Floats, problem: WideProblem, cross_responses: bool) -> Sums:
     """The sums of [high + low | y]. Products with a low part need only float64."""
     (high, low), y, weights = columns, problem.y, problem.weights
     q, m = high.shape[1], y.shape[1]
     sums = accumulate(
-        [high, y], weights, m, exact=True, cross_responses=True, threads=problem.threads
+        [high, y], weights, m, exact=True, cross_responses=cross_responses, threads=problem.threads
     )
     table, units = sums.table, sums.exponents
     low = np.ldexp(low, -units[1 : 1 + q]) * np.ldexp(weights, -2 * units[0])[:, None]
