@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from oracle import exact_inverse, root
 
-from gramfit.estimators.dual import centred_row_products, solve_dual
+from gramfit.estimators.dual import Dual, centred_row_products, solve_dual
+from gramfit.estimators.row_space import fit_in_row_space
 from gramfit.sums.dense import BadValue
 
 N, P = 8, 40
@@ -168,6 +169,19 @@ def test_threads_change_no_bit(scale):
     assert np.array_equal(one.coef, three.coef)
     residuals = y - one.predict_array(x)
     assert x[:, 1:].T @ residuals == pytest.approx(0.5 * one.coef[2:], abs=1e-10)
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("seed", range(12))
+def test_refining_agrees_with_the_row_space_on_larger_problems(seed):
+    rng = np.random.default_rng(seed)
+    x, y = rng.normal(size=(70, 2500)), rng.normal(size=70)
+    x += 2.0**seed * rng.normal(size=(70, 2)) @ rng.normal(size=(2, 2500))
+    dual = Dual(x, y, rng.uniform(0.1, 9, 70), True, None)
+    found, expected = dual.fit(0.01).slopes, fit_in_row_space(dual.problem, 0.01).slopes
+    assert not np.array_equal(found, expected)
+    scales = np.maximum(np.abs(expected[:, 0]), y.std() / x.std(axis=0))
+    assert (np.abs(found - expected)[:, 0] <= 1e-11 * scales).all()
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
