@@ -26,17 +26,6 @@ cdef enum:
     MIN_PACK_ROWS = 64
     MAX_PACK_ROWS = 512
 
-cdef struct Map:
-    const double* weights  # n_outputs × (n_shared + 1): the transposed matrix, and a 1
-    const double* low_weights
-    const double* offset  # n_outputs, then as many low parts
-    const double* centre
-    Py_ssize_t n_inputs
-    Py_ssize_t n_shared  # the first inputs; after those, each output may have one of its own
-    Py_ssize_t n_outputs
-    Py_ssize_t band  # output j depends on the inputs up to j + band
-    bint exact
-
 cdef struct MapTask:
     const Map* map
     const Columns* inputs
@@ -44,20 +33,6 @@ cdef struct MapTask:
     Py_ssize_t out_stride
     Py_ssize_t pack_rows
     double* pack  # followed by room for a shift and for strips
-
-cdef struct RowSlice:  # some rows of the pack, and of the output
-    const double* values
-    Py_ssize_t stride
-    double* out
-    Py_ssize_t out_stride
-    Py_ssize_t n_rows
-
-
-cdef inline void store_rows(double* out, vec values, Py_ssize_t n_rows) noexcept nogil:
-    if n_rows >= LANES:
-        vstore(out, values)
-    elif n_rows > 0:
-        vstore_first(out, values, n_rows)
 
 
 cdef inline void store_output(
@@ -246,9 +221,6 @@ cdef class AffineMap:
     `band` promises zeros: output j depends only on the inputs up to j + band. If `centre` is longer
     than `matrix`, the other inputs are one for each output, and are added to it.
     """
-
-    cdef Map map
-    cdef list memory
 
     def __cinit__(
         self, cnp.ndarray matrix, cnp.ndarray centre, cnp.ndarray offset, bint exact,

@@ -54,6 +54,11 @@ class RowMap:
             raise BadValue.within(rows, columns)
         return out
 
+    @property
+    def compiled(self) -> AffineMap:
+        """For a kernel that applies the map itself."""
+        return self._map
+
     def at_origin(self) -> Floats:
         return self([np.zeros((1, self._n_inputs))])[0]
 

@@ -9,11 +9,10 @@ import numpy as np
 from gramfit.estimators.affine import RowMap, as_pair
 from gramfit.estimators.dependence import Dependence
 from gramfit.estimators.solution import Solution
-from gramfit.sums.dense import times_power_of_two
+from gramfit.sums.dense import Sums, times_power_of_two
 
 if TYPE_CHECKING:
     from gramfit.estimators.dependence import Dtypes
-    from gramfit.sums.dense import Sums
     from gramfit.support.array_types import Floats
 
 # Past this condition number, aliased columns may between them hide a real direction.
@@ -25,10 +24,7 @@ SVD_CUTOFF = 1e-6
 
 
 def least_norm(solution: Solution, sums: Sums, dtypes: Dtypes = None) -> Solution:
-    """The same fit with the shortest slopes, none NaN. Use only its `coef` and `predict`.
-
-    `sums`, those that were solved, must hold every cross-product.
-    """
+    """The same fit with the shortest slopes, none NaN. Use only its `coef` and `predict`."""
     if solution.rank == len(solution.coef):
         return solution
     p, (high, low) = solution.n_regressors, solution.data_slopes
@@ -41,7 +37,7 @@ def least_norm(solution: Solution, sums: Sums, dtypes: Dtypes = None) -> Solutio
     allowed = np.sqrt(MAX_LOST_R2 * solution.scaled_tss)
     is_doubtful = (error > times_power_of_two(allowed, solution.response_units)).any()
     if is_doubtful or solution.condition > MAX_TRUSTED_CONDITION:
-        _repair(slopes, solution, sums, found.roundings)
+        _repair(slopes, solution, _squared(sums), found.roundings)
     centres, coef = solution.centres, slopes[0]
     if solution.intercept:
         intercepts = RowMap(slopes, centres[:, :p], centres[:, p:], exact=True).at_origin()
@@ -49,6 +45,17 @@ def least_norm(solution: Solution, sums: Sums, dtypes: Dtypes = None) -> Solutio
     slopes = times_power_of_two(slopes, -solution.slope_units)
     parts = coef, slopes, solution.squares, solution.factor, solution.means, solution.condition
     return Solution(solution.n, solution.intercept, solution.exponents, *parts)
+
+
+def _squared(sums: Sums) -> Sums:
+    """With zeros for any products of two responses that were left out. No slope depends on them."""
+    _, height, width = sums.table.shape
+    if height == width:
+        return sums
+    table, responses = np.zeros((2, width, width)), np.arange(height - 1, width)
+    table[:, : height - 1] = sums.table[:, :-1]
+    table[:, responses, responses] = sums.table[:, -1, responses]
+    return Sums(table, sums.exponents, sums.counts, sums.log_weights)
 
 
 def _repair(slopes: Floats, solution: Solution, sums: Sums, roundings: Floats) -> None:

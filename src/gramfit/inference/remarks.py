@@ -37,7 +37,7 @@ def cautions_of_model(record: FitRecord) -> list[str]:
         )
     if not solution.squares.item(0) and solution.df_resid and len(design.responses) == 1:
         cautions += _describe_copy(design, np.nan_to_num(solution.coef[:, 0]))
-    return cautions + _describe_condition(solution.condition)
+    return cautions + cautions_of_condition(solution.condition)
 
 
 def notes_of_model(record: FitRecord) -> list[str]:
@@ -72,7 +72,9 @@ def cautions_of_stack(
     noun = "group" if record.design.by else "window"
     n_rows = int(record.solution.n.sum()) if record.design.by else len(record.solution)
     cautions = _describe_levels(record.design, n_rows)
-    worst = [f"in at least one {noun}, {c}" for c in _describe_condition(record.solution.condition)]
+    worst = [
+        f"in at least one {noun}, {c}" for c in cautions_of_condition(record.solution.condition)
+    ]
     if is_aliased is None or not is_aliased.any():
         return cautions + worst
     aliased = (
@@ -115,7 +117,7 @@ def _describe_unidentified(record: FitRecord) -> str:
     return f"; not identified, because {cause}: {names}"
 
 
-def _describe_condition(condition: float) -> list[str]:
+def cautions_of_condition(condition: float) -> list[str]:
     if not condition > MAX_CONDITION:
         return []
     digits = max(0, round(DIGITS_IN_SUMS - 2 * math.log10(min(condition, 1e99))))

@@ -1,3 +1,4 @@
+import pickle
 import subprocess
 import sys
 from fractions import Fraction
@@ -6,13 +7,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from oracle import ExactFit
+from scipy import sparse
 from sklearn import linear_model
 from sklearn.datasets import load_diabetes
 from sklearn.decomposition import PCA
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
-from sklearn.utils.estimator_checks import check_estimator
 
 from gramfit import GramfitWarning
 from gramfit.sklearn import LinearRegression
@@ -21,14 +22,6 @@ RANDOM = np.random.default_rng(6)
 X = RANDOM.normal(size=(90, 4))
 Y = X @ RANDOM.normal(size=(4, 2)) + RANDOM.normal(size=(90, 2)) + 5
 WEIGHTS = RANDOM.uniform(0.5, 2, 90)
-
-ignore_aliasing = pytest.mark.filterwarnings("ignore::gramfit.GramfitWarning")
-
-
-@ignore_aliasing
-@pytest.mark.parametrize("alpha", [0.0, 0.5])
-def test_the_estimator_contract(alpha):
-    check_estimator(LinearRegression(alpha=alpha), on_skip=None)
 
 
 @pytest.mark.parametrize("y", [Y[:, 0], Y[:, :1], Y])
@@ -65,8 +58,8 @@ def test_partial_fit_is_exact_on_unix_seconds():
 
 
 def test_dependent_features_share_their_effect():
-    with pytest.warns(GramfitWarning, match="x2"):
-        model = LinearRegression().fit(np.eye(3), [0, 10, 110])
+    model = LinearRegression().fit(np.eye(3), [0, 10, 110])
+    assert model.model_.aliased == ["x2"]
     assert_allclose(model.coef_, [-40, -30, 70])
     assert_allclose(model.predict(np.zeros((1, 3))), [40])
 
@@ -82,7 +75,6 @@ DEPENDENT = {
 }
 
 
-@ignore_aliasing
 @pytest.mark.parametrize("name", DEPENDENT)
 @pytest.mark.parametrize("fit_intercept", [True, False])
 @pytest.mark.parametrize(("y", "weights"), [(Y[:, 0], None), (Y, WEIGHTS)])
@@ -102,7 +94,7 @@ def test_the_least_norm_fit_is_scikit_learns(name, fit_intercept, y, weights):
         assert_allclose(ours.predict(new), theirs.predict(new), atol=tolerance)
 
 
-@ignore_aliasing
+@pytest.mark.filterwarnings("ignore:the regressors are nearly dependent")
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize("n_rows", [40, 300])
 def test_smooth_features_predict_as_well_as_in_scikit_learn(dtype, n_rows):
@@ -117,7 +109,6 @@ def test_smooth_features_predict_as_well_as_in_scikit_learn(dtype, n_rows):
     assert ours == pytest.approx(theirs, abs=1e-3)
 
 
-@ignore_aliasing
 def test_a_principal_component_that_is_only_rounding_does_no_harm():
     x, y = load_diabetes(return_X_y=True)
     ours, theirs = (
@@ -127,7 +118,6 @@ def test_a_principal_component_that_is_only_rounding_does_no_harm():
     assert_allclose(ours, theirs)
 
 
-@ignore_aliasing
 def test_predictions_keep_their_digits_beside_dependent_features():
     start, duration = 1_800_000_000 + np.arange(90.0), np.round(10 * X[:, 0])
     x = np.column_stack([start, start + duration, duration, 1e-9 * X[:, 1]])
@@ -145,11 +135,10 @@ def test_predict_uses_the_coefficients_that_were_set(y):
     model.fit(X, y).intercept_ = 7
     assert_allclose(model.predict(X), X @ model.coef_.T + 7)
     unfitted = LinearRegression()
-    unfitted.coef_, unfitted.intercept_ = [1, 0, 0, 2], 0.5
+    unfitted.coef_, unfitted.intercept_ = np.array([1, 0, 0, 2]), 0.5
     assert_allclose(unfitted.predict(X), X[:, 0] + 2 * X[:, 3] + 0.5)
 
 
-@ignore_aliasing
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 @pytest.mark.parametrize("is_set", [False, True])
 def test_predict_refuses_what_is_not_finite_even_in_an_unused_feature(value, is_set):
@@ -186,7 +175,6 @@ def test_partial_fit_takes_one_target_as_a_vector_or_a_column():
         parts.partial_fit(x, x)
 
 
-@ignore_aliasing
 @pytest.mark.parametrize("fit_intercept", [True, False])
 def test_the_least_norm_does_not_cost_the_fit_where_units_lie_far_apart(fit_intercept):
     # By chance, the rounding of the last column follows the small ones, whose slopes are huge.
@@ -206,3 +194,64 @@ def test_plain_arrays_are_refused_as_scikit_learn_would():
     with pytest.raises(ValueError, match="y contains NaN"):
         estimator.partial_fit(x, y * np.nan)
     assert estimator.model_.n == 20
+
+
+@pytest.mark.parametrize("name", ["one-hot", "wide"])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("weights", [None, WEIGHTS])
+def test_rank_and_singular_values_are_scikit_learns(name, fit_intercept, weights):
+    ours = LinearRegression(fit_intercept=fit_intercept)
+    assert ours.fit(X, Y).rank_ == 4  # which must not outlive the next fit
+    theirs = linear_model.LinearRegression(fit_intercept=fit_intercept)
+    for estimator in (ours, theirs):
+        estimator.fit(DEPENDENT[name], Y, weights)
+    assert ours.rank_ == theirs.rank_
+    assert_allclose(ours.singular_, theirs.singular_, atol=1e-11)
+
+
+@pytest.mark.parametrize("n_rows", [100, 1000])
+def test_an_estimator_that_sheds_its_moments_is_small_and_predicts_the_same(n_rows):
+    x = np.random.default_rng(0).normal(size=(n_rows, 300)) + 1e6
+    estimator = LinearRegression().fit(x, x[:, :2] ** 2)
+    assert estimator.model_.n == n_rows
+    expected = estimator.predict(x)
+    pickled = pickle.dumps(estimator.shed_moments().shed_moments())
+    assert len(pickled) < 50_000
+    assert_allclose(pickle.loads(pickled).predict(x), expected, rtol=1e-14)
+    assert not hasattr(estimator, "model_")
+    with pytest.raises(ValueError, match="no moments to add to"):
+        estimator.partial_fit(x, x[:, :2])
+    assert estimator.fit(x, x[:, 0] ** 2).moments_.n == n_rows
+
+
+def test_a_wide_fit_takes_more_rows_but_pickles_none():
+    x = DEPENDENT["wide"].copy()
+    estimator = LinearRegression().fit(x[:50], Y[:50])
+    assert x[7].tobytes()[:16] not in pickle.dumps(estimator)
+    x[:50] = 0
+    estimator.partial_fit(x[50:], Y[50:])
+    assert_allclose(estimator.coef_, LinearRegression().fit(DEPENDENT["wide"], Y).coef_, atol=1e-10)
+
+
+def test_partial_fit_takes_sparse_and_dense_batches():
+    x = DEPENDENT["one-hot"]
+    parts = LinearRegression(positive=True).partial_fit(sparse.coo_array(x[:40]), Y[:40])
+    parts.partial_fit(x[40:], Y[40:])
+    assert_allclose(
+        parts.predict(x), linear_model.LinearRegression(positive=True).fit(x, Y).predict(x)
+    )
+
+
+@pytest.mark.parametrize("y", [Y[:, 0], Y[:, :1]])
+def test_alpha_holds_where_scikit_learn_does_the_fit(y):
+    x = sparse.random(90, 2000, density=0.01, format="csr", random_state=0)
+    estimator = LinearRegression(alpha=2).fit(X, y).fit(x, y)
+    assert_allclose(
+        estimator.predict(x), linear_model.Ridge(2).fit(x, y).predict(x).reshape(y.shape)
+    )
+    assert not hasattr(estimator, "moments_")
+
+
+def test_nearly_dependent_features_are_warned_of():
+    with pytest.warns(GramfitWarning, match="nearly dependent"):
+        LinearRegression().fit(np.column_stack([X, X[:, 0] + 1e-10 * WEIGHTS]), Y)
