@@ -176,6 +176,8 @@ class Sums:
 
     def diagonal_only(self) -> Sums:
         """Just the means and the squares."""
+        if self.table.shape[1] == 2:
+            return self
         table = np.zeros((2, 2, len(self.exponents)))
         table[:, 0], table[:, 1, 1:] = self.table[:, 0], self._squares()
         return Sums(table, self.exponents, self.counts, self.log_weights)

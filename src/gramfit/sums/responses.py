@@ -23,8 +23,10 @@ MAX_REGRESSORS = 128
 MAX_ROWS, MAX_RESPONSES_AT_ONCE, MAX_ROWS_OF_MORE = 256, 8192, 2048
 
 
-def suits_lanes(n_rows: int, n_regressors: int, n_responses: int) -> bool:
-    most_rows = MAX_ROWS if n_responses <= MAX_RESPONSES_AT_ONCE else MAX_ROWS_OF_MORE
+def suits_lanes(
+    n_rows: int, n_regressors: int, n_responses: int, most_rows: int = MAX_ROWS
+) -> bool:
+    most_rows = most_rows if n_responses <= MAX_RESPONSES_AT_ONCE else MAX_ROWS_OF_MORE
     is_small = 0 < n_rows <= most_rows and 0 < n_regressors <= MAX_REGRESSORS
     return is_small and n_responses >= MANY_RESPONSES
 
@@ -36,11 +38,15 @@ def slices_of(n_responses: int, values_in_each: int) -> list[slice]:
 
 
 def accumulate_responses(
-    x: Pieces, y: NDArray[Any], weights: NDArray[Any] | None, threads: int
+    x: Pieces,
+    y: NDArray[Any],
+    weights: NDArray[Any] | None,
+    threads: int,
+    most_rows: int = MAX_ROWS,
 ) -> Sums:
     """`accumulate`, for an array of many responses."""
     (n_rows, m), p = y.shape, sum(piece[:1].size for piece in x)
-    if not suits_lanes(n_rows, p, m):
+    if not suits_lanes(n_rows, p, m, most_rows):
         n_blocks = count_blocks(n_rows, block_rows(p + m, n_rows, m))
         return accumulate([*x, y], weights, m, threads=threads, n_blocks=n_blocks)
     try:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gramfit._core.dual import subtract_row, uncentre
 from gramfit.sums.dense import BadValue, Sums, accumulate, block_rows, times_power_of_two
-from gramfit.sums.responses import accumulate_responses
+from gramfit.sums.responses import MAX_ROWS_OF_MORE, accumulate_responses
 from gramfit.support.parallel import count_blocks
 
 if TYPE_CHECKING:
@@ -24,7 +24,8 @@ LEAST_ROW_SHARE = 1e-4
 
 def sum_columns(x: NDArray[Any], y: NDArray[Any], weights: Floats | None, threads: int) -> Sums:
     """The means and squares of [x | y], in a table of two rows. A NaN is a `BadValue` here."""
-    parts = [accumulate_responses([np.zeros(len(x))], each, weights, threads) for each in (x, y)]
+    zeros = [np.zeros(len(x))]  # with this one regressor, lanes suit more rows than usual
+    parts = [accumulate_responses(zeros, a, weights, threads, MAX_ROWS_OF_MORE) for a in (x, y)]
     if any(part.n_dropped for part in parts):
         values = np.column_stack([np.zeros(len(x)) if weights is None else weights, x, y])
         row, column = np.argwhere(np.isnan(values))[0].tolist()
