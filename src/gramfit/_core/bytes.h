@@ -114,9 +114,9 @@ PRIMITIVE vec to_reals(words w) { return _mm512_cvtepi64_pd((__m512i)w); }
 PRIMITIVE vec to_reals(words w) { return (vec)(w | 0x4330000000000000) - 0x1p52; }
 #endif
 
-/* The two words at text + the upper half of bounds[lane], as `first` and `second`. */
-PRIMITIVE void load_word_pairs(const uint8_t *text, const uint64_t *bounds, words *first, words *second) {
-    const half_word *offsets = (const half_word *)bounds + 1;
+/* The two words at text + one half (0 is the lower) of bounds[lane], as `first` and `second`. */
+PRIMITIVE void load_word_pairs(const uint8_t *text, const uint64_t *bounds, int half, words *first, words *second) {
+    const half_word *offsets = (const half_word *)bounds + half;
 #define PAIR(lane) _mm_loadu_si128((const __m128i *)(text + offsets[2 * (lane)]))
 #define TWO_PAIRS(lane) _mm256_set_m128i(PAIR(lane + 2), PAIR(lane))
 #if LANES == 8

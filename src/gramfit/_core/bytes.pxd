@@ -24,7 +24,9 @@ cdef extern from "bytes.h" nogil:
     vec as_reals(words w)
     words as_words(vec v)
     vec to_reals(words w)
-    void load_word_pairs(const uint8_t* text, const uint64_t* bounds, words* first, words* second)
+    void load_word_pairs(
+        const uint8_t* text, const uint64_t* bounds, int half, words* first, words* second
+    )
     vec look_up(const double* table, const uint64_t* places)
     bint wany(words w)
 

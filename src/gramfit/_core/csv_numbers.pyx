@@ -12,7 +12,9 @@ from gramfit._core.cells.csv_cell cimport (
     Notation, Span, first_code, is_missing, is_word, read_number, unwrap,
 )
 from gramfit._core.cells.csv_date cimport read_date, read_patterned_date
-from gramfit._core.cells.csv_tile cimport TILE, CellTile, read_tile
+from gramfit._core.cells.csv_tile cimport (
+    MAX_WORDS, TILE, CellTile, align_on_starts, read_aligned, read_tile,
+)
 from gramfit._core.vector cimport *
 
 from gramfit._core.cells import csv_cell
@@ -25,6 +27,11 @@ UNITS = csv_cell.UNITS
 cdef enum:
     ISO_FORM = -1
     PATTERN_FORM = -2
+
+cdef enum:
+    # If `align_on_starts` refuses more cells than this, it is not tried for some tiles.
+    MAX_REFUSED = 3
+    TILES_TO_WAIT = 16
 
 ISO_DATE, PATTERNED_DATE = ISO_FORM, PATTERN_FORM
 
@@ -43,6 +50,7 @@ cdef struct Conversion:
     int32_t field
     int32_t form
     bint wrapped  # whether padding or quotes have been met, which are then taken off beforehand
+    int tiles_to_wait  # how many of long cells, before `align_on_starts` is tried
     Py_ssize_t first_unread  # the first row that could not be read, or -1
     double* values
     double sums[LANES]
@@ -85,32 +93,51 @@ cdef void read_carefully(const SplitText* cells, Conversion* column, Py_ssize_t 
 
 
 cdef inline void place(
-    CellTile* tile, Py_ssize_t i, const uint8_t* text, uint64_t bounds
+    bint with_words, CellTile* tile, Py_ssize_t i, const uint8_t* text, uint64_t bounds
 ) noexcept nogil:
     tile.bounds[i] = bounds
-    tile.lead[i] = load_word(text + <uint32_t>bounds + 1)
-    tile.text[0][i] = load_word(text + (bounds >> 32) - 8)
+    if with_words:
+        tile.lead[i] = load_word(text + <uint32_t>bounds + 1)
+        tile.text[0][i] = load_word(text + (bounds >> 32) - 8)
 
 
 cdef inline void fill_tile(
-    CellTile* tile, const SplitText* cells, const Conversion* column,
+    bint with_words, CellTile* tile, const SplitText* cells, const Conversion* column,
     Py_ssize_t first, Py_ssize_t count,
 ) noexcept nogil:
     cdef const uint8_t* text = cells.text
     cdef const uint32_t* ends = cells.ends + column.field
     cdef const uint32_t* rows = cells.rows + first
     cdef Span cell
+    cdef uint64_t bounds
     cdef Py_ssize_t i
     if column.wrapped:
         for i in range(count):
             cell = unwrap(between(text, ends + rows[i]), cells.notation.quote)
-            place(tile, i, text, <uint64_t>(cell.stop - text) << 32 | (cell.start - 1 - text))
+            bounds = <uint64_t>(cell.stop - text) << 32 | (cell.start - 1 - text)
+            place(with_words, tile, i, text, bounds)
     else:
         for i in range(count):
-            place(tile, i, text, load_word(ends + rows[i]))
+            place(with_words, tile, i, text, load_word(ends + rows[i]))
     tile.size = (count + LANES - 1) // LANES * LANES
     for i in range(count, tile.size):
-        place(tile, i, text, tile.bounds[0])
+        place(with_words, tile, i, text, tile.bounds[0])
+
+
+cdef inline bint read_quickly(
+    CellTile* tile, const SplitText* cells, Conversion* column, Py_ssize_t first, Py_ssize_t count
+) noexcept nogil:
+    """Convert a tile in the way that suits the column so far. Return whether any cell gave NaN."""
+    cdef uint8_t decimal = cells.notation.decimal
+    if decimal and column.tiles_to_wait <= 0:
+        fill_tile(False, tile, cells, column, first, count)
+        if align_on_starts(tile, cells.text, decimal) <= MAX_REFUSED:
+            return read_aligned(tile, column.values + first)
+        column.tiles_to_wait = TILES_TO_WAIT
+    fill_tile(True, tile, cells, column, first, count)
+    cdef bint any_nan = read_tile(tile, cells.text, decimal, column.values + first)
+    column.tiles_to_wait -= tile.n_words == MAX_WORDS
+    return any_nan
 
 
 cdef inline void read_rows(
@@ -124,8 +151,7 @@ cdef inline void read_rows(
         for i in range(count):
             read_carefully(cells, column, first + i)
     else:
-        fill_tile(tile, cells, column, first, count)
-        if read_tile(tile, cells.text, cells.notation.decimal, out):
+        if read_quickly(tile, cells, column, first, count):
             for i from 0 <= i < count by LANES:
                 if wany(~as_words(vequal(vload(out + i), vload(out + i)))):
                     for k in range(i, min(i + LANES, count)):
@@ -174,7 +200,7 @@ def convert(
     for c in range(n_columns):
         columns[c].field = (<int32_t*>cnp.PyArray_DATA(fields))[c]
         columns[c].form = (<int32_t*>cnp.PyArray_DATA(forms))[c]
-        columns[c].first_unread = -1
+        columns[c].first_unread, columns[c].tiles_to_wait = -1, 1
         columns[c].values = <double*>cnp.PyArray_GETPTR2(out, c, 0)
     with nogil:
         for first from 0 <= first < cells.n_rows by TILE:

@@ -41,6 +41,16 @@ def near_tie(rng):
         return f"{middle:.{rng.randint(16, 23)}e}"
 
 
+def in_full(rng):
+    """Mostly a long number with an early mark, often near a tie; now and then anything else."""
+    if rng.random() < 0.02:
+        return rng.choice([loose(rng, 2), loose(rng, 14), near_tie(rng), "-0.0", "-.5", "5."])
+    value = rng.uniform(-1, 1) * 10.0 ** rng.randint(-3, 6)
+    with localcontext(prec=200):
+        middle = (Decimal(value) + Decimal(math.nextafter(value, math.inf))) / 2
+    return f"{rng.choice([middle, value]):.30f}"[: rng.randint(16, 24)]
+
+
 SPELLINGS = {
     "integers": lambda rng: str(rng.randint(-(10**8) + 1, 10**8 - 1) // 10 ** rng.randint(0, 7)),
     "long integers": lambda rng: str(rng.getrandbits(rng.randint(50, 80))),
@@ -52,6 +62,8 @@ SPELLINGS = {
     "savetxt": lambda rng: f"{rng.gauss(0, 100):.18e}",
     "exponents": lambda rng: loose(rng, 4) + rng.choice(["e", "E-", "e+"]) + digits(rng, 2) + "1",
     "near ties": near_tie,
+    "in full": in_full,
+    "in full, quoted": lambda rng: f'"{in_full(rng)}"',
     "quoted and padded": lambda rng: rng.choice(['"{}"', " {} ", "{}"]).format(loose(rng, 9)),
 }
 
@@ -66,22 +78,23 @@ def test_numbers_have_the_bits_of_float(spell, mark):
     assert [value.hex() for value in found] == [float(cell.strip('"')).hex() for cell in cells]
 
 
-def test_what_float_refuses_is_refused():
+@pytest.mark.parametrize("above", [[1], [math.pi] * 70], ids=["short", "after long cells"])
+def test_what_float_refuses_is_refused(above):
     rng = random.Random(1)
-    n_refused = 0
+    n_refused, head = 0, "".join(f"{value}\n" for value in above)
     for _ in range(600):
         cell = list(rng.choice([loose(rng, 2), loose(rng, 11), f"{rng.random():.3e}"]))
         cell.insert(rng.randint(0, len(cell)), rng.choice("..--++eE/:x"))
         cell = "".join(cell)
-        source = opened(f"x\n1\n{cell}\n2\n", sep=";", decimal=".", totals="keep")
+        source = opened(f"x\n{head}{cell}\n2\n", sep=";", decimal=".", totals="keep")
         try:
             expected = float(re.sub(r"^(\d*\.\d\d)-$", r"-\1", cell))  # as ledgers write it
         except ValueError:
             n_refused += 1
-            with pytest.raises(GramfitError, match="line 3"):
+            with pytest.raises(GramfitError, match=f"line {len(above) + 2}"):
                 read(source)
         else:
-            assert read(source)["x"] == [1, expected, 2], cell
+            assert read(source)["x"] == [*above, expected, 2], cell
     assert 200 < n_refused < 580
 
 

@@ -4,6 +4,7 @@
 # NaN for anything else, or where the rounding is in doubt. Each step is a short loop over the tile,
 # so that many cells are in flight at once. Text is held in words of eight bytes, counted from the
 # cell's end, which lines the digits up by place value. A lane with all bits set is a NaN.
+# `align_on_starts` is a quicker first half for columns of long decimals.
 
 from libc.stdint cimport uint64_t, uint8_t
 
@@ -15,6 +16,8 @@ cdef enum:
     TILE = 64
     MAX_WORDS = 3
     MAX_LENGTH = 23  # so that the first two words make a whole number below 2^53
+    LOWER = 0  # the halves of `bounds`
+    UPPER = 1
 
 cdef extern from *:
     """
@@ -35,6 +38,7 @@ cdef struct CellTile:
     uint64_t wrong[TILE]  # all bits set for a cell that is refused
     uint64_t power[TILE]  # a place in the tables of powers
     int size  # a multiple of LANES
+    int n_words  # that the longest cell takes
 
 
 cdef inline words places(Py_ssize_t word) noexcept nogil:
@@ -67,7 +71,7 @@ cdef inline void load_words(CellTile* tile, const uint8_t* text, int word) noexc
     cdef words earlier, later
     cdef Py_ssize_t i
     for i from 0 <= i < tile.size by LANES:
-        load_word_pairs(text - 8 * (word + 2), tile.bounds + i, &earlier, &later)
+        load_word_pairs(text - 8 * (word + 2), tile.bounds + i, UPPER, &earlier, &later)
         wstore(tile.text[word] + i, later)
         wstore(tile.text[word + 1] + i, earlier)
 
@@ -229,6 +233,7 @@ cdef inline bint read_tile(
         longest = read_exponents(tile)
         load_words(tile, text, 0)
     cdef int n_words = count_words(tile, longest)
+    tile.n_words = n_words
     if n_words > 1 + has_exponents:
         load_words(tile, text, 1)
     # A constant lets the compiler unroll the loops over words.
@@ -237,3 +242,69 @@ cdef inline bint read_tile(
     if n_words == 2:
         return read_words(tile, decimal, 2, has_exponents, out)
     return read_words(tile, decimal, 3, has_exponents, out)
+
+
+cdef inline words leading_digits(words text, words length, Py_ssize_t word) noexcept nogil:
+    """The values of a word's digits, counting from the cell's start, with zeros after its end."""
+    cdef words positions = wsplat((8 * word + 7) * EVERY_BYTE - PLACES)
+    return (text ^ EVERY_BYTE * 0x30) & bytes_less(positions, spread_byte(length))
+
+
+cdef inline void load_from_starts(CellTile* tile, const uint8_t* text) noexcept nogil:
+    """Set `lead` and three words of digits. A minus sign becomes a leading zero."""
+    cdef words bounds, length, first, second, third, unused, minus
+    cdef Py_ssize_t i
+    for i from 0 <= i < tile.size by LANES:
+        bounds = wload(tile.bounds + i)
+        length = (bounds >> 32) - (bounds & LOW_HALF) - 1
+        load_word_pairs(text + 1, tile.bounds + i, LOWER, &first, &second)
+        load_word_pairs(text + 17, tile.bounds + i, LOWER, &third, &unused)
+        minus = bytes_equal(first, c'-') & 0xFF
+        wstore(tile.lead + i, minus << 63)
+        wstore(tile.length + i, length)
+        wstore(tile.text[2] + i, leading_digits(first, length, 0) & ~minus)
+        wstore(tile.text[1] + i, leading_digits(second, length, 1))
+        wstore(tile.text[0] + i, leading_digits(third, length, 2))
+
+
+cdef inline void drop_early_marks(CellTile* tile, uint8_t decimal) noexcept nogil:
+    """Set `power`. A cell without a mark in its first word gets a `mark` of 0."""
+    cdef words first, marks, before
+    cdef Py_ssize_t i
+    for i from 0 <= i < tile.size by LANES:
+        first = wload(tile.text[2] + i)
+        marks = bytes_equal(first, decimal ^ 0x30)
+        before = (marks - 1) & ~marks  # these bytes move up one, over the mark
+        wstore(tile.mark + i, marks)
+        wstore(tile.text[2] + i, (first & before) << 8 | first & ~before << 8)
+        wstore(tile.power + i, byte_sum(before & EVERY_BYTE) + (UNIT_POWER - MAX_LENGTH))
+
+
+cdef inline int align_on_starts(
+    CellTile* tile, const uint8_t* text, uint8_t decimal
+) noexcept nogil:
+    """Prepare cells for `read_aligned`, given their `bounds`. Return how many it will refuse.
+
+    This is for doubles written in full, whose decimal mark is among their first eight bytes. With
+    zeros added at their ends, only the first word needs searching for a sign and a mark.
+    """
+    cdef words length, largest, wrong, n_wrong = wsplat(0)
+    cdef Py_ssize_t i
+    load_from_starts(tile, text)
+    drop_early_marks(tile, decimal)
+    for i from 0 <= i < tile.size by LANES:
+        length = wload(tile.length + i)
+        largest = bytes_max(wload(tile.text[0] + i), wload(tile.text[1] + i))
+        wrong = wnonzero(bytes_above_nine(bytes_max(largest, wload(tile.text[2] + i))))
+        wrong |= ~wnonzero(wload(tile.mark + i)) | wless(wsplat(8 * MAX_WORDS), length)
+        wrong |= wless(length, wsplat(3))  # which may be a sign and a mark, without a digit
+        wstore(tile.wrong + i, wrong)
+        n_wrong -= wrong
+    return <int> vsum(to_reals(n_wrong))
+
+
+cdef inline bint read_aligned(CellTile* tile, double* out) noexcept nogil:
+    """As `read_tile`, after `align_on_starts`."""
+    read_digits(tile, MAX_WORDS)
+    join_words(tile, MAX_WORDS)
+    return scale(tile, True, out)
