@@ -1,6 +1,7 @@
 """`gramfit.sklearn` beside the classes that it replaces, given the same parameters and folds."""
 
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 
 import numpy as np
@@ -18,10 +19,10 @@ def fitted(package: str, name: str, answer, ways: list[dict], **parameters):
 
     def contender(problem: Problem) -> list[Call]:
         kind = getattr(import_module(package), name)
-        models = [kind(**parameters, **way) for way in ways]
-        return [
-            Call(lambda model=model: model.fit(problem.x, problem.y), answer) for model in models
-        ]
+        fits = [partial(kind(**parameters, **way).fit, y=problem.y) for way in ways]
+        # Coordinate descent reads columns, and would otherwise be timed copying them.
+        x = np.asfortranarray(problem.x) if "precompute" in ways[0] else problem.x
+        return [Call(partial(each, x), answer) for each in fits]
 
     return contender
 
