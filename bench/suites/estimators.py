@@ -65,7 +65,7 @@ def lasso_cv(shape, times: float) -> Case:
 
 
 ALPHAS, NEAR_PLAIN = np.logspace(-3, 5, 20), [Within(1.2, PLAIN)]
-CONVERGED = [{"precompute": True, "tol": 1e-10}]
+CONVERGED = [{"precompute": True, "tol": 1e-11, "max_iter": 10**5}]
 RIDGE = [
     *(case(shape, "RidgeCV", best_score, [Faster(10)], alphas=ALPHAS) for shape in SHAPES),
     case((200_000, 100), "RidgeCV", best_score, [Faster(10)], label="5 folds", alphas=ALPHAS, cv=5),
