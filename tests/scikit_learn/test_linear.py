@@ -79,6 +79,8 @@ DEPENDENT = {
 @pytest.mark.parametrize("fit_intercept", [True, False])
 @pytest.mark.parametrize(("y", "weights"), [(Y[:, 0], None), (Y, WEIGHTS)])
 def test_the_least_norm_fit_is_scikit_learns(name, fit_intercept, y, weights):
+    if name == "float32":
+        pytest.importorskip("sklearn", minversion="1.9")
     x = DEPENDENT[name]
     theirs = linear_model.LinearRegression(fit_intercept=fit_intercept)
     theirs.fit(x.astype(float), y, weights)
@@ -98,6 +100,7 @@ def test_the_least_norm_fit_is_scikit_learns(name, fit_intercept, y, weights):
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize("n_rows", [40, 300])
 def test_smooth_features_predict_as_well_as_in_scikit_learn(dtype, n_rows):
+    pytest.importorskip("sklearn", minversion="1.9")  # earlier ones fit the rounding too
     random = np.random.default_rng(0)
     t = random.uniform(size=n_rows + 100)
     x = np.exp(-100 * (t[:, None] - np.linspace(0, 1, 100)) ** 2).astype(dtype)
@@ -255,3 +258,9 @@ def test_alpha_holds_where_scikit_learn_does_the_fit(y):
 def test_nearly_dependent_features_are_warned_of():
     with pytest.warns(GramfitWarning, match="nearly dependent"):
         LinearRegression().fit(np.column_stack([X, X[:, 0] + 1e-10 * WEIGHTS]), Y)
+
+
+def test_a_wide_fits_model_is_that_of_the_parameters_at_the_time():
+    estimator = LinearRegression(alpha=3).fit(DEPENDENT["wide"], Y[:, 0])
+    estimator.set_params(alpha=9, fit_intercept=False)
+    assert_allclose(estimator.model_.coef, [estimator.intercept_, *estimator.coef_], atol=1e-12)

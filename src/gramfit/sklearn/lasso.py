@@ -13,7 +13,8 @@ from sklearn.utils import check_scalar, column_or_1d
 from gramfit.estimators.path import Fits, PathOptions, alpha_grid
 from gramfit.sklearn.base import SolutionMixin, checked_alpha, checked_alphas
 from gramfit.sklearn.folds import SplitSums
-from gramfit.sklearn.samples import Samples, solve_summed
+from gramfit.sklearn.samples import Samples
+from gramfit.sklearn.solving import solve_samples, solve_summed
 
 if TYPE_CHECKING:
     from gramfit.estimators.solution import Solution
@@ -51,7 +52,9 @@ class ElasticNet(_OptimumMixin, linear_model.ElasticNet):  # type: ignore[misc]
         self._check_switches()
         alpha, options = checked_alpha(self.alpha), self._options(self.l1_ratio)
         samples = Samples.validated(self, X, y, sample_weight)
-        solution = samples.solve(self.fit_intercept, options.penalty(alpha, samples.total_weight))
+        solution = solve_samples(
+            samples, self.fit_intercept, options.penalty(alpha, samples.total_weight)
+        )
         if solution is None:
             return self._delegate(X, y, sample_weight, check_input)
         return self._adopt_optimum(solution, samples)

@@ -17,11 +17,10 @@ from gramfit.estimators.solution import solve
 from gramfit.results.model import Model
 from gramfit.results.moments import Moments
 from gramfit.sklearn.base import SolutionMixin, checked_alpha
-from gramfit.sklearn.samples import Samples, estimate, without_factor
+from gramfit.sklearn.samples import Samples
+from gramfit.sklearn.solving import estimate, solve_samples, without_factor
 
 if TYPE_CHECKING:
-    from gramfit.estimators.solution import Solution
-    from gramfit.inference.record import FitRecord
     from gramfit.sums.named import NamedSums
     from gramfit.support.array_types import Floats
 
@@ -49,7 +48,7 @@ class LinearRegression(SolutionMixin, linear_model.LinearRegression):  # type: i
         The sums of all the rows seen.
     """
 
-    # The rows of a fit that had more columns. They are smaller than their moments, which can wait.
+    # The rows of a fit with more features or targets than rows, whose larger moments can wait.
     _wide_samples: Samples | None = None
 
     def __init__(
@@ -73,13 +72,14 @@ class LinearRegression(SolutionMixin, linear_model.LinearRegression):  # type: i
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit these rows alone."""
         penalty, samples = self._penalty(), Samples.validated(self, X, y, sample_weight)
-        if samples.suits_dual(penalty):
-            solution = samples.solve_dual(self.fit_intercept, penalty, self.threads)
-            self._forget_moments()
-            self._wide_samples = deepcopy(samples)
-            return self._adopt(solution, samples, keeps_column=True)
-        if samples.suits_moments and not (self.positive and issparse(samples.x)):
-            return self._solve(self._sum(samples), samples)
+        if not (self.positive and issparse(samples.x)):  # which scikit-learn's tags rule out
+            if samples.suits_dual(penalty) or samples.has_many_targets:
+                if solution := solve_samples(samples, self.fit_intercept, penalty, self.threads):
+                    self._forget_moments()
+                    self._wide_samples, self._wide_penalty = deepcopy(samples), penalty
+                    return self._adopt(solution, samples, keeps_column=True)
+            elif samples.suits_moments:
+                return self._solve(self._sum(samples), samples)
         self._forget_moments()
         if not self.alpha:
             return self._delegate(X, y, sample_weight)
@@ -132,18 +132,20 @@ class LinearRegression(SolutionMixin, linear_model.LinearRegression):  # type: i
 
     @cached_property
     def model_(self) -> Model:
-        return Model(self._estimate(self.moments_.record)[0])
+        summed = _with_intercept(self.moments_.record, self._has_intercept())
+        return Model(estimate(summed, self._wide_penalty, self.threads)[0])
 
     @cached_property
     def singular_(self) -> Floats:
         """The singular values of X, centred and weighted."""
         if self._wide_samples:
             x, _, weights, _ = self._wide_samples
-            x = x - np.average(x, axis=0, weights=weights) * self.fit_intercept
+            x = x.toarray() if issparse(x) else x
+            x = x - np.average(x, axis=0, weights=weights) * self._has_intercept()
             root, n = x if weights is None else x * np.sqrt(weights)[:, None], len(x)
         else:
             design, sums, _ = self.moments_.record
-            plain = solve(sums, len(design.responses), self.fit_intercept, 0.0, design.dtypes)
+            plain = solve(sums, len(design.responses), self._has_intercept(), 0.0, design.dtypes)
             root, n = plain.triangle, sums.n
         return np.linalg.svd(root, compute_uv=False)[:n].astype(self.coef_.dtype)
 
@@ -159,13 +161,13 @@ class LinearRegression(SolutionMixin, linear_model.LinearRegression):  # type: i
     def _sum(self, samples: Samples) -> NamedSums:
         return samples.summed(cross_responses=True, threads=self.threads)
 
-    def _estimate(self, summed: NamedSums) -> tuple[FitRecord, Solution]:
-        if not self.fit_intercept:
-            summed = summed._replace(design=summed.design._replace(intercept=False))
-        return estimate(summed, self._penalty(), self.threads)
+    def _has_intercept(self) -> bool:
+        """`fit_intercept` may have been set since the fit."""
+        return bool(self._solution and self._solution.intercept)
 
     def _solve(self, summed: NamedSums, samples: Samples) -> Self:
-        record, solution = self._estimate(summed)
+        coded = _with_intercept(summed, bool(self.fit_intercept))
+        record, solution = estimate(coded, self._penalty(), self.threads)
         self._forget_moments()
         self.moments_, self.model_ = Moments(summed), Model(record)
         return self._adopt(solution, samples, keeps_column=True)
@@ -173,3 +175,7 @@ class LinearRegression(SolutionMixin, linear_model.LinearRegression):  # type: i
     def _forget_moments(self) -> None:
         for name in SHED_ATTRIBUTES:
             self.__dict__.pop(name, None)
+
+
+def _with_intercept(summed: NamedSums, intercept: bool) -> NamedSums:
+    return summed if intercept else summed._replace(design=summed.design._replace(intercept=False))

@@ -18,7 +18,8 @@ from gramfit.estimators.path import Fits, PathOptions
 from gramfit.estimators.penalty import checked_penalty
 from gramfit.sklearn.base import SolutionMixin, checked_alphas
 from gramfit.sklearn.folds import SplitSums
-from gramfit.sklearn.samples import Samples, solve_summed
+from gramfit.sklearn.samples import Samples
+from gramfit.sklearn.solving import solve_samples, solve_summed
 
 if TYPE_CHECKING:
     from gramfit.sums.dense import Sums
@@ -51,7 +52,7 @@ class Ridge(SolutionMixin, linear_model.Ridge):  # type: ignore[misc]
         penalty = checked_penalty(alphas if alphas[1:] else alphas[0], positive=self.positive)
         samples, solution = Samples.validated(self, X, y, sample_weight), None
         if self._is_solver_allowed(issparse(X)) and len(alphas) in (1, samples.n_targets):
-            solution = samples.solve(self.fit_intercept, penalty)
+            solution = solve_samples(samples, self.fit_intercept, penalty)
         if solution is None:
             return self._delegate(X, y, sample_weight)
         self.n_iter_, self.solver_ = 1, "cholesky" if self.solver == "auto" else self.solver

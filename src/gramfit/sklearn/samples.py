@@ -1,4 +1,4 @@
-"""The arguments of an estimator's `fit`, validated as scikit-learn does, and their fit."""
+"""The arguments of an estimator's `fit`, validated as scikit-learn does, and their sums."""
 
 from __future__ import annotations
 
@@ -10,26 +10,20 @@ from sklearn.utils import assert_all_finite, check_array
 from sklearn.utils.validation import validate_data
 
 from gramfit.design.terms import MAX_COLUMNS, MAX_PRODUCTS
-from gramfit.errors import GramfitError, warn
-from gramfit.estimators.dual import solve_dual, suits_dual
-from gramfit.estimators.least_norm import least_norm
-from gramfit.estimators.slopes import SlopesOnly
-from gramfit.fitting import moments
-from gramfit.inference.estimation import Problem
-from gramfit.inference.remarks import cautions_of_condition
+from gramfit.errors import GramfitError
+from gramfit.estimators.dual import suits_dual
+from gramfit.pipeline import Options, Task
 from gramfit.sums.arrays import sum_arrays
-from gramfit.sums.dense import BadValue
+from gramfit.sums.gathering import gather
 from gramfit.sums.named import NamedSums
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from gramfit.estimators.penalty import Penalty
-    from gramfit.estimators.solution import Solution
-    from gramfit.inference.record import FitRecord
 
-# The cross-products of this many features take too little time to matter.
-FEW_FEATURES = 500
+# The cross-products of this many columns take too little time to matter.
+FEW_COLUMNS = 500
 
 
 class Samples(NamedTuple):
@@ -48,6 +42,8 @@ class Samples(NamedTuple):
         else:
             checks = {"multi_output": True, "y_numeric": True, "ensure_all_finite": False}
             x, y = validate_data(estimator, x, y, reset=reset, accept_sparse="csr", **checks)
+            if isinstance(y, np.ndarray) and y.dtype.kind in "SU":
+                y = y.astype(np.float64)
         if np.isscalar(weights):
             weights = np.broadcast_to(weights, x.shape[0])
         if weights is not None:
@@ -83,7 +79,12 @@ class Samples(NamedTuple):
         """Where cross-products would outnumber the stored values, iterating on those is quicker."""
         p = self.x.shape[1]
         is_allowed = p <= MAX_COLUMNS and p * self.n_targets <= MAX_PRODUCTS
-        return self.is_ordinary and is_allowed and (p <= FEW_FEATURES or p * p <= self.x.size)
+        return self.is_ordinary and is_allowed and (p <= FEW_COLUMNS or p * p <= self.x.size)
+
+    @property
+    def has_many_targets(self) -> bool:
+        """Whether their products with each other would outnumber their values."""
+        return self.n_targets > max(FEW_COLUMNS, len(self.y))
 
     def suits_dual(self, penalty: Penalty) -> bool:
         is_dense = self.is_ordinary and not issparse(self.x)
@@ -101,52 +102,16 @@ class Samples(NamedTuple):
         if small and not small[2].dropped:
             return NamedSums(*small)
         try:
-            return moments(
-                x, y, weights=weights, intercept=intercept, missing="raise", threads=threads
-            ).record
+            with Task(x, y, None, Options(weights, intercept, None, "raise", threads)) as task:
+                return gather(task.source, task.design, task.settings, cross_responses)
         except GramfitError:
             self.check_finite()
             raise
-
-    def solve(self, intercept: bool, penalty: Penalty) -> Solution | None:
-        """The solution has a few numbers for each feature. None leaves the fit to scikit-learn."""
-        if self.suits_dual(penalty):
-            return self.solve_dual(intercept, penalty)
-        if not self.suits_moments:
-            return None
-        return solve_summed(self.summed(intercept), penalty)
-
-    def solve_dual(self, intercept: bool, penalty: Penalty, threads: int | None = None) -> Solution:
-        try:
-            return solve_dual(self.x, self.y, self.weights, bool(intercept), penalty.ridge, threads)
-        except BadValue as bad:
-            self.check_finite()
-            raise GramfitError(f"cannot fit row {bad.row:,}, which holds {bad.value}") from None
 
     def check_finite(self) -> None:
         """scikit-learn's own error. Checking beforehand would take as long as the fit."""
         assert_all_finite(self.y, estimator_name=self.estimator_name, input_name="y")
         assert_all_finite(self.x, estimator_name=self.estimator_name, input_name="X")
-
-
-def solve_summed(summed: NamedSums, penalty: Penalty) -> Solution:
-    return without_factor(*estimate(summed, penalty))
-
-
-def estimate(
-    summed: NamedSums, penalty: Penalty, threads: int | None = None
-) -> tuple[FitRecord, Solution]:
-    """The record of a fit, and its solution of least norm. Dependent features need no warning."""
-    record = Problem(*summed).estimate(penalty, threads)
-    for caution in cautions_of_condition(record.solution.condition):
-        warn(caution)
-    return record, least_norm(record.solution, record.sums, record.design.dtypes)
-
-
-def without_factor(record: FitRecord, solution: Solution) -> Solution:
-    if isinstance(solution, SlopesOnly):
-        return solution
-    return SlopesOnly(record.sums, solution.intercept, solution.slopes, solution.scaled_rss)
 
 
 def _needs_no_validation(estimator: Any, x: Any, y: Any, reset: bool) -> bool:
