@@ -171,10 +171,18 @@ def test_full_sets_of_indicators_are_aliased_as_in_a_dense_fit(value, is_weighte
     assert_allclose(predicted, model.predict(new), atol=1e-12)
 
 
-@pytest.mark.parametrize("shape", [(200_000, 4, 10), (5000, 6, 50)])
+def test_a_long_csc_matrix_is_read_in_blocks():
+    x, y = one_hot(120_000, 3, 12)
+    x.data = np.random.default_rng(5).normal(size=x.nnz)
+    model = gramfit.fit(x.tocsc(), y)
+    assert_array_equal(model.coef, gramfit.fit(x, y).coef)
+    assert_allclose(model.predict(x.tocsc()), model.coef[0] + x @ model.coef[1:], atol=1e-13)
+
+
+@pytest.mark.parametrize("shape", [(200_000, 4, 10), (5000, 6, 50), (3000, 4, 280)])
 def test_threads_change_no_bit(shape):
     x, y = one_hot(*shape)
-    x.data = np.cos(np.arange(x.nnz))
+    x.data = np.random.default_rng(5).normal(size=x.nnz)
     one, *more = (gramfit.moments(x, y, threads=threads) for threads in (1, 2, 7))
     for other in more:
         assert_array_equal(other.cov, one.cov)
@@ -237,6 +245,8 @@ def test_moments_without_a_response():
     "options",
     [
         {"ridge": 2.0},
+        {"lasso": 0.05, "standardize": True},
+        {"positive": True},
         {"se": "HC3"},
         {"se": "HAC"},
         {"cluster": np.arange(400) % 30},
@@ -259,6 +269,46 @@ def test_options(options):
     assert_same_fit(found, right)
     if "absorb" not in options:
         assert_allclose(found.predict(sp.csr_array(x)), right.predict(x), atol=1e-11)
+
+
+@pytest.mark.parametrize("folds", [4, np.arange(400) % 3], ids=["dealt", "given"])
+def test_cross_validation(folds):
+    x, y, w = sample()
+    x[5, 3] = np.nan
+    found, right = (
+        gramfit.fit_path(data, y, weights=w, alphas=10, folds=folds)
+        for data in (sp.csr_array(x), x)
+    )
+    assert_allclose(found.coef, right.coef, atol=1e-10)
+    assert_allclose(found.cv_mse, right.cv_mse)
+
+
+@pytest.mark.parametrize("options", [{}, {"ridge": 1.0}, {"lasso": 0.1}], ids=str)
+def test_more_columns_than_rows(options):
+    x, y, _ = sample(30, 300)
+    found, right = (gramfit.fit(data, y, **options) for data in (sp.csr_array(x), x))
+    assert_allclose(found.coef, right.coef, atol=1e-9)
+    assert_allclose(found.predict(sp.csr_array(x)), right.predict(x), atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_moments_of_any_mixture_of_columns(seed):
+    random = np.random.default_rng(seed)
+    n_rows, n_columns = random.choice([2, 33, 700, 9000]), random.choice([1, 7, 40, 90])
+    densities = random.random(n_columns) ** random.choice([0, 1, 6, 30])
+    x = random.normal(2, 9, (n_rows, n_columns)) * (random.random((n_rows, n_columns)) < densities)
+    x, w = x.round(random.choice([0, 9])), [None, random.integers(1, 4, n_rows)][seed % 2]
+    layout = [sp.csr_array, sp.csc_array][seed // 2 % 2]
+    found, right = (gramfit.moments(data, weights=w) for data in (layout(x), x))
+    assert_allclose(found.mean, right.mean, atol=1e-13)
+    assert_allclose(found.cov, right.cov, atol=1e-11)
+
+
+def test_a_plot_is_that_of_the_dense_rows():
+    x, y, _ = sample(n_columns=6, density=0.15)
+    model = gramfit.fit(x, y)
+    found, right = (model.plot(data, y).axes[0].dataLim.bounds for data in (sp.csr_array(x), x))
+    assert_allclose(found, right)
 
 
 def test_features_that_expand_the_rows():
@@ -301,7 +351,7 @@ def test_the_matrix_is_never_dense(se):
 @pytest.mark.parametrize("n_columns", [10_001, 10**9])
 @pytest.mark.parametrize("call", [gramfit.fit, gramfit.moments])
 def test_a_matrix_too_wide_for_its_products_is_refused(call, n_columns):
-    with pytest.raises(GramfitError, match=f"{n_columns:,} columns.*limit"):
+    with pytest.raises(GramfitError, match=f"{n_columns:,} columns, in a sparse matrix; the limit"):
         call(sp.coo_array((50, n_columns)), np.ones(50))
 
 

@@ -124,6 +124,33 @@ def transpose(rows, Py_ssize_t first, Py_ssize_t stop):
     return result
 
 
+def select(rows, cnp.ndarray column_places):
+    """(starts, columns, values) with column j at `column_places[j]`, or gone if that is negative."""
+    cdef Compressed x = compressed(rows)
+    cdef const int64_t* places = integers(column_places)
+    if len(column_places) != x.n_columns:
+        raise ValueError("the places do not match the columns")
+    cdef Py_ssize_t count = x.starts[x.n_rows], i, at, free, place
+    kept = np.zeros(x.n_rows + 1, np.int64), np.empty(count, np.int32), np.empty(count)
+    cdef int64_t* starts = integers(kept[0])
+    cdef int32_t* columns = small_integers(kept[1])
+    cdef double* values = doubles(kept[2])
+    with nogil:
+        count = 0
+        for i in range(x.n_rows):
+            for at in range(x.starts[i], x.starts[i + 1]):
+                place, free = places[x.columns[at]], count
+                if place < 0:
+                    continue
+                while free > starts[i] and columns[free - 1] > place:  # an insertion sort
+                    columns[free], values[free] = columns[free - 1], values[free - 1]
+                    free -= 1
+                columns[free], values[free] = place, x.values[at]
+                count += 1
+            starts[i + 1] = count
+    return kept[0], kept[1][:count], kept[2][:count]
+
+
 def expand(rows, cnp.ndarray column_places, Py_ssize_t width):
     """A dense array that has column j at `column_places[j]`, or not at all if that is negative."""
     cdef Compressed x = compressed(rows)

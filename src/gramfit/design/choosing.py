@@ -13,7 +13,15 @@ from gramfit.design.arrays import design_of_arrays
 from gramfit.design.expressions import columns_of, renamed
 from gramfit.design.formula import parse, split
 from gramfit.design.names import Names, listed
-from gramfit.design.terms import Design, Factor, Term, check_width, suits_dual, variables_of
+from gramfit.design.terms import (
+    MAX_COLUMNS,
+    Design,
+    Factor,
+    Term,
+    check_width,
+    suits_dual,
+    variables_of,
+)
 from gramfit.errors import GramfitError
 from gramfit.sources.arguments import (
     as_keys,
@@ -25,6 +33,7 @@ from gramfit.sources.arguments import (
 )
 from gramfit.sources.levels import level_of
 from gramfit.sources.protocol import Field, Source
+from gramfit.support.sparse import is_sparse
 from gramfit.support.spelling import unused_name
 
 # A row index that R or pandas wrote to a file, and the name that pandas then gives it.
@@ -74,6 +83,9 @@ def choose(
         )
     if isinstance(data, str) and "~" in data and y_has_values:
         raise GramfitError(f"the data come first and the formula second: fit(data, {data!r})")
+    if x is None and (y is None or y_has_values) and is_sparse(data) and data.ndim == 2:
+        # At once, since merely to name a million hashed columns would take seconds.
+        check_width(data.shape[1], cause=", in a sparse matrix")
     source = open_with(data, {"y": y, "weights": weights, **keys})
     is_usual = x is where is None and not keys
     if is_usual and (known := design_of_arrays(data, y, weights, bool(intercept))):
@@ -144,9 +156,14 @@ def choose(
 
 
 def is_wide_design(source: Source, design: Design) -> bool:
-    """Whether it has more columns than rows, all of them dense numbers in memory."""
-    is_dense = source.entries_per_row is None and suits_dual(source.n_rows or 0, len(design.terms))
-    return is_dense and not (design.categories or design.absorbed)
+    """Whether it has more columns than rows, all of them numbers in memory.
+
+    Sparse rows are expanded only in place of cross-products, which would take more memory still.
+    """
+    if source.entries_per_row is not None and len(design.terms) > MAX_COLUMNS:
+        return False
+    is_wide = suits_dual(source.n_rows or 0, len(design.terms))
+    return is_wide and not (design.categories or design.absorbed)
 
 
 def column_names(source: Source, role: str, given: Any) -> tuple[str, ...]:

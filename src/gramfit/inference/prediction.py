@@ -185,9 +185,9 @@ def _has_fitted_levels(record: FitRecord, rows: Rows) -> NDArray[np.bool_]:
     return is_fitted
 
 
-def _max_density(record: FitRecord) -> float:
+def _maps_sparse(record: FitRecord) -> bool:
     """One fit maps sparse rows as they are. Groups and absorbed effects need them expanded."""
-    return 0.0 if record.design.by or record.design.absorbed else np.inf
+    return not (record.design.by or record.design.absorbed)
 
 
 class Subtract(EachRow):
@@ -195,7 +195,7 @@ class Subtract(EachRow):
 
     def __init__(self, record: FitRecord) -> None:
         self.record, self._map = record, ResidualMap(record)
-        self.needs = Needs(weights=False, every_row=True, max_density=_max_density(record))
+        self.needs = Needs(weights=False, every_row=True, takes_sparse=_maps_sparse(record))
 
     def values_of(self, rows: Rows) -> Floats:
         return self._map.raw(rows)
@@ -235,7 +235,7 @@ class Predict(EachRow):
             self._lookup = Lookup(record)
         self.needs = Needs(False, name is not None, every_row=True, expands=not self._lookup)
         if not interval:
-            self.needs = self.needs._replace(max_density=_max_density(record))
+            self.needs = self.needs._replace(takes_sparse=_maps_sparse(record))
 
     def values_of(self, rows: Rows) -> Floats:
         if self._lookup:

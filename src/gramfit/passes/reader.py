@@ -34,8 +34,8 @@ class Needs(NamedTuple):
     counts: bool = False
     # Whether it reads `Rows.first_row`, which some sources can tell only at the cost of a copy.
     row_numbers: bool = False
-    # The share of entries that a sparse matrix may store and still reach it as `SparseRows`.
-    max_density: float = 0.0
+    # Whether `Rows.dense` may be one piece of `SparseRows`. Otherwise such rows are expanded.
+    takes_sparse: bool = False
 
 
 class Reader:
@@ -96,9 +96,8 @@ class Reader:
             # Where the filter's numeric columns are in a block.
             self.filtered = {name: numbers.index(at) for name, at in self.filter.numbers.items()}
         row_size, stored, is_sparse = len(numbers), source.entries_per_row, False
-        if stored is not None and self.is_plain and design.terms:
-            is_sparse = stored < needs.max_density * source.n_own
-            row_size += is_sparse * (int(stored) - len(design.terms))
+        if stored is not None and needs.takes_sparse and self.is_plain and design.terms:
+            row_size, is_sparse = row_size - len(design.terms) + int(stored), True
         min_rows = max(MIN_BLOCK_ROWS, VALUES_PER_BLOCK // max(row_size, 4))
         self.request = Request(numbers, labels, 1 if source.sizes_blocks else min_rows, is_sparse)
 

@@ -29,7 +29,7 @@ class SparseColumns:
         self._read, self.shape, self._chosen = read, shape, chosen
 
     def select(self, positions: list[int]) -> SparseColumns:
-        """Some of all the matrix's columns, in any order."""
+        """Some of all the matrix's columns, in any order but each only once."""
         if positions == list(range(self.shape[1])):
             return self
         return SparseColumns(self._read, (self.shape[0], len(positions)), np.array(positions))
@@ -38,6 +38,5 @@ class SparseColumns:
         return self._read(rows) if self._chosen is None else self._read(rows).select(self._chosen)
 
     def dense_rows(self, rows: slice) -> NDArray[Any]:
-        if self._chosen is None or len(np.unique(self._chosen)) < len(self._chosen):
-            return np.asarray(self.sparse_rows(rows))
-        return self._read(rows).expand(self._chosen)
+        whole = self._read(rows)
+        return np.asarray(whole) if self._chosen is None else whole.expand(self._chosen)

@@ -19,7 +19,7 @@ from gramfit.sums.categories import SumByLevel
 from gramfit.sums.dense import Sums, accumulate, block_rows
 from gramfit.sums.named import NamedSums
 from gramfit.sums.responses import MANY_RESPONSES, accumulate_responses, suits_lanes
-from gramfit.sums.sparse import MAX_DENSITY, accumulate_sparse, sparse_block_rows
+from gramfit.sums.sparse import accumulate_sparse, sparse_block_rows
 from gramfit.support.array_types import Pieces
 from gramfit.support.parallel import count_blocks
 from gramfit.support.sparse import SparseRows
@@ -39,7 +39,7 @@ def gather(source: Source, design: Design, settings: Settings, cross_responses: 
 
 
 class SumDense(Reduction[Sums]):
-    needs = Needs(counts=True, max_density=MAX_DENSITY)
+    needs = Needs(counts=True, takes_sparse=True)
 
     def __init__(self, cross_responses: bool, exact: bool = False) -> None:
         self.cross_responses, self.exact = cross_responses, exact

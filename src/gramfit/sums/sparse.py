@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from functools import reduce
+from functools import partial, reduce
 from itertools import pairwise
+from operator import add
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,12 +19,13 @@ if TYPE_CHECKING:
 
     from gramfit.support.array_types import Floats, Integers, Pieces
 
-# With a greater share of entries stored, it is quicker to expand each block for the dense kernel.
-MAX_DENSITY = 0.2
+# The dense kernel takes as long over p columns as this one does over so many times p real entries,
+# whole entries, or columns of the border.
+REAL_PAR, WHOLE_PAR, BORDER_PAR = 0.12, 0.3, 0.6
 # A column whose entries have more of the weight joins the border. Up to 1/2, centring a thin
 # column costs at most a bit.
 MAX_THIN_SHARE = 0.3
-BORDER_VALUES_AT_ONCE = 1 << 19
+EXPANDED_VALUES = 1 << 19
 # A block has so many stored entries for each entry of its table, to pay for making and merging it.
 ENTRIES_PER_PRODUCT = 12
 MIN_BLOCK_ENTRIES = 1 << 16
@@ -51,24 +53,31 @@ def accumulate_sparse(
     if not (all_weigh and np.isfinite(fractions).all() and np.isfinite(responses).all()):
         return _of_usable_rows(x, responses, weights, cross_responses, threads)
 
-    is_thin = shares <= MAX_THIN_SHARE * (len(x) if relative is None else relative.sum())
-    border = _border_sums(x, np.flatnonzero(~is_thin), responses, weights, cross_responses)
+    total = len(x) if relative is None else relative.sum()
+    is_thin = shares < MAX_THIN_SHARE * total
+    of_dense = partial(_dense_sums, x, responses, weights, cross_responses, threads)
     if not is_thin.any():
-        return border
+        return of_dense(np.arange(x.shape[1]), exact=False)
+    shares, in_border = shares[is_thin], np.flatnonzero(~is_thin)
+    is_whole = not fractions[is_thin].any() and _fit_int32(largest[is_thin], shares, weights)
+    thin_size = shares.sum() / total / (WHOLE_PAR if is_whole else REAL_PAR)
+    if np.hypot(thin_size, len(in_border) / BORDER_PAR) > x.shape[1]:
+        return of_dense(np.arange(x.shape[1]), exact=False)
+
+    # Exact, because the dense kernel cannot judge its rounding without the thin columns.
+    border = of_dense(in_border, exact=True)
     sums = _with_thin_columns(border, is_thin, largest, cross_responses)
-    if len(x):
-        shares, largest = shares[is_thin], largest[is_thin]
-        summer = SparseSummer(
-            x,
-            responses,
-            weights,
-            in_border=~is_thin,
-            border_table=border.table,
-            exponents=sums.exponents,
-            is_whole=not fractions[is_thin].any() and _fit_int32(largest, shares, weights),
-        )
-        spread(lambda band: summer.sum_band(*band, checkpoint), _bands(shares, threads), threads)
-        summer.write(sums.table)
+    summer = SparseSummer(
+        x,
+        responses,
+        weights,
+        in_border=~is_thin,
+        border_table=border.table,
+        exponents=sums.exponents,
+        is_whole=is_whole,
+    )
+    spread(lambda band: summer.sum_band(*band, checkpoint), _bands(shares, threads), threads)
+    summer.write(sums.table)
     return sums
 
 
@@ -96,24 +105,29 @@ def _fit_int32(largest: Floats, shares: Floats, weights: Floats | None) -> bool:
     return bool(is_small and (weights is None or (weights == np.rint(weights)).all()))
 
 
-def _border_sums(
-    x: SparseRows, chosen: Integers, y: Floats, weights: Floats | None, cross_responses: bool
+def _dense_sums(
+    x: SparseRows,
+    y: Floats,
+    weights: Floats | None,
+    cross_responses: bool,
+    threads: int,
+    chosen: Integers,
+    exact: bool,
 ) -> Sums:
-    """Exact sums, because the dense kernel cannot judge its rounding without the thin columns."""
+    """Those of the chosen columns, expanded a few rows at a time, and of the responses."""
 
     def of_rows(rows: slice) -> Sums:
         return accumulate(
             [x[rows].expand(chosen), y[rows]] if len(chosen) else [y[rows]],
             None if weights is None else weights[rows],
-            y.shape[1],
-            exact=True,
+            0 if cross_responses else y.shape[1],
+            exact=exact,
             cross_responses=cross_responses,
+            threads=threads,
         )
 
-    min_rows = max(BORDER_VALUES_AT_ONCE // (1 + len(chosen)), block_rows(len(chosen)))
-    return reduce(
-        Sums.__add__, map(of_rows, even_slices(0, len(x), count_blocks(len(x), min_rows)))
-    )
+    min_rows = max(EXPANDED_VALUES // (1 + len(chosen)), block_rows(len(chosen)))
+    return reduce(add, map(of_rows, even_slices(0, len(x), count_blocks(len(x), min_rows))))
 
 
 def _bands(shares: Floats, count: int) -> list[tuple[int, int]]:

@@ -92,18 +92,19 @@ class SparseRows:
 
     def expand(self, chosen: Integers) -> NDArray[Any]:
         """These distinct columns, dense. A narrow float stays narrow, which shows its precision."""
-        places = np.full(self.shape[1], -1)
-        places[chosen] = np.arange(len(chosen))
-        dense = sparse_rows.expand(self, places, len(chosen))
+        dense = sparse_rows.expand(self, self._new_places(chosen), len(chosen))
         return dense.astype(self.dtype) if self.dtype.kind == "f" and self.itemsize < 8 else dense
 
     def select(self, chosen: Integers) -> SparseRows:
-        """These columns, still sparse."""
-        from scipy.sparse import csr_array
+        """These distinct columns, still sparse."""
+        return SparseRows(
+            *sparse_rows.select(self, self._new_places(chosen)), len(chosen), self.dtype
+        )
 
-        matrix = csr_array((self.values, self.columns, self.starts), self.shape)
-        rows = SparseRows.of(matrix[:, chosen])
-        return SparseRows(rows.starts, rows.columns, rows.values, len(chosen), self.dtype)
+    def _new_places(self, chosen: Integers) -> Integers:
+        places = np.full(self.shape[1], -1)
+        places[chosen] = np.arange(len(chosen))
+        return places
 
     def transposed(self, columns: slice) -> SparseRows:
         """A run of the columns, as rows."""
