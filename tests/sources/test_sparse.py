@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tracemalloc
 import warnings
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -169,6 +170,17 @@ def test_full_sets_of_indicators_are_aliased_as_in_a_dense_fit(value, is_weighte
     predicted = model.predict(sp.csr_array(new))
     assert np.flatnonzero(np.isnan(predicted)).tolist() == [5, 100_000]
     assert_allclose(predicted, model.predict(new), atol=1e-12)
+
+
+def test_the_rounding_of_a_repeated_value_does_not_build_up():
+    n_rows = 1 << 21  # with so many columns, these are one block
+    x = one_hot(n_rows, 1, 4)[0] / 3
+    x.resize(n_rows, 800)
+    found = gramfit.moments(x, np.ones(n_rows), weights=np.full(n_rows, 0.7)).record.sums.table
+    counts = np.bincount(x.indices).tolist()
+    for at, count in enumerate(counts, 1):
+        right = Fraction(1 / 3) ** 2 * Fraction(0.7) * count * (1 - Fraction(count, n_rows))
+        assert abs(sum(map(Fraction, found[:, at, at])) / right - 1) < 1e-28
 
 
 def test_a_long_csc_matrix_is_read_in_blocks():

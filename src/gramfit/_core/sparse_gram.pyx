@@ -8,12 +8,14 @@ be taken out at the end without cancelling. With a and b thin, and c in the bord
     S(a, b) = Σ w a b - mean(a) Σ w b        S(a, c) = Σ a · w (c - mean(c))
 
 All sums are in double-double, except that small whole numbers are multiplied and added as int32.
+Repeated values round alike, so that even those errors add up with the rows. A thin column's running
+sums are therefore carried into a second table after about RUN_ENTRIES of its entries.
 """
 
 cimport cython
 cimport numpy as cnp
 from libc.math cimport fabs, ldexp
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int32_t
 from libc.string cimport memset
 
 cimport gramfit._core.common.vector_math as lanes
@@ -29,6 +31,8 @@ cnp.import_array()
 
 cdef enum:
     BATCH_ROWS = 32
+    RUN_ENTRIES = 1 << 14
+    ROWS_PER_CARRY = 128 * BATCH_ROWS
     MAX_CACHED_BYTES = 8 << 20
     PRODUCTS_PER_CHECKPOINT = 1 << 24
 
@@ -41,6 +45,7 @@ cdef struct Band:  # the rows of the tables that one thread sums, by rank
     Py_ssize_t first
     Py_ssize_t stop
     Py_ssize_t n_thin
+    int32_t* run_lengths  # for each rank, the entries since its sums were last carried
 
 cdef struct Batch:  # some rows, scaled and parted into thin entries and border
     Py_ssize_t n_rows
@@ -102,6 +107,12 @@ cdef inline void add_multiple(
         totals[v], totals[n_vectors + v] = total.hi, total.lo
 
 
+cdef inline void move_pairs(dd* totals, dd* terms, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t at
+    for at in range(count):
+        totals[at], terms[at] = dd_add(totals[at], terms[at]), dd_of(0, 0)
+
+
 cdef inline void add_batch(
     pair* pairs, vec* crossed, Py_ssize_t n_vectors, const Batch* batch, Band band
 ) noexcept nogil:
@@ -136,6 +147,7 @@ cdef inline void add_batch(
                 for b in range(a, end):
                     totals[ranks[b]] += whole * whole_values[b]
             else:
+                band.run_lengths[ranks[a]] += 1
                 weighted = two_product(weight, values[a])
                 for b in range(a, end):
                     product = two_product(values[b], weighted.hi)
@@ -168,8 +180,8 @@ cdef class SparseSummer:
     """The sums of rows that all count: no value is missing, and each weight is above zero.
 
     `border_table` holds the moments of the columns `in_border` and the responses. `exponents` are
-    those of the whole table. `is_whole` promises that each w and a is whole, and that Σ w a² fits in
-    an int32.
+    those of the whole table. `is_whole` promises that each w and a is whole, and that Σ w a² fits
+    in an int32.
     """
 
     cdef Compressed x
@@ -187,6 +199,9 @@ cdef class SparseSummer:
     cdef char* pairs  # the upper triangle of Σ w a b, packed by rows: int32 if whole, or else `dd`
     cdef Py_ssize_t pair_size
     cdef double* crossed  # for each thin column, a row like a batch's border: Σ w a, then S(a, c)
+    cdef dd* carried_pairs  # like `pairs` and `crossed`, but set only in the rows that `is_carried`
+    cdef double* carried_crossed
+    cdef bint* is_carried
     cdef list keep_alive
 
     def __init__(
@@ -212,6 +227,11 @@ cdef class SparseSummer:
         self.pair_size = sizeof(int32_t) if is_whole else sizeof(dd)
         self.pairs = <char*> scratch(self.keep_alive, self.bytes_before(self.n_thin) // 8 + 1)
         self.crossed = scratch(self.keep_alive, 2 * self.stride * self.n_thin)
+        n_pairs = 0 if is_whole else self.n_thin * (self.n_thin + 1) // 2
+        self.carried_pairs = <dd*> scratch(self.keep_alive, 2 * n_pairs)
+        self.carried_crossed = scratch(self.keep_alive, 2 * self.stride * self.n_thin)
+        self.is_carried = <bint*> scratch(self.keep_alive, self.n_thin)
+        memset(self.is_carried, 0, self.n_thin * sizeof(bint))
         self.means = scratch(self.keep_alive, 2 * self.stride)
         memset(self.means, 0, 2 * self.stride * sizeof(double))
         cdef Py_ssize_t j
@@ -224,7 +244,7 @@ cdef class SparseSummer:
         return rank * (2 * self.n_thin + 1 - rank) // 2 * self.pair_size
 
     def sum_band(self, Py_ssize_t first, Py_ssize_t stop, checkpoint):
-        """Sum the table's rows for the thin columns of these ranks. Threads may take a band each."""
+        """Sum the rows for the thin columns of these ranks. Threads may take a band each."""
         if not 0 <= first <= stop <= self.n_thin:
             raise ValueError("the band is outside the table")
         keep_alive = []
@@ -233,7 +253,8 @@ cdef class SparseSummer:
         batch.rank_buffer = <int32_t*> scratch(keep_alive, BATCH_ROWS * self.n_thin // 2)
         batch.value_buffer = scratch(keep_alive, BATCH_ROWS * self.n_thin)
         batch.border = scratch(keep_alive, BATCH_ROWS * 2 * self.stride)
-        cdef Band band = Band(first, stop, self.n_thin)
+        run_lengths = np.zeros(self.n_thin, np.int32)
+        cdef Band band = Band(first, stop, self.n_thin, small_integers(run_lengths))
         cdef vec* crossed = <vec*> self.crossed
         cdef Py_ssize_t n_vectors = self.stride // LANES, start = 0, work = 0, size, n_entries
         with nogil:
@@ -249,11 +270,42 @@ cdef class SparseSummer:
                 else:
                     add_batch_of_any_width(<dd*> self.pairs, crossed, n_vectors, &batch, band)
                 start, n_entries = start + batch.n_rows, batch.starts[batch.n_rows] + BATCH_ROWS
+                if start % ROWS_PER_CARRY == 0 or start == self.x.n_rows:
+                    self.carry(band, start == self.x.n_rows)
                 work += n_entries * (n_entries // BATCH_ROWS + self.stride)
                 if work > PRODUCTS_PER_CHECKPOINT:
                     work = 0
                     with gil:
                         checkpoint()
+
+    cdef void carry(self, Band band, bint is_last) noexcept nogil:
+        """Move long running sums into the second table; or, at the end, all that it holds back."""
+        cdef Py_ssize_t width = 2 * self.stride, rank, n_pairs
+        cdef vec* crossed
+        cdef vec* carried_crossed
+        cdef dd* pairs
+        cdef dd* carried_pairs
+        cdef bint is_due
+        for rank in range(band.first, band.stop):
+            # Whole pairs need no carrying, and to carry the rest costs less than to count entries.
+            is_due = self.is_whole or band.run_lengths[rank] >= RUN_ENTRIES
+            if not (self.is_carried[rank] if is_last else is_due):
+                continue
+            crossed = <vec*> (self.crossed + width * rank)
+            carried_crossed = <vec*> (self.carried_crossed + width * rank)
+            n_pairs = 0 if self.is_whole else self.n_thin - rank
+            pairs = row_of_pairs(<dd*> self.pairs, self.n_thin, rank) + rank
+            carried_pairs = row_of_pairs(self.carried_pairs, self.n_thin, rank) + rank
+            if not self.is_carried[rank]:
+                memset(carried_crossed, 0, width * sizeof(double))
+                memset(carried_pairs, 0, n_pairs * sizeof(dd))
+            if is_last:
+                crossed, carried_crossed = carried_crossed, crossed
+                pairs, carried_pairs = carried_pairs, pairs
+            add_multiple(carried_crossed, 1, crossed, self.stride // LANES)
+            memset(crossed, 0, width * sizeof(double))
+            move_pairs(carried_pairs, pairs, n_pairs)
+            self.is_carried[rank], band.run_lengths[rank] = True, 0
 
     cdef void load(self, Batch* batch, Py_ssize_t start) noexcept nogil:
         """Fill the batch with the rows from `start`."""

@@ -125,7 +125,7 @@ def transpose(rows, Py_ssize_t first, Py_ssize_t stop):
 
 
 def select(rows, cnp.ndarray column_places):
-    """(starts, columns, values) with column j at `column_places[j]`, or gone if that is negative."""
+    """(starts, columns, values) with column j at `column_places[j]`, unless that is negative."""
     cdef Compressed x = compressed(rows)
     cdef const int64_t* places = integers(column_places)
     if len(column_places) != x.n_columns:
