@@ -379,7 +379,7 @@ def test_a_damaged_matrix_is_refused(array, value):
 
 
 def test_dense_data_do_not_import_scipy():
-    code = "import gramfit, sys; gramfit.fit([1, 2, 4], [1, 3, 2]).predict([5]); print(sys.modules)"
+    code = "import gramfit, sys; gramfit.fit((1, 2, 4), (1, 3, 2)).predict([5]); print(sys.modules)"
     found = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True, text=True)
     assert "gramfit.sums.sparse" in found.stdout
     assert "scipy" not in found.stdout
