@@ -70,7 +70,10 @@ def linear_regression(problem):
 
 
 def ridge(solver):
-    """With an intercept, sparse data rule out "svd", "cholesky" and "saga"; "sag" is far slower."""
+    """For sparse data with an intercept, "sag" runs "sparse_cg", and "lbfgs" needs positive=True.
+
+    The other solvers refuse such data.
+    """
 
     def contender(problem):
         from sklearn.linear_model import Ridge
