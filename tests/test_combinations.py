@@ -74,6 +74,7 @@ SOURCES = {
 ERRORS = {
     "classic": {},
     "ridge": {"ridge": 3.0},
+    "lasso": {"lasso": 0.05, "standardize": True},
     "HC1": {"se": "HC1"},
     "HC3": {"se": "HC3"},
     "HAC": {"se": "HAC", "lags": 3},
@@ -155,8 +156,8 @@ def test_every_combination(source, kind, errors, tmp_path):
 @pytest.mark.parametrize(
     ("call", "options", "reason"),
     [
-        (gramfit.fit, {"ridge": 1, "se": "HC1"}, "ridge fit has no standard errors"),
-        (gramfit.fit_by, {"by": "region", "ridge": 1, "cluster": "firm"}, "ridge fit has no"),
+        (gramfit.fit, {"ridge": 1, "se": "HC1"}, "penalised fit has no standard errors"),
+        (gramfit.fit_by, {"by": "region", "ridge": 1, "cluster": "firm"}, "penalised fit has no"),
         (gramfit.fit_rolling, {"window": 9, "se": "HC1"}, "another residual in each window"),
         (gramfit.fit, {"cluster": "firm", "se": "HAC"}, "do not go with"),
     ],

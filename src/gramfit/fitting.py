@@ -168,7 +168,10 @@ def fit_rolling(
     weights: Any = None,
     intercept: bool = True,
     absorb: Any = None,
-    ridge: float = 0.0,
+    ridge: Any = 0.0,
+    lasso: float = 0.0,
+    positive: bool = False,
+    standardize: bool = False,
     se: str = "classic",
     cluster: Any = None,
     lags: int | None = None,
@@ -184,9 +187,10 @@ def fit_rolling(
         min_rows: The fewest usable rows for which a window is fitted; others give NaN. By default
             a window needs its full length, and as many usable rows as there are terms.
 
-    The other arguments are those of `fit`, but the errors can only be classical.
+    The other arguments are those of `fit`, but the errors can only be classical, and the penalty
+    only one ridge.
     """
-    penalty = checked_penalty(ridge)
+    penalty = checked_penalty(ridge, lasso, positive, standardize)
     given = weights, intercept, where, missing, threads, penalty, se, cluster, lags, absorb
     options = gramfit.pipeline.Options(*given)
     return gramfit.pipeline.fit_rolling(data, y, x, options, window, min_rows)

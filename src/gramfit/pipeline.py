@@ -249,7 +249,10 @@ def fit_rolling(
             "window that holds it; for robust ones, fit one window's rows, chosen with where="
         )
     if (ridge := options.penalty.plain_ridge) is None:
-        raise GramfitError("windows take one ridge for all their responses")
+        raise GramfitError(
+            "windows are solved side by side, which needs one plain ridge or none; for another "
+            "penalty, fit one window's rows, chosen with where="
+        )
     with Task.to_fit(data, y, x, options) as task:
         task.require_plain_design("each window would have effects and first stages of its own")
         design = task.design_of_windows()

@@ -10,8 +10,9 @@ from gramfit.design.names import counted
 from gramfit.errors import GramfitError
 from gramfit.estimators.path import PathOptions
 from gramfit.estimators.penalty import checked_penalty
+from gramfit.inference.covariance import PENALISED
 from gramfit.inference.estimation import Problem
-from gramfit.inference.record import no_usable_rows
+from gramfit.inference.record import FitRecord, no_usable_rows
 from gramfit.inference.validation import checked_alphas, checked_ratio, validate
 from gramfit.pipeline import Options, Task
 from gramfit.results.model import Model
@@ -63,21 +64,24 @@ def fit_path(
         design = problem.design
         path = PathOptions(l1_ratio, design.intercept, standardize, positive, design.dtypes)
         found = validate(problem.sums, parts, alphas, path, threads)
-        chosen = found.alphas[[found.best, found.best_1se]].tolist()
-        best, best_1se = (
-            problem.estimate(path.penalty(alpha, problem.sums.weight), threads) for alpha in chosen
-        )
+
+        def record(at: int) -> FitRecord:
+            penalty = path.penalty(found.alphas.item(at), problem.sums.weight)
+            if penalty and (solution := found.fits.solution(at)):
+                return FitRecord(design, problem.sums, solution, PENALISED, penalty, problem.counts)
+            return problem.estimate(penalty, threads)
+
         return PathFit(
             l1_ratio=l1_ratio,
             alphas=found.alphas,
-            coef=found.coef,
+            coef=found.fits.coef,
             cv_mse=found.mse,
             cv_stderr=found.stderr,
             fold_mse=found.fold_mse,
-            alpha=chosen[0],
-            alpha_1se=chosen[1],
-            best=Model(task.finished(best)),
-            best_1se=Model(best_1se),
+            alpha=found.alphas.item(found.best),
+            alpha_1se=found.alphas.item(found.best_1se),
+            best=Model(task.finished(record(found.best))),
+            best_1se=Model(record(found.best_1se)),
         )
 
 

@@ -68,7 +68,7 @@ def test_a_weak_instrument():
         ("y ~ x | p + I(2 * p) ~ z1 + z3", {}, "do not move 'I.2 . p.'"),
         ("y ~ x + p | p ~ z1", {}, "asked for twice"),
         ("y ~ x | C(g) ~ z1", {}, "must be numeric"),
-        ("y ~ x | p ~ z1", {"ridge": 1}, "ridge"),
+        ("y ~ x | p ~ z1", {"ridge": 1}, "a penalty"),
         ("y ~ x | p ~ z1", {"se": "HC2"}, "only for least squares"),
     ],
 )

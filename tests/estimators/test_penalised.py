@@ -101,6 +101,14 @@ def test_as_scikit_learn_run_to_convergence(data, l1_ratio):
         assert_allclose(model.predict(x), peer.predict(x), atol=1e-7 * np.abs(y).max())
 
 
+@pytest.mark.parametrize("repeats", [False, True])
+def test_a_support_large_enough_for_the_blocked_factor(repeats):
+    x, y = correlated(4, 600, 200, 0.3)
+    peer = ElasticNet(1e-3, l1_ratio=1, tol=1e-14, max_iter=10**5, precompute=True).fit(x, y)
+    slopes = gramfit.fit(np.hstack([x, x[:, ::20]]) if repeats else x, y, lasso=1e-3).slopes
+    assert_allclose(slopes, [*peer.coef_, *[0] * 10 * repeats], atol=1e-9)
+
+
 @pytest.mark.parametrize("shape", [(200, 60), (30, 60)])
 def test_non_negative_as_scipy(shape):
     x, y = correlated(3, *shape)

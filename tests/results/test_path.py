@@ -21,7 +21,7 @@ from sklearn.preprocessing import StandardScaler
 
 import gramfit
 from gramfit import GramfitError, GramfitWarning
-from gramfit._core.selection import deal
+from gramfit._core.dealing import deal
 from gramfit.cli import main
 from gramfit.sums import folds as by_fold
 
@@ -178,6 +178,29 @@ def test_arrays_of_every_kind():
         sparse.csc_array(x),
     ):
         assert_allclose(gramfit.fit_path(data, y, alphas=5).fold_mse, expected, rtol=1e-10)
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("p", [1, 3, 9, 50, 140, 300])
+@pytest.mark.parametrize("closeness", [1, 1e-9])
+@pytest.mark.filterwarnings("ignore:dropped")
+def test_rows_picked_by_the_kernel_or_copied(p, closeness):
+    rng = np.random.default_rng(p)
+    x, w = rng.normal(size=(9 * p + 1003, p + 2))[:, 1:-1], rng.uniform(size=9 * p + 1003)
+    x[:, -1] = x[:, 0] + closeness**0.5 * x[:, -1]
+    y, folds = x[:, 0] + closeness * rng.normal(size=len(x)), rng.integers(0, 2, len(x))
+    x[::50, 0], w[::70] = np.nan, 0
+    options = {"weights": w, "folds": folds, "alphas": [0.0], "l1_ratio": 0}
+    for data in (x, np.asfortranarray(x)):
+        path = gramfit.fit_path(data, y, **options)
+        model = gramfit.fit(x[folds == 1], y[folds == 1], weights=w[folds == 1])
+        squares = w * model.residuals(x, y) ** 2
+        own = (folds == 0) & ~np.isnan(squares)
+        assert path.fold_mse[0, 0] == pytest.approx(squares[own].sum() / w[own].sum(), rel=1e-5)
+        assert path.best.n_dropped == len(x[::50])
+    x[777, -1] = np.inf
+    with pytest.raises(GramfitError, match=r"row 777: .*infinite"):
+        gramfit.fit_path(x, y, **options)
 
 
 def test_dask_computes_each_partition_once():

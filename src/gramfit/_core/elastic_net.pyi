@@ -14,5 +14,5 @@ class ElasticNet:
         checkpoint: Callable[[], None],
     ) -> None: ...
     def solve(
-        self, lassos: NDArray[np.float64], ridges: NDArray[np.float64]
+        self, lassos: NDArray[np.float64], ridges: NDArray[np.float64], is_refined: bool
     ) -> tuple[NDArray[np.float64], NDArray[np.float64]] | None: ...

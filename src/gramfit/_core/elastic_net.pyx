@@ -14,9 +14,11 @@ import numpy as np
 cimport numpy as cnp
 from cpython.object cimport PyObject
 from libc.math cimport INFINITY, copysign, fabs, sqrt
+from libc.string cimport memcpy, memset
 
 from gramfit._core.common.arrays cimport *
 from gramfit._core.common.scalar_math cimport *
+from gramfit._core.one_fit.cholesky cimport PlainFactor, cholesky_work_size, factorise
 from gramfit._core.one_fit.support cimport *
 from gramfit._core.one_fit.table cimport *
 from gramfit._core.one_fit.team cimport Team, count_work
@@ -25,6 +27,8 @@ cnp.import_array()
 
 cdef enum:
     MAX_SWEEPS = 100
+    MAX_WARM_SWEEPS = 2
+    MIN_BLOCKED = 64  # columns, from which to factorise them all at once
     MAX_PLAIN_REFINEMENTS = 3
     STEPS_PER_COLUMN = 100
 
@@ -100,9 +104,10 @@ cdef class ElasticNet:
         cdef double* memory = scratch(self.keep_alive, 2 * p * stride)
         return DDMatrix(memory, memory + p * stride, NULL, p, p, stride)
 
-    def solve(self, const double[:, ::1] lassos, const double[:, ::1] ridges):
+    def solve(self, const double[:, ::1] lassos, const double[:, ::1] ridges, bint is_refined):
         """For each row of penalties: the slopes, (rows, 2, p), and the residual sum of squares.
 
+        Unless `is_refined`, well-conditioned slopes are left as float64 finds them. Returns
         None if the steps do not end, which only rounding could cause.
         """
         cdef Py_ssize_t count = lassos.shape[0], p = self.p, k, j
@@ -118,11 +123,11 @@ cdef class ElasticNet:
                         self.support.size = 0  # the factor includes the ridge
                     self.lasso[j], self.ridge[j] = lassos[k, j], ridges[k, j]
                 if not self.support.is_exact:  # among nearly dependent columns it only misleads
-                    self.descend()
-                self.factorise()
-                is_optimal &= self.optimise()
+                    self.descend(MAX_WARM_SWEEPS if k else MAX_SWEEPS)
+                self.update_factor()
+                is_optimal &= self.optimise(is_refined)
                 if self.break_ties():
-                    is_optimal &= self.optimise()
+                    is_optimal &= self.optimise(is_refined)
                 for j in range(p):
                     slopes[k, 0, j], slopes[k, 1, j] = self.slopes.hi[j], self.slopes.lo[j]
                 rss[k] = self.residual_square()
@@ -130,10 +135,10 @@ cdef class ElasticNet:
 
     # Coordinate descent
 
-    cdef int descend(self) except -1 nogil:
+    cdef int descend(self, Py_ssize_t most_sweeps) except -1 nogil:
         """Sweep until the signs have held for a while: every column, then only the active ones."""
         cdef Py_ssize_t n_sweeps = 0, n_calm = 0
-        while n_calm <= n_sweeps // 3 and n_sweeps < MAX_SWEEPS:
+        while n_calm <= n_sweeps // 3 and n_sweeps < most_sweeps:
             n_calm = 0 if self.sweep(only_active=n_sweeps % 2) else n_calm + 1
             n_sweeps += 1
         return 0
@@ -168,7 +173,7 @@ cdef class ElasticNet:
 
     # The active-set method
 
-    cdef int optimise(self) except -1 nogil:
+    cdef int optimise(self, bint is_refined) except -1 nogil:
         """From any slopes that agree with the support to the optimum. False if that never ends."""
         cdef Py_ssize_t n_refinements = 0, joined = -1, j
         cdef double correction
@@ -184,7 +189,9 @@ cdef class ElasticNet:
                 self.is_refused[joined], n_refinements = True, 0
                 self.signs[joined] = copysign(1, self.correlations.hi[joined])
                 self.join(joined)
-            elif self.support.is_exact or (n_refinements and correction <= FINAL_CORRECTION):
+            elif self.support.is_exact or not is_refined or (
+                n_refinements and correction <= FINAL_CORRECTION
+            ):
                 for j in range(self.p):
                     self.is_refused[j] = False
                 return True
@@ -276,10 +283,14 @@ cdef class ElasticNet:
 
     # The support
 
-    cdef int factorise(self) except -1 nogil:
+    cdef int update_factor(self) except -1 nogil:
         """Bring the factor into line with `signs`."""
         cdef Support* support = &self.support
-        cdef Py_ssize_t i, j
+        cdef Py_ssize_t n_active = 0, i, j
+        for j in range(self.p):
+            n_active += self.signs[j] != 0
+        if not support.is_exact and n_active >= max(2 * support.size, <Py_ssize_t> MIN_BLOCKED):
+            self.factorise_afresh(n_active)
         for i in reversed(range(support.size)):
             if not self.signs[support.columns[i]]:
                 remove(support, i)
@@ -287,6 +298,44 @@ cdef class ElasticNet:
             if self.signs[j] and not self.is_in_factor(j):
                 self.join(j)
         return 0
+
+    cdef int factorise_afresh(self, Py_ssize_t count) except -1 with gil:
+        """By the blocked Cholesky. The support ends before any column that `join` must judge."""
+        cdef Support* support = &self.support
+        cdef Py_ssize_t* columns = support.columns
+        cdef Py_ssize_t width = count + 1, n_found = 0, i, j
+        keep_alive = []
+        cdef DDMatrix table = DDMatrix(NULL, NULL, NULL, width, width, width)
+        table.hi = scratch(keep_alive, 2 * width * width)
+        table.lo = table.hi + width * width
+        cdef PlainFactor factor = PlainFactor(
+            scratch(keep_alive, count * count), count, count, scratch(keep_alive, count),
+            scratch(keep_alive, cholesky_work_size(count, count)),
+        )
+        cdef const double* row
+        with nogil:
+            memset(table.hi, 0, 2 * width * width * sizeof(double))
+            for j in range(self.p):
+                columns[n_found] = j
+                n_found += self.signs[j] != 0
+            for i in range(count):
+                row = row_from(&self.gram, columns[i], 0).hi
+                for j in range(i + 1, count):
+                    table.hi[(1 + i) * width + 1 + j] = row[columns[j]]
+                factor.squares[i] = row[columns[i]] + self.ridge[columns[i]]
+                table.hi[(1 + i) * (width + 1)] = factor.squares[i]
+            support.size = 0
+            for i in range(count if factorise(&factor, &table, False, &self.team) else 0):
+                row = factor.entries + i * (count + 1)
+                if self.is_doubtful(columns[i], row[0] * row[0], factor.squares[i]):
+                    break
+                memcpy(row_from(&support.factor, i, i).hi, row, (count - i) * sizeof(double))
+                support.size += 1
+        return 0
+
+    cdef inline bint is_doubtful(self, Py_ssize_t j, double left, double square) noexcept nogil:
+        """Whether so little is left of column j's square that float64 cannot judge it."""
+        return left <= MIN_PLAIN_PIVOT * square + 100 * self.tolerances[j] ** 2
 
     cdef inline bint is_in_factor(self, Py_ssize_t j) noexcept nogil:
         cdef Py_ssize_t i
@@ -317,9 +366,9 @@ cdef class ElasticNet:
             for i in range(support.size):
                 store(above, i, entry(products, support.columns[i]))
             substitute_forward(support, above)
-            left = dd_sub(square, inner_product(above, above, support.size, support.is_exact))
+            left = dd_sub(square, inner_product(above, above, support.size))
             count_work(&self.team, support.size * support.size)
-            if left.hi <= MIN_PLAIN_PIVOT * square.hi + 100 * self.tolerances[j] ** 2:
+            if self.is_doubtful(j, left.hi, square.hi):
                 if not support.is_exact:
                     self.become_exact()
                     continue
@@ -418,8 +467,8 @@ cdef class ElasticNet:
 
     cdef double residual_square(self) noexcept nogil:
         """yᵀWy - bᵀ(c + r)."""
-        cdef dd left = dd_sub(self.total, inner_product(self.slopes, self.moments, self.p, True))
-        return max(dd_sub(left, inner_product(self.slopes, self.correlations, self.p, True)).hi, 0)
+        cdef dd left = dd_sub(self.total, inner_product(self.slopes, self.moments, self.p))
+        return max(dd_sub(left, inner_product(self.slopes, self.correlations, self.p)).hi, 0)
 
 
 cdef DDVector vector_of(cnp.ndarray planes) except *:

@@ -16,6 +16,7 @@ def sum_rows(
     checkpoint: Callable[[], None],
     exact: bool = False,
     is_judged: bool = True,
+    chosen: NDArray[np.intp] | None = None,
     n_blocks: int = 1,
     threads: int = 1,
     together: Callable[[Callable[[], None], int], None] | None = None,

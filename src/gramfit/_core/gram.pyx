@@ -77,6 +77,8 @@ cdef inline Py_ssize_t choose_pack_rows(const PackLoader* loader, bint exact) no
     better for the start and end of each tile."""
     if exact or loader.width > LONG_PACK_COLUMNS:
         return PACK_ROWS
+    if loader.columns.chosen and loader.width <= 128:  # a strip is then not much over a row
+        return 128
     return 128 if 4 <= loader.width <= SHORT_PACK_COLUMNS and not loader.columns.is_cached else 256
 
 
@@ -105,12 +107,12 @@ cdef class ChunkSummer:
     cdef Py_ssize_t n_rows, width
 
     cdef int open(
-        self, list columns, weights, Py_ssize_t n_responses, bint cross_responses, bint exact,
+        self, tuple rows, Py_ssize_t n_responses, bint cross_responses, bint exact,
         bint is_judged,
     ) except -1:
         cdef Summation* summation = &self.summation
         self.keep_alive = []
-        open_loader(&self.first_loader, columns, weights, self.keep_alive)
+        open_loader(&self.first_loader, rows, self.keep_alive)
         summation.loaders, summation.n_loaders = &self.first_loader, 1
         self.n_rows, self.width = self.first_loader.columns.n_rows, self.first_loader.width
         if not 0 <= n_responses < self.width:
@@ -135,7 +137,7 @@ cdef class ChunkSummer:
             self.factor.entries = scratch(self.keep_alive, p * (width - 1))
         return 0
 
-    cdef int share_columns(self, list columns, weights, Team team) except -1:
+    cdef int share_columns(self, tuple rows, Team team) except -1:
         """Open a loader for each of the team's threads that would have enough to do."""
         cdef Summation* summation = &self.summation
         cdef Py_ssize_t height = self.table.height, i
@@ -147,7 +149,7 @@ cdef class ChunkSummer:
             summation.loaders = <PackLoader*> scratch(self.keep_alive, count)
             summation.loaders[0] = self.first_loader
         for i in range(1, summation.n_loaders):
-            open_loader(&summation.loaders[i], columns, weights, self.keep_alive)
+            open_loader(&summation.loaders[i], rows, self.keep_alive)
         return 0
 
     cdef int sum_chunk(self, Chunk* chunk) except -1 nogil:
@@ -445,23 +447,24 @@ cdef object sum_chunks(Chunk* total, Py_ssize_t n_chunks, list summers, Team tea
 def sum_rows(
     list columns, weights, *, Py_ssize_t n_responses, bint cross_responses, checkpoint,
     bint exact=False, bint is_judged=True, Py_ssize_t n_blocks=1, Py_ssize_t threads=1,
-    together=None,
+    together=None, chosen=None,
 ):
     """(table, exponents, counts, log_weights, factor), or the range of rows with a bad value.
 
     The rows are cut into a multiple of `n_blocks` chunks, and threads left over share the columns
     of each. `checkpoint` and `together` are as one_fit/team.pxd describes. Unless `is_judged`,
-    plain sums stand whatever their rounding.
+    plain sums stand whatever their rounding. `chosen` may give the positions of the rows to sum.
     """
+    cdef tuple rows = (columns, weights, chosen)
     cdef ChunkSummer first = ChunkSummer.__new__(ChunkSummer), summer
-    first.open(columns, weights, n_responses, cross_responses, exact, is_judged)
+    first.open(rows, n_responses, cross_responses, exact, is_judged)
     cdef Py_ssize_t most_rows = max(<Py_ssize_t> MIN_CHUNK_ROWS, CHUNK_VALUES // first.width)
     cdef Py_ssize_t n_chunks = n_blocks * (first.n_rows // (n_blocks * most_rows) + 1)
     cdef Team team = Team(<PyObject*> checkpoint, <PyObject*> together, threads, 0, 0)
     cdef Team within = team
     team.n_threads = min(threads, n_chunks)
     within.n_threads = threads // team.n_threads
-    first.share_columns(columns, weights, within)
+    first.share_columns(rows, within)
 
     entries, factor = new_planes(2, first.table.height, first.width), None
     exponents, counts = new_integers(first.width), new_integers(MISSING + first.width)
@@ -472,8 +475,8 @@ def sum_rows(
         summers = [first]
         while len(summers) < team.n_threads:
             summer = ChunkSummer.__new__(ChunkSummer)
-            summer.open(columns, weights, n_responses, cross_responses, exact, is_judged)
-            summer.share_columns(columns, weights, within)
+            summer.open(rows, n_responses, cross_responses, exact, is_judged)
+            summer.share_columns(rows, within)
             summers.append(summer)
         bad_rows = sum_chunks(&total, n_chunks, summers, team)
     else:

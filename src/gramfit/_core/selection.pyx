@@ -1,12 +1,11 @@
-"""Choosing and copying rows: some of a block's, those of a small table, or one given as a dict."""
+"""Copying rows: some of those of a block, those of a small table, or one given as a dict."""
 
 cimport numpy as cnp
 from cpython.float cimport PyFloat_Check
-from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from gramfit._core.common.arrays cimport CACHE_LINE, doubles, integers, new_zeros
-from gramfit._core.vector cimport prefetch
+from gramfit._core.common.arrays cimport doubles, integers, new_zeros
 
 import numpy as np
 
@@ -18,7 +17,6 @@ ctypedef fused word:
 
 cdef enum:
     RUN = 16  # rows that are copied as vectors if none between them is left out
-    ROWS_AHEAD = 12
 
 
 cdef void gather(
@@ -40,37 +38,16 @@ cdef void gather(
         out += count
 
 
-cdef cnp.ndarray take_whole_rows(cnp.ndarray values, cnp.ndarray rows):
-    cdef Py_ssize_t n_rows = len(rows), stride = values.strides[0], i, at
-    cdef Py_ssize_t length = values.shape[1] * values.itemsize
-    cdef const int64_t* positions = integers(rows)
-    if positions[0] < 0 or positions[n_rows - 1] >= values.shape[0]:
-        raise IndexError("a position is outside the rows")
-    cdef cnp.ndarray taken = np.empty((n_rows, values.shape[1]), values.dtype)
-    cdef const char* source = cnp.PyArray_BYTES(values)
-    cdef const char* ahead
-    cdef char* out = cnp.PyArray_BYTES(taken)
-    with nogil:
-        for i in range(n_rows):
-            ahead = source + positions[min(i + ROWS_AHEAD, n_rows - 1)] * stride
-            for at in range(min(length // CACHE_LINE + 2, 4)):
-                prefetch(ahead + at * CACHE_LINE)
-            memcpy(out + i * length, source + positions[i] * stride, length)
-    return taken
-
-
 def take_rows(cnp.ndarray values, cnp.ndarray rows):
     """`values[rows]` for a 1-D or 2-D array and positions in ascending order."""
     cdef Py_ssize_t size = values.itemsize, n_rows = len(rows)
     cdef bint has_whole_columns = values.strides[0] == size and cnp.PyArray_ISALIGNED(values)
-    cdef bint is_table = values.ndim == 2
-    if is_table and values.strides[1] == size and not has_whole_columns and n_rows:
-        return take_whole_rows(values, rows)
     if not has_whole_columns or size not in (4, 8) or not n_rows:
         return values[rows]
     cdef const int64_t* positions = integers(rows)
     if positions[0] < 0 or positions[n_rows - 1] >= values.shape[0]:
         raise IndexError("a position is outside the rows")
+    cdef bint is_table = values.ndim == 2
     cdef Py_ssize_t n_columns = values.shape[1] if is_table else 1
     cdef Py_ssize_t across = values.strides[1] // size if is_table else 0
     cdef cnp.ndarray taken = np.empty((n_columns, n_rows), values.dtype)
@@ -82,50 +59,6 @@ def take_rows(cnp.ndarray values, cnp.ndarray rows):
         else:
             gather(<const uint32_t*> source, across, n_columns, positions, n_rows, <uint32_t*> out)
     return taken.T if is_table else taken[0]
-
-
-def deal(uint64_t first_row, Py_ssize_t n_rows, int32_t n_folds):
-    """A fold for each of these rows, which depends only on the row's number.
-
-    Each round of `n_folds` rows gives every fold one, starting at a fold that is drawn by
-    SplitMix64 from the round's number. So the folds are of one size, and follow no cycle.
-    """
-    cdef int32_t[::1] folds = np.empty(n_rows, np.int32)
-    cdef uint64_t round_ = first_row // n_folds, mixed
-    cdef Py_ssize_t at = -<Py_ssize_t> (first_row % n_folds), seat
-    cdef int32_t fold
-    with nogil:
-        while at < n_rows:
-            round_ += 1
-            mixed = round_ * 0x9E3779B97F4A7C15ULL
-            mixed = (mixed ^ (mixed >> 30)) * 0xBF58476D1CE4E5B9ULL
-            mixed = (mixed ^ (mixed >> 27)) * 0x94D049BB133111EBULL
-            for seat in range(max(-at, 0), min(n_folds, n_rows - at)):
-                fold = seat + <int32_t> ((mixed >> 32) * n_folds >> 32)
-                folds[at + seat] = fold - n_folds * (fold >= n_folds)
-            at += n_folds
-    return np.asarray(folds)
-
-
-def rows_by_code(cnp.ndarray codes):
-    """For each code that occurs, the positions of its rows. No code may be negative."""
-    cdef const int32_t[:] values = codes
-    cdef Py_ssize_t n_rows = len(codes), i
-    if n_rows and codes.min() < 0:
-        raise ValueError("a code is negative")
-    cdef int64_t[::1] ends = np.zeros(codes.max(initial=0) + 2, np.int64)
-    order = np.empty(n_rows, np.int64)
-    cdef int64_t[::1] positions = order
-    with nogil:
-        for i in range(n_rows):
-            ends[values[i] + 1] += 1
-        for i in range(1, ends.shape[0]):
-            ends[i] += ends[i - 1]
-        for i in range(n_rows):  # each start moves on to its end
-            positions[ends[values[i]]] = i
-            ends[values[i]] += 1
-    starts = [0] + list(ends)
-    return {i: order[starts[i]:ends[i]] for i in range(len(ends) - 1) if ends[i] > starts[i]}
 
 
 def copy_columns(list columns, cnp.ndarray out, Py_ssize_t start, Py_ssize_t max_rows):

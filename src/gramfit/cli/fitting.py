@@ -24,7 +24,7 @@ _ADDITIONS = ("anova", "test", "compare", "vif", "diagnose", "explain", "descend
 # Flags that would have no effect are refused: beside any of these...
 _EXCLUDES = {
     "by": ("window", *_ADDITIONS),
-    "window": (*_ADDITIONS, "plot", "save", "lasso", "positive", "standardize"),
+    "window": (*_ADDITIONS, "plot", "save"),
     "descend": _PENALTIES,
     "absorb": ("compare", "descend"),
 }

@@ -17,6 +17,7 @@ import numpy as np
 from gramfit.estimators.affine import RowMap, as_pair
 from gramfit.estimators.penalised import NormalEquations
 from gramfit.estimators.penalty import Penalty
+from gramfit.estimators.slopes import SlopesOnly
 from gramfit.estimators.solution import solve
 from gramfit.sums.dense import times_power_of_two
 
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 LASSO_RANGE = 1e-3
 # A ridge's grid runs this far beyond the largest square of a column, and the smallest over n.
 RIDGE_MARGIN = 100
+# A fold's error is summed in float64 while its terms are no more than this many times as large.
+MAX_PLAIN_FORM = 1e5
 # An eigendecomposition serves those ridges that bring the condition number within this.
 MAX_SPECTRAL_CONDITION = 1e5
 
@@ -47,15 +50,22 @@ class PathOptions(NamedTuple):
 
 
 class Fits:
-    """One response's fits for each alpha. They are quickest from the largest to the smallest."""
+    """One response's fits for each alpha. They are quickest from the largest to the smallest.
 
-    def __init__(self, sums: Sums, alphas: Floats, options: PathOptions) -> None:
+    Slopes that serve only to find an error need not be refined.
+    """
+
+    def __init__(
+        self, sums: Sums, alphas: Floats, options: PathOptions, is_refined: bool = True
+    ) -> None:
         self.sums, self.intercept = sums, options.intercept
+        self._rss: Floats | None = None
         equations = _equations(sums, options)
         ridges = np.array([options.penalty(1.0, sums.weight).ridge]) * alphas
         if options.l1_ratio or options.positive:
-            slopes, _ = equations.elastic_net(
-                0, alphas * options.l1_ratio, ridges, options.positive
+            lassos = alphas * options.l1_ratio
+            slopes, self._rss = equations.elastic_net(
+                0, lassos, ridges, options.positive, is_refined
             )
         else:
             slopes = _ridge_path(equations, ridges, options.dtypes)
@@ -72,19 +82,22 @@ class Fits:
         intercepts = self._prediction(self.sums.table[:, 0, 1:]).at_origin()
         return np.column_stack([times_power_of_two(intercepts, units[-1]), slopes])
 
+    def solution(self, at: int) -> SlopesOnly | None:
+        """One fit of a lasso's path; None in a ridge path, whose fits are quick to solve again."""
+        if self._rss is None:
+            return None
+        return SlopesOnly(self.sums, self.intercept, self.slopes[..., at, None], self._rss[[at]])
+
     def mse(self, test: Sums) -> Floats:
         """The weighted mean squared error of each fit on the rows behind other sums.
 
         With v = [-b, 1], that is vᵀCv / W for their centred products C, plus the squared error at
-        their means. Cv is taken in double-double, because a close fit leaves little of its terms.
+        their means.
         """
         shifts = (self.sums.exponents - test.exponents)[1:]
         slopes = times_power_of_two(self.slopes, (shifts[-1] - shifts[:-1])[:, None])
         rows = np.vstack([-slopes[0], np.ones(slopes.shape[2])]).T
-        upper = test.table[:, 1:, 1:]
-        products = np.triu(upper) + np.triu(upper, 1).swapaxes(1, 2)
-        zeros = np.zeros((2, len(shifts)))
-        squares = np.einsum("ij,ij->i", RowMap(products, zeros, zeros, exact=True)([rows]), rows)
+        squares = _quadratic_forms(test, rows)
         own = times_power_of_two(self.sums.table[:, 0, 1:], shifts) * self.intercept
         gaps = test.table[:, 0, 1:] - own  # the high parts are close wherever the low ones matter
         mean_error = rows @ (gaps[0] + gaps[1])
@@ -123,6 +136,20 @@ def training_sums(folds: Sequence[Sums]) -> Iterator[Sums]:
 
 def _equations(sums: Sums, options: PathOptions) -> NormalEquations:
     return NormalEquations(sums, 1, options.intercept, options.standardize, options.dtypes)
+
+
+def _quadratic_forms(sums: Sums, rows: Floats) -> Floats:
+    """vᵀCv for each row v, in double-double if a close fit leaves little of its terms."""
+    upper, zeros = sums.table[:, 1:, 1:], np.zeros((2, rows.shape[1]))
+    diagonal = upper[0].diagonal()
+    halves = np.einsum("ij,ij->i", RowMap(upper, zeros, zeros, False, band=0)([rows]), rows)
+    forms: Floats = 2 * halves - np.einsum("ij,ij,j->i", rows, rows, diagonal)
+    terms = np.einsum("ij,j->i", np.abs(rows), np.sqrt(np.abs(diagonal)))
+    if (cancels := terms**2 > MAX_PLAIN_FORM * forms).any():
+        products = upper + np.triu(upper, 1).swapaxes(1, 2)
+        mapped = RowMap(products, zeros, zeros, exact=True)([rows[cancels]])
+        forms[cancels] = np.einsum("ij,ij->i", mapped, rows[cancels])
+    return forms
 
 
 def _ridge_path(equations: NormalEquations, ridges: Floats, dtypes: Dtypes) -> Floats:

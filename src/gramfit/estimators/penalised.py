@@ -68,13 +68,13 @@ class NormalEquations:
         return self._scaled(strengths, self._weight * self._scales, -unit - self._units)
 
     def elastic_net(
-        self, response: int, lassos: Floats, ridges: Floats, positive: bool
+        self, response: int, lassos: Floats, ridges: Floats, positive: bool, is_refined: bool = True
     ) -> tuple[Floats, Floats]:
         """Under each pair in turn: the slopes, (pairs, 2, p), and the residual sum of squares."""
         net = ElasticNet(
             self.products, response, self._tolerances, self.usable, positive, checkpoint
         )
-        if found := net.solve(self.lassos(lassos, response), self.ridges(ridges)):
+        if found := net.solve(self.lassos(lassos, response), self.ridges(ridges), is_refined):
             return found
         raise GramfitError(
             "the penalised fit did not converge, so there is no result; the regressors are almost "

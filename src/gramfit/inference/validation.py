@@ -21,8 +21,8 @@ MAX_ALPHAS = 10_000
 
 class Validation(NamedTuple):
     alphas: Floats
-    # (alphas, terms), fitted on all the rows.
-    coef: Floats
+    # Of all the rows.
+    fits: Fits
     # (alphas, folds), and each fold's share of the weight.
     fold_mse: Floats
     shares: Floats
@@ -56,16 +56,17 @@ def validate(
         raise GramfitError("cross-validation needs usable rows in two folds or more")
     grid = alpha_grid(total, options, alphas) if isinstance(alphas, int) else alphas
 
-    def work(pair: tuple[Sums, Sums | None]) -> Floats:
+    def work(pair: tuple[Sums, Sums | None]) -> Any:
         training, test = pair
-        fits = Fits(training, grid, options)
-        return fits.coef if test is None else fits.mse(test)
+        fits = Fits(training, grid, options, is_refined=test is None)
+        return fits if test is None else fits.mse(test)
 
     pairs = chain([(total, None)], zip(training_sums(folds), folds, strict=True))
-    coef, *errors = ordered_map(work, pairs, thread_count(threads))
+    uses_lapack = not (options.l1_ratio or options.positive)  # which has threads of its own
+    fits, *errors = ordered_map(work, pairs, 1 if uses_lapack else thread_count(threads))
     units = np.array([2 * (sums.exponents[0] - total.exponents[0]) for sums in folds])
     shares = np.ldexp([sums.table[0, 0, 0] for sums in folds], units) / total.table[0, 0, 0]
-    return Validation(grid, coef, np.column_stack(errors), shares)
+    return Validation(grid, fits, np.column_stack(errors), shares)
 
 
 def checked_alphas(alphas: Any) -> int | Floats:

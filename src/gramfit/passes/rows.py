@@ -21,6 +21,7 @@ from gramfit.support.sparse import SparseRows
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from gramfit._core.dealing import RowOrder
     from gramfit.passes.reader import Reader
     from gramfit.support.array_types import Codes, Floats, Pieces
 
@@ -80,13 +81,23 @@ class Rows:
 
     def take(self, rows: NDArray[np.intp]) -> Rows:
         """Some of the rows, not yet `evaluated`."""
-        if isinstance(known := self.positions, range):
-            positions = rows + known.start if known.start else rows
-        else:
-            positions = known[rows]
-        taken = Rows(self.reader, self._block.take(rows), positions)
+        taken = Rows(self.reader, self._block.take(rows), self._positions_of(rows))
         taken.span = self.span
         return taken
+
+    def split(self, sorting: RowOrder) -> dict[int, Rows]:
+        """The rows that have each code, not yet `evaluated`."""
+        block, parts = self._block, {}
+        numbers, labels = (list(map(sorting.sorted, a)) for a in (block.numbers, block.labels))
+        block, positions = Block(self.n_rows, numbers, labels), self._positions_of(sorting.order)
+        for code, run in sorting.runs.items():
+            parts[code] = Rows(self.reader, block.take(run), positions[run.start : run.stop])
+        return parts
+
+    def _positions_of(self, rows: NDArray[np.intp]) -> NDArray[np.intp]:
+        if isinstance(known := self.positions, range):
+            return rows + known.start if known.start else rows
+        return known[rows]
 
     def evaluated(self) -> Rows:
         """Fill in `dense`, `y` and `weights`."""

@@ -103,6 +103,8 @@ class Source(ABC):
     named: bool = True
     # Whether blocks are large enough to hide the interpreter's time without a `min_rows`.
     sizes_blocks: bool = False
+    # Whether they are one array, whose rows each lie together in memory.
+    is_row_major: bool = False
     # The decimal mark, if the data are text that shows one.
     decimal: str | None = None
     # The positions in `fields` of each array that was passed beside the data. They come last.

@@ -42,6 +42,7 @@ class Table(Source):
 
     def __init__(self, parts: list[Part], fields: Sequence[Field], n_rows: int) -> None:
         self.parts, self.fields, self.n_rows = parts, fields, n_rows
+        self.is_row_major = any(getattr(part, "strides", ())[1:] == (8,) for part in parts[:1])
 
     @classmethod
     def of_columns(cls, columns: Sequence[Column], n_rows: int) -> Table:

@@ -226,6 +226,13 @@ def block_rows(n_columns: int, n_viewed_rows: int | None = None, n_responses: in
     return n_rows
 
 
+def can_choose_rows(columns: Sequence[Any]) -> bool:
+    """Whether the kernel can pick rows from these as it packs them, quicker than a copy would."""
+    is_plain = all(type(a) is np.ndarray and a.dtype == float and a.flags.aligned for a in columns)
+    tables = [a for a in columns if a.ndim == 2 and a.shape[1] > 1]
+    return is_plain and len(columns) <= 3 and all(table.strides[1] == 8 for table in tables)
+
+
 def accumulate(
     columns: list[NDArray[Any]],
     weights: NDArray[Any] | None = None,
@@ -233,6 +240,7 @@ def accumulate(
     *,
     exact: bool = False,
     is_judged: bool = True,
+    chosen: NDArray[np.intp] | None = None,
     cross_responses: bool = False,
     threads: int = 1,
     n_blocks: int = 1,
@@ -242,6 +250,7 @@ def accumulate(
     The responses' products with each other are left out unless `cross_responses` is set. `threads`
     share out at least `n_blocks` runs of rows, and the columns if there are enough. Unless
     `is_judged`, the sums are plain however ill-conditioned, and the caller must refine its result.
+    `chosen` has the ascending positions of the only rows to sum, if `can_choose_rows`.
     """
     result = gram.sum_rows(
         columns,
@@ -250,13 +259,15 @@ def accumulate(
         cross_responses=cross_responses,
         exact=exact,
         is_judged=is_judged,
+        chosen=chosen,
         n_blocks=n_blocks,
         checkpoint=checkpoint,
         together=together,
         threads=threads,
     )
     if isinstance(result, range):
-        raise BadValue.within(result, columns, weights)
+        rows = result if chosen is None else range(chosen[result[0]], chosen[result[-1]] + 1)
+        raise BadValue.within(rows, columns, weights)
     return Sums(*result)
 
 

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from copy import copy
 from functools import reduce
 from operator import add
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from gramfit._core.selection import deal, rows_by_code
+from gramfit._core.dealing import RowOrder, deal
 from gramfit.design.choosing import with_declared_orders
 from gramfit.errors import GramfitError
 from gramfit.passes.run import BlockPlan, Reduction, Settings, run
 from gramfit.sources.levels import sorted_order
 from gramfit.sums.categories import SumByLevel
-from gramfit.sums.dense import block_rows
+from gramfit.sums.dense import block_rows, can_choose_rows
 from gramfit.sums.gathering import SumDense
 from gramfit.sums.named import NamedSums, select
 from gramfit.support.parallel import count_blocks, ordered_map
@@ -29,7 +31,9 @@ if TYPE_CHECKING:
 MAX_FOLDS = 10_000
 MAX_BYTES = 4 << 30  # of all the folds' sums
 # A block holds about this many values for each fold, and no more than the limit in all.
-VALUES_PER_FOLD, MAX_BLOCK_VALUES = 1 << 18, 1 << 24
+VALUES_PER_FOLD, MAX_BLOCK_VALUES = 1 << 17, 1 << 24
+# Where the kernel picks each fold's rows, long blocks cost no memory.
+UNCOPIED_ROWS = 1 << 15
 
 
 class FoldSums(NamedTuple):
@@ -69,13 +73,18 @@ class SumByFold(Reduction[dict["Level", Any]]):
     def plan(self, reader: Reader) -> BlockPlan:
         width, n_folds = reader.request.width, self._n_dealt or 5
         _check_count(n_folds, width)
-        n_rows = n_folds * max(VALUES_PER_FOLD // width, 4 * block_rows(width))
-        n_rows = min(n_rows, MAX_BLOCK_VALUES // width)
+        source = reader.source
         if reader.request.keeps_sparse:
             n_rows = n_folds * self._inner.plan(reader).min_rows
-        if reader.source.n_rows is None:
+        else:
+            n_values = VALUES_PER_FOLD // (16 if source.sizes_blocks else 1)
+            n_rows = n_folds * max(n_values // width, 2 * block_rows(width))
+            n_rows = min(n_rows, MAX_BLOCK_VALUES // width)
+            if reader.is_view and source.is_row_major:
+                n_rows = max(n_rows, UNCOPIED_ROWS)
+        if source.n_rows is None:
             return BlockPlan(n_rows)
-        return BlockPlan(n_rows, most_at_once=count_blocks(reader.source.n_rows, n_rows))
+        return BlockPlan(n_rows, most_at_once=count_blocks(source.n_rows, n_rows))
 
     def of_rows(self, rows: Rows) -> dict[Level, Any]:
         if not rows.n_rows:
@@ -85,18 +94,30 @@ class SumByFold(Reduction[dict["Level", Any]]):
             codes = codes if rows.n_rows == len(codes) else codes[rows.positions]
         else:
             codes = rows.keys[0]
-        positions = rows_by_code(codes)
-        _check_count(len(positions), rows.reader.request.width)
-
-        def of_fold(code: int) -> tuple[Any, RowCounts | None]:
-            fold = rows.take(positions[code]).evaluated()
-            return fold.apply(self._inner.of_rows), fold.counted
-
-        states, counted = zip(*ordered_map(of_fold, positions, rows.threads), strict=True)
+        sorting = RowOrder(codes)
+        _check_count(len(sorting.runs), rows.reader.request.width)
+        states, counted = zip(*self._of_folds(rows, sorting), strict=True)
         if None not in counted:
             rows.counted = reduce(add, counted)
         values = rows.reader.key_levels[0].values if rows.keys else range(self._n_dealt or 0)
-        return {values[code]: state for code, state in zip(positions, states, strict=True)}
+        return {values[code]: state for code, state in zip(sorting.runs, states, strict=True)}
+
+    def _of_folds(self, rows: Rows, sorting: RowOrder) -> Iterator[tuple[Any, RowCounts | None]]:
+        """Each fold's state, and its missing values if the kernel has counted them."""
+        inner, weights = self._inner, [] if rows.weights is None else [rows.weights]
+
+        def of_chosen(run: range) -> tuple[Any, RowCounts | None]:
+            assert isinstance(inner, SumDense)
+            own = copy(rows)
+            own.threads = 1
+            return inner.of_rows(own, sorting.order[run.start : run.stop]), own.counted
+
+        def of_copy(fold: Rows) -> tuple[Any, RowCounts | None]:
+            return fold.evaluated().apply(inner.of_rows), fold.counted
+
+        if isinstance(inner, SumDense) and can_choose_rows([*rows.dense, *rows.y, *weights]):
+            return ordered_map(of_chosen, sorting.runs.values(), rows.threads)
+        return ordered_map(of_copy, rows.split(sorting).values(), rows.threads)
 
     def merge(self, earlier: dict[Level, Any], later: dict[Level, Any]) -> dict[Level, Any]:
         for key, state in later.items():

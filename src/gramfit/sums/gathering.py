@@ -20,7 +20,7 @@ from gramfit.sums.dense import Sums, accumulate, block_rows
 from gramfit.sums.named import NamedSums
 from gramfit.sums.responses import MANY_RESPONSES, accumulate_responses, suits_lanes
 from gramfit.sums.sparse import accumulate_sparse, sparse_block_rows
-from gramfit.support.array_types import Pieces
+from gramfit.support.array_types import Integers, Pieces
 from gramfit.support.parallel import count_blocks
 from gramfit.support.sparse import SparseRows
 
@@ -60,7 +60,8 @@ class SumDense(Reduction[Sums]):
         min_rows = block_rows(width, n_rows, n_responses)
         return BlockPlan(min_rows, most_at_once=count_blocks(n_rows, min_rows))
 
-    def of_rows(self, rows: Rows) -> Sums:
+    def of_rows(self, rows: Rows, chosen: Integers | None = None) -> Sums:
+        """`chosen` is as for `accumulate`, with one response."""
         reader = rows.reader
         # Any column of moments may later be a regressor, so all must pass that stricter test.
         n_responses = 0 if self.cross_responses else len(reader.responses)
@@ -74,6 +75,7 @@ class SumDense(Reduction[Sums]):
                 rows.weights,
                 n_responses=n_responses,
                 exact=self.exact,
+                chosen=chosen,
                 threads=rows.threads,
                 cross_responses=self.cross_responses,
             )

@@ -4,7 +4,7 @@
 # The next rows' bytes are cut into strips, each as long as one packed column. A tile given a
 # strip prefetches a line of it for each line of the pack that it reads.
 
-from gramfit._core.common.pack cimport Columns, Piece, is_row_major
+from gramfit._core.common.pack cimport MIN_STRIP_COLUMNS, Columns, Piece, is_row_major
 
 cdef enum:
     MAX_STRIPS_PER_COLUMN = 2  # a strided view spans more memory than it uses
@@ -46,6 +46,21 @@ cdef inline void plan_strips(
                 # there already, so aim at the far end of each line's worth.
                 ahead.strips[ahead.n_strips] = Strip(piece.data + j * step + 56, piece.row_stride)
                 ahead.n_strips += 1
+
+
+cdef inline void plan_chosen_strips(
+    Lookahead* ahead, const Columns* columns, Py_ssize_t first_row, Py_ssize_t pack_rows
+) noexcept nogil:
+    """Make the strips those that hold one pack of chosen rows, in the first piece."""
+    cdef const Piece* piece = columns.pieces
+    cdef Py_ssize_t i, j, per_row = (piece.n_columns + pack_rows - 1) // pack_rows
+    cdef const char* row
+    ahead.n_strips = 0
+    for i in range(first_row, min(first_row + pack_rows, columns.n_rows)):
+        row = piece.data + columns.chosen[i] * piece.row_stride
+        for j in range(per_row if piece.n_columns >= MIN_STRIP_COLUMNS else 0):
+            ahead.strips[ahead.n_strips] = Strip(row + 8 * j * pack_rows, 0)
+            ahead.n_strips += 1
 
 
 cdef inline void aim_at(Lookahead* ahead, Py_ssize_t first_row) noexcept nogil:

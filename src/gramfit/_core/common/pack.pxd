@@ -2,12 +2,15 @@
 # minus a shift. Whatever the input's dtype, order or stride, later loops see only this layout and
 # run their vectors along the rows.
 
+cimport numpy as cnp
+from libc.stdint cimport int64_t
 from libc.stdlib cimport llabs
 
 from gramfit._core.vector cimport vec
 
 cdef enum:
     ROW_PREFETCH = 1024  # how many doubles ahead to ask for row-major memory
+    MIN_STRIP_COLUMNS = 48  # chosen rows this wide are fetched as the strips of lookahead.pxd
 
 cdef struct Piece:  # one array, 1-D or 2-D
     const char* data
@@ -24,6 +27,7 @@ cdef struct Columns:  # arrays of equal length, side by side
     Py_ssize_t n_pieces
     Py_ssize_t n_columns
     Py_ssize_t n_rows
+    const int64_t* chosen  # NULL, or the positions of the only `n_rows` rows that count
     double* staging
     bint is_cached  # whether they are so few that prefetching would only cost time
 
@@ -34,6 +38,7 @@ cdef struct RowMajor:  # rows of float64
     bint is_cached
 
 cdef int describe(list arrays, Columns* columns, list keep_alive) except -1
+cdef int choose_rows(Columns* columns, cnp.ndarray positions) except -1
 cdef bint pack_rows(
     const Columns* columns, Py_ssize_t first_row, Py_ssize_t n_rows,
     const double* shift, double* out, Py_ssize_t stride,

@@ -5,7 +5,7 @@ from libc.math cimport INFINITY, ldexp
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from gramfit._core.common.arrays cimport CACHE_LINE, DOUBLES_PER_LINE, scratch
+from gramfit._core.common.arrays cimport CACHE_LINE, DOUBLES_PER_LINE, integers, scratch
 from gramfit._core.vector cimport *
 
 cnp.import_array()
@@ -18,6 +18,7 @@ cdef enum:
     # While a column is copied, its own later rows are prefetched; with many, the next column's.
     COLUMN_PREFETCH = 768  # doubles
     MANY_COLUMNS = 32
+    CHOSEN_LINES_AHEAD = 128
     MAX_CACHED_VALUES = 1 << 17
 
 ctypedef fused number:
@@ -41,7 +42,7 @@ cdef int describe(list arrays, Columns* columns, list keep_alive) except -1:
     cdef Py_ssize_t widest_staged = 0
     columns.pieces = <Piece*> scratch(keep_alive, len(arrays) * sizeof(Piece) // sizeof(double))
     columns.n_pieces = columns.n_columns = 0
-    columns.n_rows = -1
+    columns.n_rows, columns.chosen = -1, NULL
     for array in arrays:
         if not (cnp.PyArray_ISBOOL(array) or cnp.PyArray_ISINTEGER(array)
                 or cnp.PyArray_ISFLOAT(array)) or not 1 <= array.ndim <= 2:
@@ -65,6 +66,21 @@ cdef int describe(list arrays, Columns* columns, list keep_alive) except -1:
     columns.is_cached = columns.n_rows * columns.n_columns <= MAX_CACHED_VALUES
     cdef Py_ssize_t size = max(STAGED_ROWS * widest_staged, <Py_ssize_t> STAGED_VALUES)
     columns.staging = scratch(keep_alive, size) if widest_staged else NULL
+    return 0
+
+
+cdef int choose_rows(Columns* columns, cnp.ndarray positions) except -1:
+    """Have only the rows at these ascending positions count."""
+    cdef const int64_t* chosen = integers(positions)
+    cdef const Piece* piece
+    cdef Py_ssize_t count = len(positions), i
+    if count and not 0 <= chosen[0] <= chosen[count - 1] < columns.n_rows:
+        raise IndexError("a position is outside the rows")
+    for i in range(columns.n_pieces):
+        piece = &columns.pieces[i]
+        if not is_packable(piece, piece.column_stride if piece.n_columns > 1 else 8):
+            raise TypeError("rows can be chosen only from float64 columns, or whole rows")
+    columns.chosen, columns.n_rows = chosen, count
     return 0
 
 
@@ -178,7 +194,7 @@ cdef inline vec pack_column(
 
 cdef inline vec pack_square(
     int most_columns, int n_columns, Py_ssize_t n_rows, const double* rows, Py_ssize_t row_stride,
-    const double* shift, double* out, Py_ssize_t stride,
+    const int64_t* chosen, const double* shift, double* out, Py_ssize_t stride,
 ) noexcept nogil:
     """Transpose up to LANES × LANES values. A constant `most_columns` prunes the shuffles."""
     cdef vec[<int> LANES] square
@@ -188,9 +204,9 @@ cdef inline vec pack_square(
         if i >= n_rows:
             square[i] = vload_first(shift, n_columns)  # becomes zero
         elif n_columns == LANES:
-            square[i] = vhold(vload(rows + i * row_stride))
+            square[i] = vhold(vload(rows + (chosen[i] if chosen else i) * row_stride))
         else:
-            square[i] = vload_first(rows + i * row_stride, n_columns)
+            square[i] = vload_first(rows + (chosen[i] if chosen else i) * row_stride, n_columns)
     vtranspose(square)
     for i in range(most_columns):
         if i < n_columns:
@@ -202,21 +218,21 @@ cdef inline vec pack_square(
 
 cdef inline vec pack_row_group(
     Py_ssize_t n_rows, const double* rows, Py_ssize_t row_stride, Py_ssize_t n_columns,
-    const double* shift, double* out, Py_ssize_t stride,
+    const int64_t* chosen, const double* shift, double* out, Py_ssize_t stride,
 ) noexcept nogil:
     cdef vec total = vsplat(0)
     while n_columns >= LANES:
-        total += pack_square(LANES, LANES, n_rows, rows, row_stride, shift, out, stride)
+        total += pack_square(LANES, LANES, n_rows, rows, row_stride, chosen, shift, out, stride)
         rows += LANES
         shift += LANES
         out += LANES * stride
         n_columns -= LANES
     if n_columns > 4:
-        total += pack_square(LANES, n_columns, n_rows, rows, row_stride, shift, out, stride)
+        total += pack_square(LANES, n_columns, n_rows, rows, row_stride, chosen, shift, out, stride)
     elif LANES >= 4 and n_columns > 2:
-        total += pack_square(4, n_columns, n_rows, rows, row_stride, shift, out, stride)
+        total += pack_square(4, n_columns, n_rows, rows, row_stride, chosen, shift, out, stride)
     elif n_columns > 0:
-        total += pack_square(2, n_columns, n_rows, rows, row_stride, shift, out, stride)
+        total += pack_square(2, n_columns, n_rows, rows, row_stride, chosen, shift, out, stride)
     return total
 
 
@@ -232,7 +248,7 @@ cdef inline vec pack_row_groups(
         if not source.is_cached:
             for line in range(n_lines):
                 prefetch(rows + distance + line * DOUBLES_PER_LINE)
-        total += pack_row_group(LANES, rows, step, width, shift, out, stride)
+        total += pack_row_group(LANES, rows, step, width, NULL, shift, out, stride)
         rows += LANES * step
         out += LANES
     return total
@@ -255,8 +271,8 @@ cdef vec pack_row_major(
     else: total = pack_row_groups(source[0], n_groups, shift, out, stride)
     if done < n_rows:
         total += pack_row_group(
-            n_rows - done, source.rows + done * step, step, source.n_columns, shift, out + done,
-            stride,
+            n_rows - done, source.rows + done * step, step, source.n_columns, NULL, shift,
+            out + done, stride,
         )
     return total
 
@@ -285,6 +301,33 @@ cdef vec pack_staged(
     return total
 
 
+cdef vec pack_chosen(
+    const Piece* piece, const int64_t* chosen, Py_ssize_t n_rows, Py_ssize_t n_left,
+    const double* shift, double* out, Py_ssize_t stride,
+) noexcept nogil:
+    """From a column or whole rows of float64. Of the `n_left` positions, later ones are fetched."""
+    cdef const double* rows = <const double*> piece.data
+    cdef Py_ssize_t step = piece.row_stride // 8, width = piece.n_columns, done = 0, i, line
+    cdef Py_ssize_t n_lines = width // DOUBLES_PER_LINE + 1
+    cdef Py_ssize_t ahead = max(<Py_ssize_t> LANES, CHOSEN_LINES_AHEAD // n_lines)
+    cdef vec total = vsplat(0)
+    if width == 1:
+        for i in range(n_rows):
+            out[i] = rows[chosen[i] * step]
+        return pack_column(out, n_rows, shift[0], out, out)
+    while done + LANES <= n_rows:
+        for i in range(done + ahead, min(done + ahead + LANES, n_left)):
+            for line in range(n_lines if width < MIN_STRIP_COLUMNS else 0):
+                prefetch_far(rows + chosen[i] * step + line * DOUBLES_PER_LINE)
+            prefetch_far(rows + chosen[i] * step + width - 1)
+        total += pack_row_group(LANES, rows, step, width, chosen + done, shift, out + done, stride)
+        done += LANES
+    if done < n_rows:
+        n_rows -= done
+        total += pack_row_group(n_rows, rows, step, width, chosen + done, shift, out + done, stride)
+    return total
+
+
 cdef bint pack_rows(
     const Columns* columns, Py_ssize_t first_row, Py_ssize_t n_rows,
     const double* shift, double* out, Py_ssize_t stride,
@@ -303,7 +346,12 @@ cdef bint pack_rows(
     for i in range(columns.n_pieces):
         piece = &columns.pieces[i]
         rows = piece.data + first_row * piece.row_stride
-        if not is_row_major(piece):
+        if columns.chosen:
+            total += pack_chosen(
+                piece, columns.chosen + first_row, n_rows, columns.n_rows - first_row, shift, out,
+                stride,
+            )
+        elif not is_row_major(piece):
             for j in range(piece.n_columns):
                 column = rows + j * piece.column_stride
                 upcoming = column + COLUMN_PREFETCH * piece.row_stride

@@ -6,7 +6,7 @@ from libc.string cimport memset
 
 from gramfit._core.common.arrays cimport DOUBLES_PER_LINE, round_up, scratch
 from gramfit._core.common.lookahead cimport STRIP_ROOM, Strip
-from gramfit._core.common.pack cimport Columns, describe, pack_rows
+from gramfit._core.common.pack cimport Columns, choose_rows, describe, pack_rows
 from gramfit._core.one_fit.tiles cimport PACK_ROWS, PACK_STRIDE, Pack, packed
 from gramfit._core.vector cimport *
 
@@ -36,7 +36,9 @@ cdef struct PackLoader:  # fills one pack after another from the arrays
     vec* most
 
 
-cdef inline int open_loader(PackLoader* loader, list columns, weights, list keep_alive) except -1:
+cdef inline int open_loader(PackLoader* loader, tuple rows, list keep_alive) except -1:
+    """`rows` has the columns; the weights or None; and ascending positions, or None for all."""
+    columns, weights, chosen = rows
     describe(columns, &loader.columns, keep_alive)
     loader.weights.n_pieces = loader.n_ones = 0
     if weights is not None:
@@ -54,6 +56,11 @@ cdef inline int open_loader(PackLoader* loader, list columns, weights, list keep
     loader.counts = <int64_t*> (loader.most + row)
     loader.zero_columns = loader.counts + row
     loader.strips = <Strip*> (loader.zero_columns + row)
+    if chosen is not None:
+        loader.strips = <Strip*> scratch(keep_alive, 2 * (PACK_ROWS + row))
+        choose_rows(&loader.columns, chosen)
+        if weights is not None:
+            choose_rows(&loader.weights, chosen)
     reset_loader(loader)
     return 0
 

@@ -7,7 +7,7 @@ reading packs from another core's cache. An entry has the same bits whichever th
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from gramfit._core.common.lookahead cimport Lookahead, aim_at, new_lookahead, plan_strips
+from gramfit._core.common.lookahead cimport *
 from gramfit._core.one_fit.error_bound cimport runs_per_carry
 from gramfit._core.one_fit.loader cimport *
 from gramfit._core.one_fit.pilot cimport subtract_pilot
@@ -153,7 +153,7 @@ cdef int sum_part(const SharedRows* rows, Py_ssize_t part, Team* team) except -1
     cdef TableBlock band
     if is_plain:
         products.table.hi = table.lo
-    if not loader.columns.is_cached:
+    if not loader.columns.is_cached and not loader.columns.chosen:
         plan_strips(&ahead, &loader.columns, summation.pack_rows)
         plan_strips(&ahead, &loader.weights, summation.pack_rows)
     ahead.n_requests = 2 * n_tiles
@@ -164,6 +164,8 @@ cdef int sum_part(const SharedRows* rows, Py_ssize_t part, Team* team) except -1
         start += n_rows
         count_work(team, READING_COST * n_rows * table.width)
         until_carry = 0 if start == rows.stop else until_carry - 1
+        if loader.columns.chosen:
+            plan_chosen_strips(&ahead, &loader.columns, start, summation.pack_rows)
         aim_at(&ahead, start)
         band = TableBlock(0, 0, left, left)
         while band.right < right:
