@@ -50,14 +50,14 @@ class SplitSums:
             if not (are_folds and all(_is_partition(split, n) for split in self._splits)):
                 folds = []
         try:
-            parts = [self._sum(rows) for rows in folds or [slice(None)]]
+            parts = list(ordered_map(self._sum, folds or [slice(None)], thread_count()))
         except GramfitError:  # for the message about the whole, not about a part
             self._sum(slice(None))
             raise
         self.total = reduce(add, parts)
         self._folds = [part.sums for part in parts] if folds else None
 
-    def map(self, score: Callable[[Sums, Sums], Floats]) -> Floats:
+    def map(self, score: Callable[[Sums, Sums], Floats], threads: int | None = None) -> Floats:
         """`score(training, test)`, with a last axis for the splits."""
 
         def of_split(split: tuple[Sums, Sums]) -> Floats:
@@ -70,7 +70,7 @@ class SplitSums:
             splits = zip(training_sums(self._folds), self._folds, strict=True)
         else:
             splits = ((self._sum(train).sums, self._sum(test).sums) for train, test in self._splits)
-        return np.stack(list(ordered_map(of_split, splits, thread_count())), axis=-1)
+        return np.stack(list(ordered_map(of_split, splits, thread_count(threads))), axis=-1)
 
     def _sum(self, rows: Any) -> NamedSums:
         """Parts whose float32 columns are rounded differently add only with all their products."""

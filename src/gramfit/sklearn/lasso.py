@@ -87,7 +87,7 @@ class _PathMixin(_OptimumMixin):
 
         def errors_of(training: Sums, test: Sums) -> Floats:
             paths = zip(grids, options, strict=True)
-            return np.array([Fits(training, *path).mse(test) for path in paths])
+            return np.array([Fits(training, *path, is_refined=False).mse(test) for path in paths])
 
         errors = splits.map(errors_of)
         best = np.unravel_index(errors.mean(axis=2).argmin(), grids.shape)
@@ -110,7 +110,7 @@ class _PathMixin(_OptimumMixin):
             next(c for c in counts if isinstance(c, Integral)), "alphas", Integral, min_val=1
         )
         grid = alpha_grid(sums, options, count, checked_alpha(self.eps, "eps", allows_zero=False))
-        has_signal = Fits(sums, grid[:1] / 2, options).slopes.any()
+        has_signal = Fits(sums, grid[:1] / 2, options, is_refined=False).slopes.any()
         return grid if has_signal else np.full(count, np.finfo(float).resolution)
 
 

@@ -86,10 +86,10 @@ class RidgeCV(SolutionMixin, linear_model.RidgeCV):  # type: ignore[misc]
             scores = self._score_left_out(samples, summed.sums, alphas, routed.to_scorer)
         else:
             splits = SplitSums(samples, self.fit_intercept, splitter, X, routed.to_splitter)
-            summed, scores = (
-                splits.total,
-                splits.map(partial(self._score_split, alphas)).mean(axis=1),
-            )
+            by_split = splits.map(
+                partial(self._score_split, alphas), 1
+            )  # LAPACK has its own threads
+            summed, scores = splits.total, by_split.mean(axis=1)
         best = np.argmax(np.where(np.isnan(scores), -np.inf, scores), axis=0)
         self.alpha_ = alphas[best] if best.ndim else float(alphas[best])
         self.best_score_ = np.fmax.reduce(scores)
