@@ -40,8 +40,9 @@ def case(shape, name, answer, targets, their_ways=({},), label="", **parameters)
         return problem.store.array(f"estimator-{title}", find)
 
     peers = {"scikit-learn": theirs}
+    yardsticks = {PLAIN: fit} if shape in SHAPES else {}
     return Case(
-        title, sparse_slopes(*shape), ours, peers, expected, targets, {PLAIN: fit}, budget=0.5
+        title, sparse_slopes(*shape), ours, peers, expected, targets, yardsticks, budget=0.5
     )
 
 
