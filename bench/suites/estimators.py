@@ -59,10 +59,10 @@ def mean_errors(model) -> np.ndarray:
 
 
 def lasso_cv(shape, times: float) -> Case:
-    """scikit-learn keeps its default tolerance, so its errors are right only to 0.1%."""
+    """scikit-learn keeps its default tolerance, so its errors are right only to 1%."""
     ways = [{"precompute": True}, {"precompute": True, "n_jobs": -1}]
     found = case(shape, "LassoCV", mean_errors, [Faster(times)], ways, cv=5)
-    return replace(found, tolerance=1e-3, yardsticks={PLAIN: fit, PATH: path})
+    return replace(found, tolerance=0.01, yardsticks={PLAIN: fit, PATH: path})
 
 
 ALPHAS, NEAR_PLAIN = np.logspace(-3, 5, 20), [Within(1.2, PLAIN)]

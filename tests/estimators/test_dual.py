@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from oracle import exact_inverse, root
 
-from gramfit.estimators.dual import Dual, centred_row_products, solve_dual
+from gramfit.estimators.dual import Dual, solve_dual
 from gramfit.estimators.row_space import fit_in_row_space
 from gramfit.sums.dense import BadValue
 
@@ -191,11 +191,3 @@ def test_a_bad_value_is_found(bad):
     with pytest.raises(BadValue) as raised:
         solve_dual(x, np.ones(4), None, True, 1.0)
     assert raised.value.row == 2
-
-
-def test_centred_row_products():
-    rng = np.random.default_rng(4)
-    x, weights = rng.normal(size=(N, P)) + 1000, rng.integers(0, 4, N)
-    z = x - np.average(x, axis=0, weights=weights)
-    assert centred_row_products(x, weights, True) == pytest.approx(z @ z.T, abs=1e-9)
-    assert centred_row_products(x, None, False) == pytest.approx(x @ x.T, rel=1e-13)

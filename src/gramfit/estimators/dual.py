@@ -82,15 +82,6 @@ def solve_dual(
     return SlopesOnly(sums, intercept, as_pair(slopes), root_rss**2)
 
 
-def centred_row_products(
-    x: NDArray[Any], weights: NDArray[Any] | None, intercept: bool, threads: int | None = None
-) -> Floats:
-    """Z Zᵀ in float64, where Z is `x`, less its weighted means if there is an intercept."""
-    threads = thread_count(threads)
-    means = sum_columns(x, np.zeros((len(x), 1)), weights, threads).mean[:-1]
-    return sum_row_products(x - means if intercept else x, None, None, False, threads).matrix
-
-
 class Dual:
     """One set of data, to be fitted with any penalties. `sums` are the columns' own."""
 
