@@ -62,11 +62,6 @@ class RowProducts(NamedTuple):
     # The errors of entry (i, j) are relative to the root of squares[i] * squares[j].
     squares: Floats
 
-    @property
-    def matrix(self) -> Floats:
-        upper = np.triu(self.sums.table[0, 1:, 1:])
-        return upper + np.triu(upper, 1).T
-
 
 def sum_row_products(
     z: NDArray[Any], column_weights: Floats | None, origin: int | None, exact: bool, threads: int
