@@ -28,7 +28,7 @@ READ_STREAMS = (1, 2, 4)
 KERNEL_FLAGS = {"baseline": "", "avx2": "-mavx2 -mfma", "avx512": "-mavx512f -mavx512dq -mfma"}
 PACKAGES = (
     "numpy scipy scikit-learn scikit-learn-intelex statsmodels pandas polars polars-ds polars-ols "
-    "pyarrow duckdb pyfixest within-py formulaic matplotlib"
+    "pyarrow duckdb pyfixest within-py adelie formulaic matplotlib"
 )
 
 

@@ -11,6 +11,7 @@ class ElasticNet:
         tolerances: NDArray[np.float64],
         usable: NDArray[np.bool_],
         positive: bool,
+        n_rows: int,
         checkpoint: Callable[[], None],
     ) -> None: ...
     def solve(

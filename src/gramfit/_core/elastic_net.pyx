@@ -27,6 +27,8 @@ cnp.import_array()
 
 cdef enum:
     MAX_SWEEPS = 100
+    MAX_SWEEPS_BEFORE_LEAPS = 12
+    MAX_LEAPS = 4
     MAX_WARM_SWEEPS = 2
     MIN_BLOCKED = 64  # columns, from which to factorise them all at once
     MAX_PLAIN_REFINEMENTS = 3
@@ -56,6 +58,7 @@ cdef class ElasticNet:
     cdef Support support
     cdef Py_ssize_t p
     cdef bint is_positive
+    cdef bint is_tall  # with rows to spare, even a poor guess has independent columns
     cdef double* lasso
     cdef double* ridge
     cdef double* norms
@@ -68,7 +71,7 @@ cdef class ElasticNet:
 
     def __init__(
         self, cnp.ndarray products, Py_ssize_t response, cnp.ndarray tolerances, usable,
-        bint positive, checkpoint,
+        bint positive, Py_ssize_t n_rows, checkpoint,
     ):
         cdef Py_ssize_t p = len(tolerances), i, j
         cdef DDMatrix table = table_of(products, np.zeros(products.shape[2], np.int64))
@@ -78,6 +81,7 @@ cdef class ElasticNet:
         self.keep_alive = [vectors, columns, tolerances, checkpoint]
         self.p, self.is_positive, self.tolerances = p, positive, doubles(tolerances)
         self.usable, self.is_refused = np.array(usable, np.uint8), np.zeros(p, np.uint8)
+        self.is_tall = n_rows >= 2 * p
         self.team = Team(<PyObject*> checkpoint, NULL, n_threads=1, member=0, work_done=0)
         self.moments, self.slopes = vector_of(vectors[0:2]), vector_of(vectors[2:4])
         self.correlations = vector_of(vectors[4:6])
@@ -115,6 +119,7 @@ cdef class ElasticNet:
             raise ValueError("each regressor needs both penalties")
         cdef double[:, :, ::1] slopes = np.empty((count, 2, p))
         cdef double[::1] rss = np.empty(count)
+        cdef Py_ssize_t first_sweeps = MAX_SWEEPS_BEFORE_LEAPS if self.is_tall else MAX_SWEEPS
         cdef bint is_optimal = True
         with nogil:
             for k in range(count):
@@ -123,8 +128,10 @@ cdef class ElasticNet:
                         self.support.size = 0  # the factor includes the ridge
                     self.lasso[j], self.ridge[j] = lassos[k, j], ridges[k, j]
                 if not self.support.is_exact:  # among nearly dependent columns it only misleads
-                    self.descend(MAX_WARM_SWEEPS if k else MAX_SWEEPS)
+                    self.descend(MAX_WARM_SWEEPS if k else first_sweeps)
                 self.update_factor()
+                if self.is_tall and not k:
+                    self.leap()
                 is_optimal &= self.optimise(is_refined)
                 if self.break_ties():
                     is_optimal &= self.optimise(is_refined)
@@ -141,6 +148,24 @@ cdef class ElasticNet:
         while n_calm <= n_sweeps // 3 and n_sweeps < most_sweeps:
             n_calm = 0 if self.sweep(only_active=n_sweeps % 2) else n_calm + 1
             n_sweeps += 1
+        return 0
+
+    cdef int leap(self) except -1 nogil:
+        """Improve a first guess by Newton's steps that ignore the signs, each followed by descent.
+
+        That mends many signs at once, where `optimise` would take a solve for each.
+        """
+        cdef Py_ssize_t _step, j
+        cdef bint has_crossed = True
+        for _step in range(MAX_LEAPS):
+            if self.support.is_exact or self.support.size < MIN_BLOCKED or not has_crossed:
+                break
+            self.solve_on_support(keeps_signs=False)
+            has_crossed = False
+            for j in range(self.p):
+                has_crossed |= self.signs[j] * self.slopes.hi[j] < 0
+            self.descend(MAX_WARM_SWEEPS)
+            self.update_factor()
         return 0
 
     cdef int sweep(self, bint only_active) except -1 nogil:
@@ -201,7 +226,7 @@ cdef class ElasticNet:
                 self.become_exact()
         return False
 
-    cdef double solve_on_support(self) except -1 nogil:
+    cdef double solve_on_support(self, bint keeps_signs=True) except -1 nogil:
         """Newton's step for fixed signs. A slope that reaches zero on the way leaves the support.
 
         Returns the size of the move, as a share of all the terms.
@@ -222,7 +247,7 @@ cdef class ElasticNet:
             substitute_forward(support, self.step)
             substitute_back(support, self.step)
             length = 1
-            leaving = self.first_to_reach_zero(1, &length)
+            leaving = self.first_to_reach_zero(1, &length) if keeps_signs else -1
             self.move(length)
             if leaving >= 0:
                 self.leave(leaving)

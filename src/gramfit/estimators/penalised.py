@@ -72,7 +72,13 @@ class NormalEquations:
     ) -> tuple[Floats, Floats]:
         """Under each pair in turn: the slopes, (pairs, 2, p), and the residual sum of squares."""
         net = ElasticNet(
-            self.products, response, self._tolerances, self.usable, positive, checkpoint
+            self.products,
+            response,
+            self._tolerances,
+            self.usable,
+            positive,
+            self.sums.n,
+            checkpoint,
         )
         if found := net.solve(self.lassos(lassos, response), self.ridges(ridges), is_refined):
             return found
