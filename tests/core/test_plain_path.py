@@ -204,6 +204,18 @@ def test_a_perfect_fit_is_exact_on_the_plain_path(n, p):
     assert model.sigma == 0
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+def test_columns_that_match_only_in_the_first_rows_stay_on_the_plain_path(threads):
+    random = np.random.default_rng(0)
+    x, y = random.normal(size=(4_100, 300)), random.normal(size=4_100)
+    x[:512, -1] = x[:512, 0]
+    y[::7] = np.nan
+    sums, exact = accumulate([x, y], threads=threads), accumulate([x, y], exact=True)
+    assert sums.factor is not None
+    assert sums.counts.tolist() == exact.counts.tolist()
+    assert np.abs(solve(sums).coef - solve(exact).coef).max() <= SLOPE_TOLERANCE
+
+
 def test_close_fits_of_several_responses_whose_slopes_change_late():
     random = np.random.default_rng(0)
     x, slopes = random.normal(size=(400, 8)), random.normal(size=(8, 3))

@@ -23,6 +23,7 @@ from gramfit._core.one_fit.scaling cimport choose_scaling, shift_is_too_far
 from gramfit._core.one_fit.table cimport *
 from gramfit._core.one_fit.team cimport Stages, Team, run_stages
 from gramfit._core.one_fit.tiles cimport *
+from gramfit._core.one_fit.twins cimport has_twins
 from gramfit._core.vector cimport *
 
 cnp.import_array()
@@ -187,7 +188,7 @@ cdef class ChunkSummer:
         cdef Py_ssize_t trial_rows = min(n_rows // TRIAL_SHARE, <Py_ssize_t> MAX_TRIAL_ROWS)
         trial_rows = max(trial_rows, 4 * p)
         cdef Py_ssize_t done = start, target = stop
-        cdef Verdict verdict
+        cdef Verdict verdict = UNKNOWN
         summation.products.arithmetic = ADD
         summation.pilot = NULL
         summation.pack_rows = choose_pack_rows(summation.loaders, False)
@@ -204,7 +205,7 @@ cdef class ChunkSummer:
             if not sum_products(summation, done, target):
                 return False
             done, summation.first_column, summation.starts_afresh = target, 0, False
-            verdict = self.judge(stop - target)
+            verdict = self.judge(done, stop, has_new_pilot=verdict == NEEDS_PILOT)
             if verdict == NEEDS_SHORTER_RUNS:
                 self.restart_from(0)
             elif verdict == NEEDS_PILOT and self.pilot and n_pilots < MAX_PILOTS:
@@ -285,9 +286,11 @@ cdef class ChunkSummer:
             n_zeros -= squares[loader.zero_columns[j] - 1] == 0
         return n_zeros == 0 and is_moderate(self.table.hi[0], MAX_TOTAL_WEIGHT)
 
-    cdef Verdict judge(self, Py_ssize_t n_rows_to_come) except? NEEDS_EXACT nogil:
+    cdef Verdict judge(
+        self, Py_ssize_t done, Py_ssize_t stop, bint has_new_pilot
+    ) except? NEEDS_EXACT nogil:
         """Apply the error bound to the sums so far. Shortens the runs if that is the verdict."""
-        cdef Py_ssize_t p = self.factor.n_regressors
+        cdef Py_ssize_t p = self.factor.n_regressors, n_rows_to_come = stop - done
         cdef Py_ssize_t n_used = self.summation.loaders[0].counts[USED]
         cdef Py_ssize_t run_rows = self.summation.products.run_rows
         cdef double expected, best_case
@@ -295,11 +298,15 @@ cdef class ChunkSummer:
             return UNKNOWN
         if n_rows_to_come and n_used <= 3 * p:
             expected = self.guess_tolerance(n_used, n_used + n_rows_to_come)
-            self.summation.products.run_rows = shorten_run(run_rows, expected)
-            if self.n_roundings() > 2 * TRIAL_MARGIN * expected:
+            self.summation.products.run_rows = shorten_run(run_rows, expected / TRIAL_MARGIN)
+            if self.n_roundings() > TRIAL_MARGIN * expected:
+                return NEEDS_EXACT
+            if has_twins(&self.summation, &self.factor, largest_cosine(p), done, stop):
                 return NEEDS_EXACT
             return NEEDS_SHORTER_RUNS if self.summation.products.run_rows < run_rows else UNKNOWN
-        if not factorise(&self.factor, self.table, True, &self.summation.team):
+        if has_new_pilot:  # the rows are the same, so the regressors' factor is too
+            replace_effects(&self.factor, self.table)
+        elif not factorise(&self.factor, self.table, True, &self.summation.team):
             return NEEDS_EXACT
         cdef double pilot_size = self.judge_responses()
         cdef double margin = TRIAL_MARGIN if n_rows_to_come else 1
@@ -325,9 +332,10 @@ cdef class ChunkSummer:
             return INFINITY
         if not factorise(&leading, self.table, True, &self.summation.team):
             return INFINITY
-        cdef double guess = inverse_eigenvalue(&leading, NULL, leading.work)
-        guess *= sample_shrinkage(LEADING_COLUMNS, n_used) / sample_shrinkage(p, n_rows)
-        return allowed_for_slopes(guess, guess) / (TRIAL_MARGIN * alike_factor(p))
+        cdef double first = inverse_eigenvalue(&leading, NULL, leading.work)
+        cdef double second = inverse_eigenvalue(&leading, leading.work, leading.work + p)
+        cdef double growth = sample_shrinkage(LEADING_COLUMNS, n_used) / sample_shrinkage(p, n_rows)
+        return allowed_for_slopes(growth * first, growth * second) / alike_factor(p)
 
     cdef double judge_responses(self) noexcept nogil:
         """Set the tolerance of the RSS, and turn the effects of residuals into those of responses.

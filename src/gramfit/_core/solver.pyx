@@ -544,6 +544,16 @@ cdef class ColumnRules:
         return coef, squares
 
 
+def count_kept(cnp.ndarray factor not None):
+    """How many regressors are not aliased. NumPy's count would take a twentieth of a small fit."""
+    if cnp.PyArray_TYPE(factor) != cnp.NPY_FLOAT64 or factor.ndim != 3 or not factor.shape[0]:
+        raise TypeError("expected the planes of a float64 factor")
+    cdef Py_ssize_t count = 0, i
+    for i in range(min(factor.shape[1], factor.shape[2])):
+        count += (<const double*> cnp.PyArray_GETPTR3(factor, 0, i, i))[0] != 0
+    return count
+
+
 def check_signals():
     PyErr_CheckSignals()
 

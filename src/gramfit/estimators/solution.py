@@ -170,7 +170,7 @@ class Solution:
 
     @property
     def rank(self) -> int:
-        return int(self.intercept + np.count_nonzero(self.factor[0].diagonal()))
+        return int(self.intercept) + solver.count_kept(self.factor)
 
     @property
     def df_resid(self) -> int:

@@ -63,6 +63,20 @@ cdef inline double regress_column(
     return explained
 
 
+cdef inline void replace_effects(PlainFactor* factor, const DDMatrix* table) noexcept nogil:
+    """effects = R⁻ᵀXᵀy, from the uncentred sums of new responses on the same regressors."""
+    cdef const double* sums = table.hi + 1
+    cdef Py_ssize_t i, j
+    cdef double mean
+    for j in range(factor.n_regressors, factor.width):
+        mean = sums[j] / table.hi[0]
+        for i in range(factor.n_regressors):
+            factor.work[i] = sums[(1 + i) * table.stride + j] - mean * sums[i]
+        forward_substitute(factor, factor.work)
+        for i in range(factor.n_regressors):
+            factor_row(factor, i)[j] = factor.work[i]
+
+
 cdef inline void add_effects(
     PlainFactor* factor, Py_ssize_t column, const double* slopes
 ) noexcept nogil:

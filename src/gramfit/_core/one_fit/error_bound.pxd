@@ -82,6 +82,12 @@ cdef inline double allowed_for_slopes(double first, double second) noexcept nogi
     return MAX_SLOPE_ERROR / (UNIT_ROUNDOFF * first * sqrt(2 + second))
 
 
+cdef inline double largest_cosine(Py_ssize_t n_regressors) noexcept nogil:
+    """The most between two regressors that even the shortest runs allow, as μ₁ ≥ 1 / (1 - |c|)."""
+    cdef Py_ssize_t fewest = count_roundings(shorten_run(PACK_ROWS, 0))
+    return 1 - fewest * alike_factor(n_regressors) / allowed_for_slopes(1, 1)
+
+
 cdef inline void set_tolerance_of_slopes(
     Tolerance* tolerance, const PlainFactor* factor, double pilot_size, Py_ssize_t n_roundings
 ) noexcept nogil:
